@@ -1,0 +1,1 @@
+"""Pure array functions: squash, losses and convolutions."""

@@ -1,0 +1,29 @@
+"""2D convolution in the form that suits the back end."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from capsjax.ops import forms
+from capsjax.ops.windows import Window, extract_windows
+from capsjax.ops.winograd import winograd_conv
+
+
+def conv2d(
+    x: Float[Array, "batch height width inputs"],
+    kernel: Float[Array, "size size inputs outputs"],
+    window: Window,
+) -> Float[Array, "batch rows columns outputs"]:
+    """Cross-correlates a map with a kernel, as `jax.lax.conv_general_dilated` does."""
+    chex.assert_shape(kernel, (window.size, window.size, x.shape[-1], None))
+    form = forms.conv_form(x.shape, kernel.shape[-1], window, x.dtype)
+    if form == "winograd":
+        return winograd_conv(x.transpose(1, 2, 0, 3), kernel, window).transpose(2, 0, 1, 3)
+    if form == "windows":
+        matrix = kernel.reshape(-1, *kernel.shape[2:])
+        return jnp.einsum("bhwik,kio->bhwo", extract_windows(x, window), matrix)
+    strides = (window.stride, window.stride)
+    return jax.lax.conv_general_dilated(
+        x, kernel, strides, window.padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )

@@ -1,0 +1,79 @@
+"""The one place that chooses among equivalent forms of a computation, by back end and shape."""
+
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from capsjax.errors import look_up
+from capsjax.ops.windows import Window
+from capsjax.ops.winograd import MAX_TAPS
+
+CONV_FORMS = ("lax", "windows", "winograd")
+ROUTING_FORMS = ("stored", "vote_free")
+
+
+class _Choice(NamedTuple):
+    conv: str = "auto"
+    routing: str = "auto"
+    tile_size: int | None = None
+    backend: str | None = None
+
+
+# Unlike a plain global, this is part of `jax.jit`'s cache key.
+_choice = jax.make_user_context(_Choice())
+
+
+def use_forms(
+    conv: str = "auto",
+    routing: str = "auto",
+    tile_size: int | None = None,
+    backend: str | None = None,
+) -> AbstractContextManager[None]:
+    """Overrides the choice of forms for all that is traced inside a `with` block.
+
+    Args:
+        conv: "lax", "windows" (windows times a matrix) or "winograd".
+        routing: "stored" (the whole vote tensor) or "vote_free".
+        tile_size: about how many numbers a tile of vote-free routing may hold.
+        backend: choose as for this back end, when lowering for another machine.
+    """
+    look_up(dict.fromkeys(("auto", *CONV_FORMS)), conv, "convolution form")
+    look_up(dict.fromkeys(("auto", *ROUTING_FORMS)), routing, "routing form")
+    return _choice(_Choice(conv, routing, tile_size, backend))
+
+
+def on_cpu() -> bool:
+    return (_choice.value.backend or jax.default_backend()) == "cpu"
+
+
+def compute_dtype(name: str) -> jnp.dtype:
+    """Resolves "auto" to bfloat16 on accelerators and float32 on CPU."""
+    auto = "float32" if on_cpu() else "bfloat16"
+    dtypes = {"auto": auto, "float32": "float32", "bfloat16": "bfloat16"}
+    return jnp.dtype(look_up(dtypes, name, "dtype"))
+
+
+def conv_form(shape: tuple[int, ...], outputs: int, window: Window, dtype: DTypeLike) -> str:
+    batch, height, width, inputs = shape
+    # Winograd's transforms amplify rounding, which rules out long kernels and half precision.
+    winograd_is_accurate = window.size <= MAX_TAPS * window.stride and jnp.finfo(dtype).bits >= 32
+    form = _choice.value.conv
+    if form != "auto" and (form != "winograd" or winograd_is_accurate):
+        return form
+    if not on_cpu():
+        return "lax"
+    if inputs < 16:
+        return "windows"
+    return "winograd" if winograd_is_accurate else "lax"
+
+
+def routing_form() -> str:
+    return "vote_free" if _choice.value.routing == "auto" else _choice.value.routing
+
+
+def tile_size() -> int:
+    """A tile should stay in a CPU's cache, and keep an accelerator busy."""
+    return _choice.value.tile_size or (2**19 if on_cpu() else 2**26)

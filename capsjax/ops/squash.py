@@ -1,0 +1,41 @@
+"""Capsule length and the squash non-linearity, safe at zero and in half precision."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+# Keeps the gradient of a norm finite at zero, and is too small to move any other value.
+_EPSILON = 1e-20
+
+
+def at_least_float32(x: ArrayLike) -> Array:
+    x = jnp.asarray(x)
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def _squared_norm(s: Array, axis: int | tuple[int, ...]) -> Array:
+    return jnp.sum(jnp.square(at_least_float32(s)), axis, keepdims=True)
+
+
+def length(s: Float[Array, "... dim"], axis: int = -1) -> Float[Array, "..."]:
+    """The Euclidean norm along `axis`, in at least float32."""
+    squared = _squared_norm(s, axis).squeeze(axis)
+    return squared * jax.lax.rsqrt(squared + _EPSILON)
+
+
+def normalize(s: Float[Array, "... dim"], axis: int | tuple[int, ...] = -1) -> Float[Array, "... dim"]:
+    """Scales vectors to unit length. Zero stays zero."""
+    return s * jax.lax.rsqrt(_squared_norm(s, axis) + _EPSILON)
+
+
+def squash(s: Float[ArrayLike, "... dim"], axis: int = -1) -> Float[Array, "... dim"]:
+    """Shrinks vectors to a length below one and keeps their direction (Sabour et al., 2017).
+
+        squash(s) = s · ‖s‖ / (1 + ‖s‖²)
+
+    The norm is taken along `axis`, in at least float32. The result has the type of `s`.
+    """
+    s = jnp.asarray(s)
+    squared = _squared_norm(s, axis)
+    squashed = s * (jnp.sqrt(squared + _EPSILON) / (1 + squared))
+    return squashed.astype(jnp.result_type(s, float))

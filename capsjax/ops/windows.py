@@ -1,0 +1,50 @@
+"""The geometry of a sliding window."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from capsjax.errors import InputError
+
+
+class Window(NamedTuple):
+    """A square window. `padding` is "SAME" or "VALID", as in `jax.lax`."""
+
+    size: int = 3
+    stride: int = 1
+    padding: str = "SAME"
+
+    def pads(self, extent: int) -> tuple[int, int]:
+        """The zeros before and after an axis of this extent."""
+        return jax.lax.padtype_to_pads((extent,), (self.size,), (self.stride,), self.padding)[0]
+
+    def count(self, extent: int) -> int:
+        """How many windows lie along an axis of this extent."""
+        spare = extent + sum(self.pads(extent)) - self.size
+        if spare < 0:
+            raise InputError(
+                f"A map of side {extent} is too small: the smallest side is {self.size}. "
+                "Use larger images or SAME padding."
+            )
+        return spare // self.stride + 1
+
+
+def extract_windows(
+    x: Float[Array, "batch height width *features"], window: Window
+) -> Float[Array, "batch rows columns *features offsets"]:
+    """Every window of a map, with its offsets in row-major order on a new last axis."""
+    height, width = x.shape[1:3]
+    rows, columns = window.count(height), window.count(width)
+    pads = [(0, 0), window.pads(height), window.pads(width)] + [(0, 0)] * (x.ndim - 3)
+    padded = jnp.pad(x, pads)
+
+    def take(x: Array, start: int, count: int, axis: int) -> Array:
+        stop = start + (count - 1) * window.stride + 1
+        return jax.lax.slice_in_dim(x, start, stop, window.stride, axis)
+
+    offsets = range(window.size)
+    return jnp.stack(
+        [take(take(padded, dy, rows, 1), dx, columns, 2) for dy in offsets for dx in offsets], -1
+    )

@@ -1,0 +1,85 @@
+"""Winograd convolution for any stride, as matrix products (Lavin and Gray, 2016).
+
+Along one axis, a tile of outputs is  y = A · ((G · kernel) ⊙ (B · x)).  The elementwise product
+has fewer terms than the convolution, and across channels it is a batched matrix product.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from capsjax.ops.windows import Window
+
+_TILE = 4
+# Interpolation points near one in size keep the rounding error low. Infinity is one more.
+_POINTS = (0, 1, -1, 2, -0.5)
+MAX_TAPS = len(_POINTS) + 2 - _TILE
+
+
+class _Transforms(NamedTuple):
+    inputs: Float[np.ndarray, "terms tiles extent"]  # B of every tile, with the zero padding.
+    kernel: Float[np.ndarray, "terms size"]  # G
+    outputs: Float[np.ndarray, "tile terms"]  # A
+
+
+def _toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """B, G and A at stride 1: the transpose of multiplying polynomials by interpolation."""
+    if taps == 1:
+        return np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs)
+    terms = outputs + taps - 1
+
+    def evaluation(coefficients: int) -> np.ndarray:
+        finite = np.vander(_POINTS[: terms - 1], coefficients, increasing=True)
+        return np.vstack([finite, np.eye(coefficients)[-1]])
+
+    return np.linalg.inv(evaluation(terms)).T, evaluation(taps), evaluation(outputs).T
+
+
+@functools.cache
+def _transforms(extent: int, window: Window) -> _Transforms:
+    """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
+    count = window.count(extent)
+    tiles = -(-count // _TILE)
+    tile = -(-count // tiles)
+    starts = np.arange(tiles) * tile * window.stride - window.pads(extent)[0]
+    inputs, kernels, outputs = [], [], []
+    for phase in range(min(window.stride, window.size)):
+        taps = np.eye(window.size)[phase :: window.stride]
+        b, g, a = _toom_cook(tile, len(taps))
+        positions = starts[:, None] + phase + window.stride * np.arange(b.shape[1])
+        inputs.append(np.einsum("kp,tpx->ktx", b, positions[..., None] == np.arange(extent)))
+        kernels.append(g @ taps)
+        outputs.append(a)
+    return _Transforms(np.concatenate(inputs), np.vstack(kernels), np.hstack(outputs))
+
+
+def winograd_conv(
+    x: Float[Array, "height width batch inputs"],
+    kernel: Float[Array, "size size inputs outputs"],
+    window: Window,
+) -> Float[Array, "rows columns batch outputs"]:
+    """Convolves with positions first, so that each transform is one long matrix product."""
+    height, width, batch, inputs = x.shape
+    outputs = kernel.shape[-1]
+    down, across = _transforms(height, window), _transforms(width, window)
+    row_terms, row_tiles, _ = down.inputs.shape
+    column_terms, column_tiles, _ = across.inputs.shape
+    terms = row_terms * column_terms
+
+    def apply(matrix: np.ndarray, operand: Array) -> Array:
+        # Left to broadcast for itself, `@` would transpose the large operand.
+        matrices = jnp.broadcast_to(matrix.astype(x.dtype), operand.shape[:-2] + matrix.shape)
+        return matrices @ operand
+
+    y = apply(down.inputs.reshape(-1, height), x.reshape(height, -1))
+    y = apply(across.inputs.reshape(-1, width), y.reshape(-1, width, batch * inputs))
+    y = y.reshape(row_terms, row_tiles, column_terms, -1).swapaxes(1, 2)
+    kernel = apply(np.kron(down.kernel, across.kernel), kernel.reshape(window.size**2, -1))
+    y = y.reshape(terms, -1, inputs) @ kernel.reshape(terms, inputs, outputs)
+    y = apply(np.kron(down.outputs, across.outputs), y.reshape(terms, -1))
+    y = y.reshape(len(down.outputs), len(across.outputs), row_tiles, column_tiles, batch, outputs)
+    y = y.transpose(2, 0, 3, 1, 4, 5).reshape(row_tiles * len(down.outputs), -1, batch, outputs)
+    return y[: window.count(height), : window.count(width)]

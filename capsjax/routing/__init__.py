@@ -1,0 +1,1 @@
+"""Votes and routing rules, as pure functions."""

@@ -1,0 +1,30 @@
+"""Routing as optimisation."""
+
+import jax.numpy as jnp
+
+from capsjax.errors import InputError
+from capsjax.ops.squash import length, normalize
+from capsjax.routing.capsules import Capsules, Couplings, Poses
+from capsjax.routing.votes import Tile, Votes
+
+
+def optim(votes: Votes, iterations: int, *, alpha: float = 1.0) -> Capsules:
+    """OptimCaps (after Wang and Liu, 2018). The couplings start equal, and each pass does
+
+        z[j] = Σ_i c[i,j] · vote[i,j];  c[i] = softmax(⟨vote[i,j], z[j] / ‖z[j]‖⟩ / alpha)
+
+    The poses are z[j] / (1 + max_k ‖z[k]‖). A smaller `alpha` makes sharper couplings.
+    """
+    if alpha <= 0:
+        raise InputError(f"alpha must be positive, not {alpha}.")
+
+    def couple(tile: Tile, directions: Poses) -> Couplings:
+        return tile.softmax(tile.agreement(directions / alpha))
+
+    sums, couplings = votes.uniform_sum(), jnp.full(votes.shape[:-1], votes.uniform_coupling)
+    for _ in range(iterations - 1):
+        directions = normalize(sums)
+        sums = votes.weighted_sum(couple, directions)
+        couplings = votes.couplings(couple, directions)
+    poses = sums / (1 + length(sums).max(-1)[..., None, None])
+    return Capsules(poses, length(poses), couplings)

@@ -1,0 +1,25 @@
+"""The baseline that routes without looking at the votes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from capsjax.ops.squash import length, squash
+from capsjax.routing.capsules import Capsules, Couplings
+from capsjax.routing.votes import Tile, Votes
+
+
+def random(votes: Votes, iterations: int = 1, *, key: PRNGKeyArray | None = None) -> Capsules:
+    """Couplings drawn from U(0.8, 1.2) and normalised over parents (after Paik et al., 2019).
+
+    All examples share one draw, so a result depends on neither batch-mates nor the device count.
+    Without a key the draw is always the same, which makes predictions repeatable.
+    """
+    key = jax.random.key(0) if key is None else key
+    logits = jnp.log(jax.random.uniform(key, votes.shape[-3:-1], minval=0.8, maxval=1.2))
+
+    def couple(tile: Tile) -> Couplings:
+        return tile.softmax(tile.select(logits))
+
+    poses = squash(votes.weighted_sum(couple))
+    return Capsules(poses, length(poses), votes.couplings(couple))
