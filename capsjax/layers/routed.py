@@ -64,12 +64,14 @@ class RoutedCaps(nn.Module):
         shape: tuple[int, ...],
         transform_axes: tuple[int, ...],
         terms: int,
+        positions: int = 1,
     ) -> Capsules:
         """`transform_axes` span one transform of the kernel, and a parent sums `terms` poses."""
         require_count(capsules=self.capsules, dim=self.dim, iterations=self.iterations)
         rule, options = get_rule(self.rule), dict(self.rule_options or {})
-        # The first pass divides by the number of parents, which the weights make up for.
-        variance = gain_variance(terms, self.dim) * self.capsules**2
+        # The first pass divides by the number of rival parents, which the weights make up for.
+        rivals = self.capsules * (positions if rule.across_positions else 1)
+        variance = gain_variance(terms, self.dim) * rivals**2
         initializer = self.kernel_init or normal(variance)
         kernel = self.param("transforms", initializer, shape, self.param_dtype)
         if rule.needs_fixed_norm:
@@ -126,11 +128,12 @@ class ConvCaps(RoutedCaps):
         require_count(kernel_size=self.kernel_size, stride=self.stride)
         poses = poses_of(children, 5)
         window = Window(self.kernel_size, self.stride, self.padding)
-        types, child_dim = poses.shape[-2:]
+        height, width, types, child_dim = poses.shape[1:]
         return self._route(
             functools.partial(ConvVotes, window=window),
             poses,
             shape=(window.size, window.size, child_dim, self.capsules, self.dim),
             transform_axes=(0, 1, 2, 4),
             terms=types * window.size**2,
+            positions=window.count(height) * window.count(width),
         )

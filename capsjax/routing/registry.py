@@ -21,13 +21,14 @@ class Rule(NamedTuple):
 
     function: Callable[..., Capsules]
     iterates: bool = True
+    across_positions: bool = False  # Parents at all positions of a map compete for a child.
     needs_key: bool = False
     needs_fixed_norm: bool = False  # Each transform is rescaled to one Frobenius norm.
 
 
 RULES = {
     "dynamic": Rule(dynamic),
-    "dynamic3d": Rule(dynamic3d),
+    "dynamic3d": Rule(dynamic3d, across_positions=True),
     "optim": Rule(optim, needs_fixed_norm=True),
     "uniform": Rule(uniform, iterates=False),
     "random": Rule(random, iterates=False, needs_key=True),

@@ -1,0 +1,1 @@
+"""The `capsjax` command: parse, call, print."""

@@ -1,0 +1,98 @@
+"""Checking arrays of images, and scaling them as a model expects."""
+
+import dataclasses
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Shaped
+from numpy.typing import ArrayLike
+
+from capsjax.data.dataset import Images
+from capsjax.errors import InputError
+
+_FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+_VALUES_FOR_STATISTICS = 2**24
+
+
+def as_images(images: ArrayLike, name: str) -> Images:
+    """A batch with a channel axis, in a type that a device can hold."""
+    try:
+        array = np.asarray(images)
+    except ValueError:
+        raise InputError(f"{name} holds images of different sizes. Resize them to one.") from None
+    if array.dtype.kind not in "buif" and array.dtype != jnp.bfloat16:
+        raise InputError(f"{name} must hold numbers, not {array.dtype}.")
+    if array.ndim not in (3, 4) or 0 in array.shape[1:]:
+        raise InputError(f"{name} must be [count, height, width, channels], not {array.shape}.")
+    if array.dtype.kind in "ui":
+        native = array.dtype.newbyteorder("=")
+        array = array.astype(native if native in _FULL_SCALE else np.int32, copy=False)
+    else:
+        array = array.astype(np.float32, copy=False)
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} holds NaN or infinite values. Replace or remove them.")
+    return array if array.ndim == 4 else array[..., None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """How pixels become a model's input: scaled to [0, 1], then standardised by channel.
+
+    Attributes:
+        shape: height, width and channels.
+        value_range: the values that become 0 and 1.
+        conventional: the training images had the range that their type implies: 0 to 255 for
+            uint8, 0 to 65535 for uint16, 0 to 1 for floats. All three types are then understood.
+    """
+
+    shape: tuple[int, ...]
+    value_range: tuple[float, ...]
+    conventional: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, images: Images, standardize: bool) -> Self:
+        low, high = float(images.min()), float(images.max())
+        peak = _FULL_SCALE.get(images.dtype, 1 if images.dtype.kind == "f" else 255)
+        conventional = low >= 0 and high <= peak
+        low, high = (0, peak) if conventional else (low, high if high > low else low + 1)
+        mean, std = np.zeros(images.shape[-1]), np.ones(images.shape[-1])
+        if standardize:
+            sample = images[:: -(-images.size // _VALUES_FOR_STATISTICS)].astype(np.float64)
+            sample = (sample - low) / (high - low)
+            mean, std = sample.mean((0, 1, 2)), sample.std((0, 1, 2))
+            std[std < 1e-6] = 1
+        statistics = tuple(mean.tolist()), tuple(std.tolist())
+        return cls(images.shape[1:], (low, high), conventional, *statistics)
+
+    def check(self, images: Images, name: str) -> None:
+        """Refuses images that are not like those of training."""
+        if images.shape[1:] != tuple(self.shape):
+            raise InputError(
+                f"{name} must be [count, {', '.join(map(str, self.shape))}], like the training "
+                f"images, not {list(images.shape)}. Channels come last."
+            )
+        low, high = self._range(images.dtype)
+        # Values a little outside come from resampling or noise; far outside, from another scale.
+        slack = (high - low) * (0.5 if self.conventional else 10)
+        if images.size and (images.min() < low - slack or images.max() > high + slack):
+            raise InputError(
+                f"{name} runs from {images.min():g} to {images.max():g}, but {images.dtype} images "
+                f"are read on a scale of {low:g} to {high:g}. Rescale them."
+            )
+
+    def to_unit_range(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
+        low, high = self._range(images.dtype)
+        return (images.astype(jnp.float32) - low) / (high - low)
+
+    def standardize(self, images: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+        return (images - jnp.array(self.mean)) / jnp.array(self.std)
+
+    def _range(self, dtype: np.dtype) -> tuple[float, ...]:
+        if not self.conventional:
+            return self.value_range
+        if dtype.kind == "f":
+            return (0, 1)
+        return (0, _FULL_SCALE.get(dtype, max(self.value_range[1], 255)))

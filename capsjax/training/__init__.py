@@ -1,0 +1,1 @@
+"""Training: configs, the step, devices, checkpoints and the loop."""

@@ -1,0 +1,161 @@
+"""Configs: their keys and defaults, finding one by name, and checking one."""
+
+import ast
+import difflib
+import math
+import numbers
+import os
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from capsjax.errors import InputError, look_up, require_count
+from capsjax.models.registry import default_options
+
+# docs/training.md explains each key. The model's options come from its class.
+_DEFAULTS: dict[str, Any] = {
+    "seed": 0,
+    "batch_size": 64,
+    "epochs": 10.0,
+    "steps": None,
+    "min_steps": 1,
+    "checkpoint_every_steps": 500,
+    "log_every_steps": 20,
+    "dtype": "auto",
+    "data.source": "shapes",
+    "data.validation_fraction": 0.04,
+    "data.standardize": True,
+    "data.mixed_image_size": 64,
+    "augment.shift": 0.0,
+    "augment.zoom": 0.0,
+    "augment.flip": False,
+    "model.name": "rescaps",
+    "loss.name": "margin",
+    "loss.label_smoothing": 0.0,
+    "loss.reconstruction_weight": 0.4,
+    "loss.hard_phase": False,
+    "optimizer.name": "adam",
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.bias_rate_factor": 1.0,
+    "optimizer.muon_rate_factor": 25.0,
+    "optimizer.weight_decay": 0.0,
+    "optimizer.schedule": "linear",
+    "optimizer.warmup": 0.0,
+}
+_CHOICES = {
+    "dtype": ("auto", "float32", "bfloat16"),
+    "loss.name": ("margin", "cross_entropy"),
+    "optimizer.name": ("adam", "muon"),
+    "optimizer.schedule": ("linear", "halving"),
+}
+_COUNTS = ("batch_size", "checkpoint_every_steps", "log_every_steps", "min_steps")
+_FRACTIONS = (
+    "data.validation_fraction",
+    "augment.shift",
+    "augment.zoom",
+    "loss.label_smoothing",
+    "optimizer.warmup",
+)
+
+
+def _config_files() -> dict[str, Path]:
+    """A wheel holds `configs/` inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def get_config(name_or_path: str | os.PathLike[str] | None = None) -> ConfigDict:
+    """A config by its name, or from a Python file that defines `get_config()`, or the defaults."""
+    if name_or_path is None:
+        return complete({})
+    path = Path(name_or_path).expanduser()
+    if path.suffix.lower() != ".py":
+        path = look_up(_config_files(), str(name_or_path), "config")
+    if not path.is_file():
+        names = ", ".join(_config_files())
+        raise InputError(f"There is no file {path}. Give a config file or one of: {names}.")
+    make = runpy.run_path(str(path)).get("get_config")
+    if not callable(make) or not isinstance(config := make(), ConfigDict | Mapping):
+        raise InputError(f"{path} must define get_config(), which returns a config.")
+    return complete(config)
+
+
+def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """The values by dotted keys, such as "model.rule"."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat |= {f"{key}.{inner}": x for inner, x in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
+    """A checked copy with every key. The config given may be nested, dotted, or partial."""
+    given = flatten(config)
+    options = default_options(given.get("model.name", _DEFAULTS["model.name"]))
+    values = _DEFAULTS | {f"model.{name}": default for name, default in options.items()}
+    for key, value in given.items():
+        if key not in values:
+            closest = difflib.get_close_matches(key, values, n=1, cutoff=0)[0]
+            raise InputError(f"There is no config key {key!r}. The closest is {closest!r}.")
+        values[key] = _convert(key, value, like=values[key])
+    _check_ranges(values)
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    return ConfigDict(nested, type_safe=False).lock()
+
+
+def override(config: ConfigDict, texts: Mapping[str, str]) -> ConfigDict:
+    """A copy with values as typed on a command line, by dotted keys."""
+    values = flatten(config)
+    for key, text in texts.items():
+        try:
+            is_text = isinstance(values.get(key), str)
+            values[key] = text if is_text else ast.literal_eval(text.strip().capitalize())
+        except (ValueError, SyntaxError):
+            values[key] = text
+    return complete(values)
+
+
+def total_steps(config: ConfigDict, steps_per_epoch: int) -> int:
+    return config.steps or max(math.ceil(config.epochs * steps_per_epoch), config.min_steps)
+
+
+def _convert(key: str, value: Any, like: Any) -> Any:
+    """The value in the plain type of its default, so that it survives JSON unchanged."""
+    if like is None:
+        return None if value is None else _convert(key, value, like=0)
+    if isinstance(like, tuple):
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(key, item, like[0]) for item in items)
+    is_number = isinstance(value, numbers.Real) and 0 <= value < math.inf
+    fits, expected = {
+        str: (isinstance(value, str | os.PathLike), "text"),
+        bool: (is_number and value in (0, 1), "true or false"),
+        int: (is_number and value == int(value), "a whole number, 0 or more"),
+        float: (is_number, "a number, 0 or more"),
+    }[type(like)]
+    if not fits:
+        raise InputError(f"{key} must be {expected}, not {value!r}.")
+    return type(like)(value)
+
+
+def _check_ranges(values: Mapping[str, Any]) -> None:
+    require_count(**{key: values[key] for key in (*_COUNTS, "data.mixed_image_size")})
+    if values["steps"] is not None:
+        require_count(steps=values["steps"])
+    elif not values["epochs"]:
+        raise InputError("epochs must be more than 0.")
+    for key, choices in _CHOICES.items():
+        look_up(dict.fromkeys(choices), values[key], key)
+    for key in _FRACTIONS:
+        if values[key] >= 1:
+            raise InputError(f"{key} is a fraction and must be below 1, not {values[key]}.")

@@ -1,0 +1,18 @@
+"""A tiny model on generated shapes, with nothing to download.
+
+    python train.py --config=configs/demo.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.get_config("cifar10")
+    config.update(batch_size=32, epochs=3)
+    config.data.source = "shapes"
+    config.augment.update(shift=0, flip=False)
+    config.model.update(stem_channels=16, types=4, dims=(4, 8), strides=(2, 2), last_dim=8)
+    config.model.update(class_dim=8, decoder_widths=(64,))
+    return config
