@@ -1,6 +1,6 @@
 """The modified model with our recipe. Each line below the data departs from the paper.
 
-    python train.py --config=configs/cifar10.py
+python train.py --config=configs/cifar10.py
 """
 
 from ml_collections import ConfigDict

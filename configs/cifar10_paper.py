@@ -1,6 +1,6 @@
 """The paper's base model, trained with the recipe of DeepCaps.
 
-    python train.py --config=configs/cifar10_paper.py
+python train.py --config=configs/cifar10_paper.py
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """The paper's modified model, whose last capsule layer has 8 types of dimension 32.
 
-    python train.py --config=configs/cifar10_paper_modified.py
+python train.py --config=configs/cifar10_paper_modified.py
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """A narrower `cifar10` for a laptop.
 
-    python train.py --config=configs/cifar10_small.py
+python train.py --config=configs/cifar10_small.py
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """A tiny model on generated shapes, with nothing to download.
 
-    python train.py --config=configs/demo.py
+python train.py --config=configs/demo.py
 """
 
 from ml_collections import ConfigDict

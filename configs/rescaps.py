@@ -1,6 +1,6 @@
 """The recipe for your own images, used when `--data` or `--model` comes without `--config`.
 
-    capsjax train --data=images.npz
+capsjax train --data=images.npz
 """
 
 from ml_collections import ConfigDict

@@ -28,7 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         )
     try:
-        arguments, overrides = train.split_overrides(sys.argv[1:] if arguments is None else arguments)
+        arguments, overrides = train.split_overrides(
+            sys.argv[1:] if arguments is None else arguments
+        )
         options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
         if overrides and options.command != "train":
             parser.error("only train takes --config.KEY")

@@ -76,10 +76,14 @@ class Dataset:
     def for_training(self, validation_fraction: float) -> Self:
         """The same data with all three splits. The validation split may be empty."""
         if "train" not in self.splits:
-            raise InputError(f"{self.source} has no training split. An .npz needs x_train, y_train.")
+            raise InputError(
+                f"{self.source} has no training split. An .npz needs x_train, y_train."
+            )
         trained = np.unique(self.splits["train"].labels)
         if len(trained) < 2:
-            raise InputError(f"{self.source} has one class to train on. Training needs two or more.")
+            raise InputError(
+                f"{self.source} has one class to train on. Training needs two or more."
+            )
         for name, split in self.splits.items():
             if len(unseen := np.setdiff1d(split.labels, trained)):
                 raise InputError(

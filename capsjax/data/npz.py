@@ -45,7 +45,9 @@ def read_npz(path: Path) -> Dataset:
             )
     values = np.unique(np.concatenate(list(labels.values())))
     splits = {
-        split: Split(images[split], np.searchsorted(values, y.astype(values.dtype)).astype(np.int32))
+        split: Split(
+            images[split], np.searchsorted(values, y.astype(values.dtype)).astype(np.int32)
+        )
         for split, y in labels.items()
     }
     names = tuple(map(str, values.tolist()))
@@ -85,12 +87,21 @@ def _as_labels(labels: np.ndarray, name: str) -> Shaped[np.ndarray, " count"]:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     numeric = labels.dtype.kind in "buif"
-    if numeric and labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+    if (
+        numeric
+        and labels.ndim == 2
+        and np.isin(labels, (0, 1)).all()
+        and (labels.sum(1) == 1).all()
+    ):
         labels = labels.argmax(1)
     if labels.ndim != 1:
-        raise InputError(f"{name} must be one label for each image, or one-hot, not {labels.shape}.")
+        raise InputError(
+            f"{name} must be one label for each image, or one-hot, not {labels.shape}."
+        )
     if not numeric:
-        return np.char.strip(np.char.decode(labels) if labels.dtype.kind == "S" else labels.astype(str))
+        return np.char.strip(
+            np.char.decode(labels) if labels.dtype.kind == "S" else labels.astype(str)
+        )
     if len(broken := labels[~np.isfinite(labels) | (labels != np.floor(labels))]):
         raise InputError(f"{name} holds {broken[0]}, but a label is a whole number or a string.")
     return labels.astype(np.int64)

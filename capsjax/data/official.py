@@ -123,7 +123,9 @@ def read_files(named_paths: Iterable[tuple[str, Path]]) -> Files:
     for given_name, path in named_paths:
         try:
             if name := _official_name(given_name):
-                with (gzip.open if given_name.lower().endswith(".gz") else open)(path, "rb") as file:
+                with (gzip.open if given_name.lower().endswith(".gz") else open)(
+                    path, "rb"
+                ) as file:
                     files[name] = file.read(_LARGEST_FILE)
                 continue
             with tarfile.open(path) as archive:

@@ -57,7 +57,9 @@ def _find_prepared(folder: Path) -> Path | None:
     found = [version for version in found if "incomplete" not in version.name]
     if len(choices := sorted({str(version.parent) for version in found})) > 1:
         raise InputError(f"{folder} holds several data sets. Pass one: {', '.join(choices)}.")
-    return max(found, key=lambda path: [part.zfill(9) for part in path.name.split(".")], default=None)
+    return max(
+        found, key=lambda path: [part.zfill(9) for part in path.name.split(".")], default=None
+    )
 
 
 def _load_official(name: str, files: official.Files | None) -> Dataset:
@@ -88,7 +90,9 @@ def _decode_once(key: str, source: str, decode: Callable[[], Dataset]) -> Datase
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
             data = decode()
-            arrays: dict[str, Any] = {f"images_{name}": split.images for name, split in data.splits.items()}
+            arrays: dict[str, Any] = {
+                f"images_{name}": split.images for name, split in data.splits.items()
+            }
             arrays |= {f"labels_{name}": split.labels for name, split in data.splits.items()}
             texts = {"splits": list(data.splits), "classes": data.class_names, "notes": data.notes}
             arrays |= {name: np.array(strings, str) for name, strings in texts.items()}

@@ -140,9 +140,13 @@ def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
         info.features[key] if isinstance(key, str) and key in info.features else None
         for key in keys[:2]
     )
-    is_image = isinstance(image, tfds.features.Image | tfds.features.Tensor) and len(image.shape) == 3
+    is_image = (
+        isinstance(image, tfds.features.Image | tfds.features.Tensor) and len(image.shape) == 3
+    )
     if not (is_image and isinstance(label, tfds.features.ClassLabel)):
-        raise InputError(f"{info.name} does not have one image and one class label in each example.")
+        raise InputError(
+            f"{info.name} does not have one image and one class label in each example."
+        )
     return keys[0], keys[1]
 
 

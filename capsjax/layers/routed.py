@@ -17,11 +17,12 @@ from capsjax.layers.common import gain_variance, normal, poses_of
 from capsjax.ops.squash import normalize
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
+from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import ConvVotes
 from capsjax.routing.dense import DenseVotes
 from capsjax.routing.registry import get_rule
 from capsjax.routing.stored import in_chosen_form
-from capsjax.routing.votes import Competition, Votes
+from capsjax.routing.votes import Votes
 
 
 class RoutedCaps(nn.Module):
@@ -102,8 +103,8 @@ class DenseCaps(RoutedCaps):
         poses = poses_of(children, 3, 5)
         count, child_dim = math.prod(poses.shape[1:-1]), poses.shape[-1]
         poses = poses.reshape(len(poses), count, child_dim)
-        shape = (count, self.capsules, child_dim, self.dim)
-        return self._route(DenseVotes, poses, shape, transform_axes=(2, 3), terms=count)
+        shape = (self.capsules, self.dim, child_dim, count)
+        return self._route(DenseVotes, poses, shape, transform_axes=(1, 2), terms=count)
 
 
 class ConvCaps(RoutedCaps):

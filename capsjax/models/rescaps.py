@@ -128,7 +128,9 @@ class ResCaps(nn.Module):
     @nn.nowrap
     def _check(self, images: Array) -> None:
         if images.ndim != 4:
-            raise InputError(f"Images must be [batch, height, width, channels], not {images.shape}.")
+            raise InputError(
+                f"Images must be [batch, height, width, channels], not {images.shape}."
+            )
         look_up(dict.fromkeys(("last", "all")), self.routed_layers, "routed_layers")
         look_up(dict.fromkeys(("reduced", "masked", "none")), self.decoder, "decoder")
         if not self.dims or len(self.dims) != len(self.strides):

@@ -2,7 +2,6 @@
 
 import chex
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.ops import forms
@@ -21,8 +20,8 @@ def conv2d(
     if form == "winograd":
         return winograd_conv(x.transpose(1, 2, 0, 3), kernel, window).transpose(2, 0, 1, 3)
     if form == "windows":
-        matrix = kernel.reshape(-1, *kernel.shape[2:])
-        return jnp.einsum("bhwik,kio->bhwo", extract_windows(x, window), matrix)
+        windows = extract_windows(x, window)
+        return windows.reshape(*windows.shape[:3], -1) @ kernel.reshape(-1, kernel.shape[-1])
     strides = (window.stride, window.stride)
     return jax.lax.conv_general_dilated(
         x, kernel, strides, window.padding, dimension_numbers=("NHWC", "HWIO", "NHWC")

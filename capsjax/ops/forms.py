@@ -1,5 +1,6 @@
 """The one place that chooses among equivalent forms of a computation, by back end and shape."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -77,3 +78,8 @@ def routing_form() -> str:
 def tile_size() -> int:
     """A tile should stay in a CPU's cache, and keep an accelerator busy."""
     return _choice.value.tile_size or (2**19 if on_cpu() else 2**26)
+
+
+def unrolls(shape: Sequence[int], axis: int) -> bool:
+    """Whether to reduce an axis term by term. Each term adds to the time that compiling takes."""
+    return on_cpu() and shape[axis] <= 32 and axis % len(shape) < len(shape) - 1

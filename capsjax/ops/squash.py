@@ -23,7 +23,9 @@ def length(s: Float[Array, "... dim"], axis: int = -1) -> Float[Array, "..."]:
     return squared * jax.lax.rsqrt(squared + _EPSILON)
 
 
-def normalize(s: Float[Array, "... dim"], axis: int | tuple[int, ...] = -1) -> Float[Array, "... dim"]:
+def normalize(
+    s: Float[Array, "... dim"], axis: int | tuple[int, ...] = -1
+) -> Float[Array, "... dim"]:
     """Scales vectors to unit length. Zero stays zero."""
     return s * jax.lax.rsqrt(_squared_norm(s, axis) + _EPSILON)
 

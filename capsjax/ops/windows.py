@@ -33,8 +33,8 @@ class Window(NamedTuple):
 
 def extract_windows(
     x: Float[Array, "batch height width *features"], window: Window
-) -> Float[Array, "batch rows columns *features offsets"]:
-    """Every window of a map, with its offsets in row-major order on a new last axis."""
+) -> Float[Array, "batch rows columns offsets *features"]:
+    """Every window of a map, with its offsets in row-major order on a new axis."""
     height, width = x.shape[1:3]
     rows, columns = window.count(height), window.count(width)
     pads = [(0, 0), window.pads(height), window.pads(width)] + [(0, 0)] * (x.ndim - 3)
@@ -46,5 +46,5 @@ def extract_windows(
 
     offsets = range(window.size)
     return jnp.stack(
-        [take(take(padded, dy, rows, 1), dx, columns, 2) for dy in offsets for dx in offsets], -1
+        [take(take(padded, dy, rows, 1), dx, columns, 2) for dy in offsets for dx in offsets], 3
     )

@@ -18,27 +18,36 @@ from capsjax.ops import forms
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing import tiling
 from capsjax.routing.capsules import Couplings, Poses
-from capsjax.routing.votes import Competition, Tile, Votes
+from capsjax.routing.competition import Competition
+from capsjax.routing.votes import Tile, Votes
 
 
 @dataclasses.dataclass(frozen=True)
 class _ConvTile(Tile):
-    """All positions and children of some examples."""
+    """All positions and children of some examples, with the children last."""
 
     competition: Competition
-    windows: Float[Array, "batch rows columns children taps"]
+    windows: Float[Array, "batch rows columns taps children"]
     kernel: Float[Array, "taps parents dim"]
 
     def agreement(self, poses: Poses) -> Couplings:
         pulled_back = jnp.einsum("bhwje,kje->bhwjk", poses.astype(self.kernel.dtype), self.kernel)
-        return jnp.einsum("bhwik,bhwjk->bhwij", self.windows, pulled_back)
+        return (pulled_back @ self.windows).mT
 
     def combine(self, couplings: Couplings) -> Poses:
-        mixed = jnp.einsum("bhwij,bhwik->bhwjk", couplings.astype(self.kernel.dtype), self.windows)
+        weights = couplings.astype(self.kernel.dtype).mT
+        mixed = jnp.einsum("bhwji,bhwki->bhwjk", weights, self.windows)
         return jnp.einsum("bhwjk,kje->bhwje", mixed, self.kernel)
 
     def select(self, table: Float[Array, "children parents"]) -> Couplings:
         return jnp.broadcast_to(table, self.windows.shape[:3] + table.shape)
+
+    def softmax(self, logits: Couplings) -> Couplings:
+        logits = logits.mT
+        if not self.competition.across_positions:
+            return self.competition.softmax(logits, -2).mT
+        rivals = logits.reshape(len(logits), -1, logits.shape[-1])
+        return self.competition.softmax(rivals, -2).reshape(logits.shape).mT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +60,7 @@ class ConvVotes(Votes):
     poses: Float[Array, "batch height width children child_dim"]
     kernel: Float[Array, "size size child_dim parents dim"]
     window: Window
-    position_axes: tuple[int, ...] = dataclasses.field(default=(-4, -3), kw_only=True)
+    is_map: bool = dataclasses.field(default=True, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,11 +70,11 @@ class ConvVotes(Votes):
 
     def explicit(self) -> Float[Array, "batch rows columns children parents dim"]:
         tile = self._tile(self.poses)
-        return jnp.einsum("bhwik,kje->bhwije", tile.windows, tile.kernel)
+        return jnp.einsum("bhwki,kje->bhwije", tile.windows, tile.kernel)
 
     def total(self) -> Poses:
         tile = self._tile(self.poses.sum(3, keepdims=True))
-        return jnp.einsum("bhwk,kje->bhwje", tile.windows.squeeze(3), tile.kernel)
+        return jnp.einsum("bhwk,kje->bhwje", tile.windows.squeeze(4), tile.kernel)
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> Any:
         @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -83,6 +92,8 @@ class ConvVotes(Votes):
         return self.sweep(couple, *state)
 
     def _tile(self, poses: Float[Array, "batch height width children child_dim"]) -> _ConvTile:
-        windows = extract_windows(poses, self.window)
-        kernel = self.kernel.transpose(2, 0, 1, 3, 4).reshape(-1, *self.kernel.shape[-2:])
-        return _ConvTile(self.competition, windows.reshape(*windows.shape[:4], -1), kernel)
+        windows = extract_windows(poses.mT, self.window)
+        windows = windows.reshape(*windows.shape[:3], -1, windows.shape[-1])
+        return _ConvTile(
+            self.competition, windows, self.kernel.reshape(-1, *self.kernel.shape[-2:])
+        )

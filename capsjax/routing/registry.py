@@ -8,12 +8,12 @@ from jaxtyping import ArrayLike, Float
 
 from capsjax.errors import InputError, look_up, require_count
 from capsjax.routing.capsules import Capsules
+from capsjax.routing.competition import Competition
 from capsjax.routing.rules.dynamic import dynamic, dynamic3d
 from capsjax.routing.rules.optim import optim
 from capsjax.routing.rules.random import random
 from capsjax.routing.rules.uniform import uniform
 from capsjax.routing.stored import StoredVotes
-from capsjax.routing.votes import Competition
 
 
 class Rule(NamedTuple):

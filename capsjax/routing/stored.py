@@ -43,6 +43,9 @@ class StoredVotes(Votes, Tile):
     def select(self, table: Float[Array, "children parents"]) -> Couplings:
         return jnp.broadcast_to(table, self.shape[:-1])
 
+    def softmax(self, logits: Couplings) -> Couplings:
+        return self.competition.softmax_of_map(logits)
+
 
 def in_chosen_form(votes: Votes) -> Votes:
     """The votes as they are, or stored if that form was asked for."""

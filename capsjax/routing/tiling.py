@@ -4,13 +4,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 
-def split(x: Array, most: int) -> Array:
-    """Cuts the first axis into `[tiles, at most `most`]`, adding as few zeros as it can."""
-    tiles = -(-len(x) // max(most, 1))
-    padding = -len(x) % tiles
-    return jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)).reshape(tiles, -1, *x.shape[1:])
+def split(x: Array, most: int, axis: int = 0) -> Array:
+    """Stacks tiles of at most `most` along `axis`, adding as few zeros as it can."""
+    tiles = -(-x.shape[axis] // max(most, 1))
+    pads = [(0, -size % tiles if number == axis else 0) for number, size in enumerate(x.shape)]
+    cut = jnp.pad(x, pads).reshape(*x.shape[:axis], tiles, -1, *x.shape[axis + 1 :])
+    return jnp.moveaxis(cut, axis, 0)
 
 
 def join(tiles: Array, size: int) -> Array:
-    """Undoes `split` for an axis that had this size."""
+    """Undoes `split` for a first axis that had this size."""
     return tiles.reshape(-1, *tiles.shape[2:])[:size]

@@ -10,43 +10,15 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.ops.squash import at_least_float32
 from capsjax.routing.capsules import Couplings, Poses
-
-
-@dataclasses.dataclass(frozen=True)
-class Competition:
-    """How logits become couplings.
-
-    Attributes:
-        leaky: adds a parent with logit 0, whose share is thrown away.
-        stop_gradients: makes the couplings constants, so that only the last pass is differentiated.
-        rivals: the axes of the logits whose parents compete for a child.
-    """
-
-    leaky: bool = False
-    stop_gradients: bool = False
-    rivals: tuple[int, ...] = (-1,)
-
-    def softmax(self, logits: Array, axes: tuple[int, ...]) -> Array:
-        logits = at_least_float32(logits)
-        peak = jax.lax.stop_gradient(logits).max(axes, keepdims=True)
-        if self.leaky:
-            peak = jnp.maximum(peak, 0)
-        shares = jnp.exp(logits - peak)
-        total = shares.sum(axes, keepdims=True)
-        couplings = shares / (total + jnp.exp(-peak) if self.leaky else total)
-        return jax.lax.stop_gradient(couplings) if self.stop_gradients else couplings
+from capsjax.routing.competition import Competition
 
 
 class Tile(abc.ABC):
     """Some of the votes. Logits and couplings are `[..., children in the tile, parents]`."""
-
-    competition: Competition
 
     @abc.abstractmethod
     def agreement(self, poses: Poses) -> Couplings:
@@ -60,9 +32,9 @@ class Tile(abc.ABC):
     def select(self, table: Float[Array, "children parents"]) -> Couplings:
         """This tile's part of a table that all examples and positions share."""
 
+    @abc.abstractmethod
     def softmax(self, logits: Couplings) -> Couplings:
         """Shares each child out among the parents that compete for it."""
-        return self.competition.softmax(logits, self.competition.rivals)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,7 +47,7 @@ class Votes(abc.ABC):
 
     competition: Competition = Competition()
     bias: Float[Array, "parents dim"] | float = 0.0
-    position_axes: tuple[int, ...] = ()  # The axes of the logits that run over a map.
+    is_map: bool = False  # The two axes before the children are rows and columns.
 
     @property
     @abc.abstractmethod
@@ -100,14 +72,14 @@ class Votes(abc.ABC):
 
     def across_positions(self) -> Self:
         """The same votes, with parents at all positions competing, if there are positions."""
-        competition = dataclasses.replace(self.competition, rivals=(*self.position_axes, -1))
+        competition = dataclasses.replace(self.competition, across_positions=self.is_map)
         return dataclasses.replace(self, competition=competition)
 
     @property
     def uniform_coupling(self) -> float:
         """The softmax of equal logits."""
-        rivals = math.prod(self.shape[:-1][axis] for axis in self.competition.rivals)
-        return 1 / (rivals + self.competition.leaky)
+        positions = math.prod(self.shape[-5:-3]) if self.competition.across_positions else 1
+        return 1 / (positions * self.shape[-2] + self.competition.leaky)
 
     def uniform_sum(self) -> Poses:
         """The first pass of most rules: `weighted_sum` with uniform couplings, but cheaper."""

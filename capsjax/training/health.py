@@ -50,7 +50,9 @@ class Watchdog:
             raise self._diverged(f"The weights became NaN or infinite at step {step}")
 
     def _diverged(self, symptom: str) -> TrainingError:
-        return TrainingError(f"{symptom}. The learning rate is likely too high: {self._lower_rate()}")
+        return TrainingError(
+            f"{symptom}. The learning rate is likely too high: {self._lower_rate()}"
+        )
 
     def _lower_rate(self) -> str:
         rate = min(self._config.optimizer.learning_rate / 10, 1e-3)

@@ -50,7 +50,9 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> d
     trainer = Trainer(config, preprocessing, len(dataset.class_names), len(train.labels))
     parameters = trainer.count_parameters()
     folder = RunFolder(Path(workdir).expanduser())
-    with folder.claim(Description(config, dataset.class_names, preprocessing, dataset.fingerprint())):
+    with folder.claim(
+        Description(config, dataset.class_names, preprocessing, dataset.fingerprint())
+    ):
         if result := folder.result():
             print(f"{folder.path} holds this run, finished.")
         else:

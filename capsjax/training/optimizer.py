@@ -33,7 +33,9 @@ def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformati
     def group(path: Any, parameter: Array) -> str:
         if path[-1].key in ("scale", "bias"):
             return "biases"
-        return "muon" if use_muon and path[-1].key == "kernel" and parameter.ndim == 4 else "weights"
+        return (
+            "muon" if use_muon and path[-1].key == "kernel" and parameter.ndim == 4 else "weights"
+        )
 
     def descend(
         direction: optax.GradientTransformation, rate_factor: float, decay: float

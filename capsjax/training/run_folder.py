@@ -63,7 +63,7 @@ class RunFolder:
             preprocessing = Preprocessing(**saved.pop("preprocessing"))
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
             raise InputError(
-                f"{self._description} is damaged, or was not written by capsjax. Use another folder."
+                f"{self._description} is damaged, or not written by capsjax. Use another folder."
             ) from None
         return Description(complete(saved), tuple(class_names), preprocessing, fingerprint)
 
@@ -97,7 +97,9 @@ class RunFolder:
         if self._description.exists():
             difference = self.description().difference(run)
         else:
-            taken = [path for path in (self.checkpoints, self.metrics, self._result) if path.exists()]
+            taken = [
+                path for path in (self.checkpoints, self.metrics, self._result) if path.exists()
+            ]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
         if difference:
             raise InputError(

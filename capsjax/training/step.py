@@ -91,7 +91,7 @@ class Trainer:
         return sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
 
     def shuffle(self, epoch: int | Array) -> Int[Array, "steps batch"]:
-        """An epoch's batches. The last is filled up from the first, so that no image is left out."""
+        """An epoch's batches. The last is filled from the first, so that no image is left out."""
         order = jax.random.permutation(self.key("order", epoch), self.examples)
         return jnp.resize(order, (self.steps_per_epoch, self.config.batch_size))
 
