@@ -1,7 +1,7 @@
 """The errors that the command line prints without a traceback."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,10 +15,14 @@ class TrainingError(RuntimeError):
     """Training diverged or collapsed. The message names the likely cause."""
 
 
+def require_one_of(choices: Collection[str], name: str, kind: str) -> None:
+    if name not in choices:
+        raise InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices)}.")
+
+
 def look_up(table: Mapping[str, T], name: str, kind: str) -> T:
     """Returns `table[name]`, or raises an error that lists the choices."""
-    if name not in table:
-        raise InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(table)}.")
+    require_one_of(table, name, kind)
     return table[name]
 
 

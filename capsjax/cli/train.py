@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import capsjax
-from capsjax.errors import InputError, look_up
+from capsjax.errors import InputError, require_one_of
 
 _OVERRIDE = "--config."
 
@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("Say what to train, with --config or --data. Try --config=demo.")
     overrides = {}
     if options.model:
-        look_up(dict.fromkeys(capsjax.list_models()), options.model, "model")
+        require_one_of(capsjax.list_models(), options.model, "model")
         overrides["model.name"] = options.model
     if options.epochs is not None or "epochs" in options.overrides:
         overrides |= {"steps": "None", "min_steps": "1"}

@@ -30,7 +30,7 @@ def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
     print(f"Preparing {name} with TFDS. This is done once.", flush=True)
 
     # The stock builders read their files through TensorFlow.
-    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self) -> tfds.core.DatasetInfo:
@@ -152,4 +152,5 @@ def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
 
 def _resize(image: np.ndarray, side: int) -> np.ndarray:
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0))
-    return np.stack([plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes], -1)
+    resized = (plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes)
+    return np.stack([np.asarray(plane) for plane in resized], -1)

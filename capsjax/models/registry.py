@@ -5,7 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from capsjax.errors import look_up
+from capsjax.errors import look_up, require_one_of
 from capsjax.models.rescaps import ResCaps
 
 MODELS: dict[str, type[nn.Module]] = {"rescaps": ResCaps}
@@ -23,7 +23,7 @@ def create_model(name: str, num_classes: int = 10, **options: Any) -> nn.Module:
     """Builds a Flax module. `options` are the attributes of the model's class."""
     model: Any = look_up(MODELS, name, "model")
     for option in options:
-        look_up({field.name: field for field in dataclasses.fields(model)}, option, "option")
+        require_one_of([field.name for field in dataclasses.fields(model)], option, "option")
     # Lists, which JSON gives, would make the module unhashable.
     options = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
     return model(num_classes=num_classes, **options)

@@ -6,7 +6,7 @@ import flax.linen as nn
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from capsjax.errors import InputError, look_up, require_count
+from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers.conv import Conv, ConvSquash, batch_norm
 from capsjax.layers.decoder import Decoder, select_capsule
 from capsjax.layers.routed import ConvCaps, DenseCaps
@@ -131,8 +131,8 @@ class ResCaps(nn.Module):
             raise InputError(
                 f"Images must be [batch, height, width, channels], not {images.shape}."
             )
-        look_up(dict.fromkeys(("last", "all")), self.routed_layers, "routed_layers")
-        look_up(dict.fromkeys(("reduced", "masked", "none")), self.decoder, "decoder")
+        require_one_of(("last", "all"), self.routed_layers, "routed_layers")
+        require_one_of(("reduced", "masked", "none"), self.decoder, "decoder")
         if not self.dims or len(self.dims) != len(self.strides):
             raise InputError("dims and strides need one entry for each cell.")
         require_count(

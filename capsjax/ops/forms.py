@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from capsjax.errors import look_up
+from capsjax.errors import look_up, require_one_of
 from capsjax.ops.windows import Window
 from capsjax.ops.winograd import MAX_TAPS
 
@@ -41,8 +41,8 @@ def use_forms(
         tile_size: about how many numbers a tile of vote-free routing may hold.
         backend: choose as for this back end, when lowering for another machine.
     """
-    look_up(dict.fromkeys(("auto", *CONV_FORMS)), conv, "convolution form")
-    look_up(dict.fromkeys(("auto", *ROUTING_FORMS)), routing, "routing form")
+    require_one_of(("auto", *CONV_FORMS), conv, "convolution form")
+    require_one_of(("auto", *ROUTING_FORMS), routing, "routing form")
     return _choice(_Choice(conv, routing, tile_size, backend))
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from capsjax.errors import InputError
+from capsjax.errors import InputError, require_one_of
 
 
 class Window(NamedTuple):
@@ -18,6 +18,7 @@ class Window(NamedTuple):
 
     def pads(self, extent: int) -> tuple[int, int]:
         """The zeros before and after an axis of this extent."""
+        require_one_of(("SAME", "VALID"), self.padding.upper(), "padding")
         return jax.lax.padtype_to_pads((extent,), (self.size,), (self.stride,), self.padding)[0]
 
     def count(self, extent: int) -> int:

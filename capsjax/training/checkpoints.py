@@ -30,15 +30,15 @@ class Checkpoints:
     """Arrays pass through the host, which keeps a checkpoint free of the devices that wrote it."""
 
     def __init__(self, folder: Path, read_only: bool = False) -> None:
+        logger = logging.getLogger("absl")  # Orbax warns of its own settings when read-only.
+        level = logger.level
+        logger.setLevel(logging.ERROR)
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False,
             read_only=read_only,
             create=not read_only,
             cleanup_tmp_directories=not read_only,
         )
-        logger = logging.getLogger("absl")  # Orbax warns of its own settings when read-only.
-        level = logger.level
-        logger.setLevel(logging.ERROR)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         logger.setLevel(level)
 

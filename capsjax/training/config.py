@@ -12,7 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from capsjax.errors import InputError, look_up, require_count
+from capsjax.errors import InputError, look_up, require_count, require_one_of
 from capsjax.models.registry import default_options
 
 # docs/training.md explains each key. The model's options come from its class.
@@ -86,7 +86,7 @@ def get_config(name_or_path: str | os.PathLike[str] | None = None) -> ConfigDict
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The values by dotted keys, such as "model.rule"."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= {f"{key}.{inner}": x for inner, x in flatten(value).items()}
@@ -136,7 +136,7 @@ def _convert(key: str, value: Any, like: Any) -> Any:
     if isinstance(like, tuple):
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(key, item, like[0]) for item in items)
-    is_number = isinstance(value, numbers.Real) and 0 <= value < math.inf
+    is_number = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
     fits, expected = {
         str: (isinstance(value, str | os.PathLike), "text"),
         bool: (is_number and value in (0, 1), "true or false"),
@@ -155,7 +155,7 @@ def _check_ranges(values: Mapping[str, Any]) -> None:
     elif not values["epochs"]:
         raise InputError("epochs must be more than 0.")
     for key, choices in _CHOICES.items():
-        look_up(dict.fromkeys(choices), values[key], key)
+        require_one_of(choices, values[key], key)
     for key in _FRACTIONS:
         if values[key] >= 1:
             raise InputError(f"{key} is a fraction and must be below 1, not {values[key]}.")

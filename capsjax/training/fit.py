@@ -1,6 +1,7 @@
 """The loop over steps: logging, validating and saving, from wherever the last checkpoint is."""
 
 import contextlib
+import functools
 import statistics
 import time
 from collections.abc import Iterator
@@ -32,11 +33,10 @@ class Fit:
         self._validation = dataset.splits["validation"]
         self._data = devices.replicate(tuple(dataset.splits["train"]))
         self._step_once = devices.on_all(trainer.step, donate_first=True)
-        self._shuffle = devices.on_all(trainer.shuffle)
+        self._order_in = functools.lru_cache(maxsize=1)(devices.on_all(trainer.shuffle))
         self._watchdog = Watchdog(trainer.config)
         self._best = checkpoints.best()
         self._step = checkpoints.newest or 0
-        self._epoch, self._order = -1, None
         self._compiled = False
         if self._step:
             like = jax.eval_shape(trainer.initial_state)
@@ -91,9 +91,8 @@ class Fit:
         """Gives each step's metrics while the next step runs, so that the devices never wait."""
         pending = []
         while self._step < stop:
-            if (epoch := self._step // self._trainer.steps_per_epoch) != self._epoch:
-                self._epoch, self._order = epoch, self._shuffle(np.int32(epoch))
-            self._state, metrics = self._step_once(self._state, self._data, self._order)
+            order = self._order_in(self._step // self._trainer.steps_per_epoch)
+            self._state, metrics = self._step_once(self._state, self._data, order)
             self._step += 1
             pending.append(metrics)
             if len(pending) > 1 or not self._compiled:
