@@ -1,0 +1,45 @@
+import ipaddress
+import os
+import socket
+
+import pytest
+
+import capsjax
+
+from helpers import tiny_config, write_npz
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps the user's own data and caches out of the tests, and out of their subprocesses."""
+    folder = tmp_path_factory.mktemp("caches")
+    os.environ["CAPSJAX_CACHE"] = str(folder / "capsjax")
+    os.environ["TFDS_DATA_DIR"] = str(folder / "tfds")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host != "localhost" and not ipaddress.ip_address(host).is_loopback:
+            pytest.fail(f"A test tried to reach {host}.")
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(scope="session")
+def npz(tmp_path_factory):
+    return write_npz(tmp_path_factory.mktemp("data") / "easy.npz")
+
+
+@pytest.fixture(scope="session")
+def finished_run(npz, tmp_path_factory):
+    """A run folder that tests may read and must not change."""
+    folder = tmp_path_factory.mktemp("finished")
+    capsjax.train_and_evaluate(tiny_config(npz, steps=60, checkpoint_every_steps=10), folder)
+    return folder

@@ -1,0 +1,113 @@
+"""Small data, small configs and comparisons that several test files share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import capsjax
+from capsjax.training.checkpoints import Checkpoints
+from capsjax.training.config import complete, flatten
+
+ROOT = Path(__file__).parents[1]
+
+TINY_MODEL = {
+    "stem_channels": 8,
+    "types": 2,
+    "dims": (4,),
+    "strides": (2,),
+    "last_dim": 4,
+    "class_dim": 4,
+    "iterations": 2,
+    "class_iterations": 2,
+    "decoder_widths": (8,),
+}
+
+
+def normal(seed, *shape, scale=1.0):
+    return (np.random.default_rng(seed).normal(size=shape) * scale).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Compares trees. The tolerance grows with an array's largest entry, if that is over 1."""
+
+    def compare(a, b):
+        assert np.shape(a) == np.shape(b)
+        bound = tolerance * max(1, np.abs(b).max())
+        np.testing.assert_allclose(a, b, rtol=0, atol=bound, equal_nan=False)
+
+    if isinstance(expected, list):
+        actual, expected = np.asarray(actual), np.asarray(expected)
+    jax.tree.map(compare, actual, expected)
+
+
+def all_finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def with_gradients(function, *arguments):
+    """The function's value, and the gradient of a random projection of it for every argument."""
+
+    @jax.jit
+    def run(*arguments):
+        value, pull_back = jax.vjp(function, *arguments)
+        return value, pull_back(jax.tree.map(lambda x: normal(99, *x.shape), value))
+
+    return run(*arguments)
+
+
+def easy_images(count, classes=3, side=8, seed=0):
+    """Each class is one random pattern, with noise."""
+    patterns = np.random.default_rng(0).integers(40, 216, (classes, side, side, 1))
+    labels = np.arange(count) % classes
+    noise = np.random.default_rng(seed).integers(-30, 30, (count, side, side, 1))
+    return (patterns[labels] + noise).astype(np.uint8), labels
+
+
+def write_npz(path, **changes):
+    """An easy data set. An array changed to None is left out."""
+    (x_train, y_train), (x_test, y_test) = easy_images(60), easy_images(13, seed=1)
+    arrays = {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test} | changes
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
+    return path
+
+
+def tiny_config(source, **changes):
+    """Keys are written with two underscores for a dot."""
+    values = flatten(capsjax.get_config("rescaps"))
+    values |= {f"model.{name}": value for name, value in TINY_MODEL.items()}
+    values |= {"data.source": str(source), "data.validation_fraction": 0.2, "augment.shift": 0}
+    values |= {"batch_size": 8, "steps": 3, "log_every_steps": 1, "dtype": "float32"}
+    values |= {"optimizer.name": "adam", "optimizer.learning_rate": 0.01}
+    return complete(values | {key.replace("__", "."): value for key, value in changes.items()})
+
+
+def as_flags(config):
+    return ["--config=rescaps", *(f"--config.{k}={v}" for k, v in flatten(config).items())]
+
+
+def python(*arguments, devices=1, status=0, **options):
+    """Runs Python in a new process, on this many simulated devices."""
+    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))
+    env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": paths}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def read_rows(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def newest_variables(run):
+    checkpoints = Checkpoints(run / "checkpoints", read_only=True)
+    return checkpoints.restore_variables(checkpoints.newest)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,100 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import capsjax
+
+import oracle
+from helpers import assert_close, normal, with_gradients
+
+KEY = jax.random.key(0)
+
+
+def run(layer, children, **options):
+    return jax.jit(lambda x: layer.init_with_output(KEY, x, **options)[0])(children)
+
+
+def test_layers_take_capsules_or_bare_poses():
+    first = run(capsjax.ConvCaps(capsules=3, dim=6, stride=2), normal(0, 2, 5, 7, 4, 8))
+    assert first.poses.shape == (2, 3, 4, 3, 6)
+    assert first.couplings.shape == (2, 3, 4, 4, 3)
+    assert_close(first.activations, np.linalg.norm(first.poses, axis=-1))
+    dense = capsjax.DenseCaps(capsules=5, dim=2)
+    assert_close(run(dense, first), run(dense, first.poses.reshape(2, 36, 6)))
+
+
+@pytest.mark.parametrize("form", ["lax", "windows", "winograd"])
+def test_the_one_pass_layer_is_a_convolution_and_a_squash(form):
+    def ours(children, kernel):
+        layer = capsjax.ConvSquash(5, 2, stride=2)
+        return layer.apply({"params": {"conv": {"kernel": kernel}}}, children).poses
+
+    def plain(children, kernel):
+        # The kernel's channels run [dim, types].
+        kernel = kernel.reshape(3, 3, 4, 3, 2, 5).transpose(0, 1, 3, 2, 5, 4).reshape(3, 3, 12, 10)
+        conv = nn.Conv(10, (3, 3), 2, use_bias=False)
+        sums = conv.apply({"params": {"kernel": kernel}}, children.reshape(2, 6, 7, 12))
+        return oracle.squash(sums.reshape(2, 3, 4, 5, 2))
+
+    arguments = normal(0, 2, 6, 7, 3, 4), normal(1, 3, 3, 12, 10, scale=0.1)
+    with capsjax.use_forms(conv=form):
+        assert_close(with_gradients(ours, *arguments), with_gradients(plain, *arguments))
+
+
+STACKED = {"one pass": capsjax.ConvSquash(4, 8)}
+STACKED |= {f"conv {rule}": capsjax.ConvCaps(4, 8, rule) for rule in capsjax.list_rules()}
+STACKED |= {f"dense {rule}": capsjax.DenseCaps(10, 8, rule) for rule in capsjax.list_rules()}
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_deep_stacks_neither_fade_nor_saturate(name):
+    layer = STACKED[name]
+    shape = (4, 10, 8) if name.startswith("dense") else (4, 6, 6, 4, 8)
+    children = capsjax.squash(normal(0, *shape))
+
+    def stack(variables):
+        def apply(poses, variables):
+            parents = layer.apply(variables, poses)
+            return parents.poses, parents.activations.mean()
+
+        poses, lengths = jax.lax.scan(apply, children, variables)
+        return (poses * normal(1, *shape)).sum(), lengths
+
+    variables = jax.jit(jax.vmap(lambda key: layer.init(key, children)))(jax.random.split(KEY, 8))
+    gradients, lengths = jax.jit(jax.grad(stack, has_aux=True))(variables)
+    assert ((lengths > 0.01) & (lengths < 0.99)).all(), lengths
+    assert all(jnp.abs(leaf[0]).max() > 1e-4 for leaf in jax.tree.leaves(gradients))
+
+
+@pytest.mark.parametrize("kind", [capsjax.DenseCaps, capsjax.ConvCaps, capsjax.ConvSquash])
+def test_bfloat16_is_close_and_lengths_stay_float32(kind):
+    children = capsjax.squash(normal(0, 2, 4, 4, 4, 8))
+    half, full = run(kind(3, 8, dtype=jnp.bfloat16), children), run(kind(3, 8), children)
+    assert (half.poses.dtype, half.activations.dtype) == (jnp.bfloat16, jnp.float32)
+    assert_close(half.poses.astype(jnp.float32), full.poses, 0.03)
+
+
+def test_the_random_rule_draws_from_the_routing_stream():
+    layer, children = capsjax.DenseCaps(3, 4, "random"), normal(0, 2, 5, 4)
+    variables = layer.init(KEY, children)
+    draws = [layer.apply(variables, children, rngs={"routing": jax.random.key(n)}) for n in (1, 2)]
+    assert (draws[0].couplings != draws[1].couplings).all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "message"),
+    [
+        (capsjax.ConvCaps(2, 2), (1, 4, 4, 8), "batch, height, width, types, dim"),
+        (capsjax.DenseCaps(2, 2), (4, 8), "batch, children, dim"),
+        (capsjax.DenseCaps(0, 2), (1, 4, 8), "capsules must be"),
+        (capsjax.DenseCaps(2, 2, iterations=1.5), (1, 4, 8), "iterations must be"),
+        (capsjax.ConvCaps(2, 2, padding="VALID"), (1, 2, 2, 1, 8), "smallest side is 3"),
+        (capsjax.ConvSquash(2, 2, padding="VALID"), (1, 2, 2, 4, 8), "smallest side is 3"),
+        (capsjax.ConvSquash(2, 2, padding="half"), (1, 4, 4, 4, 8), "Choose from: SAME, VALID"),
+    ],
+)
+def test_mistakes_are_named(layer, shape, message):
+    with pytest.raises(capsjax.InputError, match=message):
+        layer.init(KEY, jnp.ones(shape))

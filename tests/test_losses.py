@@ -1,0 +1,47 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import capsjax
+from capsjax.models.output import Output
+from capsjax.ops.losses import reconstruction_loss
+from capsjax.training.objective import objective
+
+from helpers import assert_close
+
+
+def test_margin_loss_has_its_squares():
+    lengths = [[0.8, 0.3, 0.05], [0.05, 0.95, 0.1]]
+    assert_close(capsjax.margin_loss(lengths, [0, 1]), [0.03, 0])
+
+
+@pytest.mark.parametrize(("value", "loss"), [(0.0, 0.81), (1.0, 3.645)])
+def test_margin_loss_of_constant_lengths(value, loss):
+    assert_close(capsjax.margin_loss(np.full((1, 10), value), [3]), [loss])
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_outside_the_classes_does_not_pass_silently(label):
+    assert np.isnan(capsjax.margin_loss([0.5, 0.5, 0.5], label))
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_reconstruction_is_summed_over_each_image(batch):
+    ones = jnp.ones((batch, 28, 28, 1))
+    assert_close(0.0005 * reconstruction_loss(ones, 0 * ones), [0.392] * batch)
+
+
+@pytest.mark.parametrize(
+    ("name", "hard", "expected"),
+    [
+        ("margin", False, 0.03),
+        ("margin", True, 0.15**2 + 0.8 * 0.25**2),
+        ("cross_entropy", False, np.log(np.exp([8, 3, 0.5]).sum()) - 8),
+    ],
+)
+def test_the_objective_adds_the_decoders_mean_error(name, hard, expected):
+    config = capsjax.get_config().loss
+    config.name = name
+    images = jnp.ones((1, 4, 6, 3))
+    output = Output(jnp.array([[0.8, 0.3, 0.05]]), None, images / 2)
+    assert_close(objective(config, output, images, jnp.array([0]), hard), [expected + 0.4 * 0.25])
