@@ -40,6 +40,7 @@ class RoutedCaps(nn.Module):
             rule has 1, at which deep stacks fade, so the default is the expected initial norm.
         use_bias: adds a learned vector to each parent's sum of votes.
         kernel_init: by default, normal with the variance that keeps capsule lengths alive.
+        init_scale: multiplies those default weights.
         dtype: the type of the products. Norms and softmax are at least float32.
     """
 
@@ -53,6 +54,7 @@ class RoutedCaps(nn.Module):
     transform_norm: float | None = None
     use_bias: bool = False
     kernel_init: nn.initializers.Initializer | None = None
+    init_scale: float = 1.0
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
@@ -72,7 +74,7 @@ class RoutedCaps(nn.Module):
         rule, options = get_rule(self.rule), dict(self.rule_options or {})
         # The first pass divides by the number of rival parents, which the weights make up for.
         rivals = self.capsules * (positions if rule.across_positions else 1)
-        variance = gain_variance(terms, self.dim) * rivals**2
+        variance = gain_variance(terms, self.dim) * (rivals * self.init_scale) ** 2
         initializer = self.kernel_init or normal(variance)
         kernel = self.param("transforms", initializer, shape, self.param_dtype)
         if rule.needs_fixed_norm:

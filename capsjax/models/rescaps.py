@@ -32,6 +32,8 @@ class ResCaps(nn.Module):
         leaky, stop_gradients: as in `route`, for all routed layers.
         cell_norm, cell_relu: batch norm and ReLU before each squash that does not route.
             The paper has neither.
+        head_init_scale: scales the first weights of the last layer and of the class capsules.
+            Their children are alike, so at 1 the votes add up and the lengths start saturated.
         decoder: "reduced" (one capsule), "masked" (all, with the others zeroed) or "none".
         decoder_widths: the decoder's hidden layers.
         axis_name: the `pmap` axis over which batch statistics are shared.
@@ -53,6 +55,7 @@ class ResCaps(nn.Module):
     stop_gradients: bool = False
     cell_norm: bool = False
     cell_relu: bool = False
+    head_init_scale: float = 0.15
     decoder: str = "reduced"
     decoder_widths: Sequence[int] = (512, 1024)
     axis_name: str | None = None
@@ -81,6 +84,7 @@ class ResCaps(nn.Module):
             leaky=self.leaky,
             stop_gradients=self.stop_gradients,
             use_bias=True,
+            init_scale=self.head_init_scale,
             dtype=self.dtype,
             name="classes",
         )(x)
@@ -107,6 +111,7 @@ class ResCaps(nn.Module):
                     leaky=self.leaky,
                     stop_gradients=self.stop_gradients,
                     use_bias=True,
+                    init_scale=self.head_init_scale if last else 1,
                     dtype=self.dtype,
                     name=name,
                 )(x).poses
