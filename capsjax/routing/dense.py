@@ -92,7 +92,7 @@ class DenseVotes(Votes):
     def _tiles(self) -> tuple[Array, ...]:
         batch, children, parents, dim = self.shape
         most = forms.tile_size() // (parents * self.poses.shape[-1] * batch)
-        most = 1 << (most.bit_length() - 1)
+        most = 1 << max(most.bit_length() - 1, 0)
         poses = tiling.split(self.poses.swapaxes(1, 2), most, axis=2)
         kernel = tiling.split(self.kernel, most, axis=3).reshape(len(poses), parents, dim, -1)
         return tiling.split(jnp.arange(children), most), poses, kernel
