@@ -1,6 +1,7 @@
 """Convolutional layers that do not route."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
@@ -15,11 +16,16 @@ from capsjax.routing.capsules import Capsules
 
 
 class Conv(nn.Module):
-    """Like `flax.linen.Conv`, in the form that is fastest on the back end."""
+    """Like `flax.linen.Conv`, in the form that is fastest on the back end.
+
+    Set `before_norm` when batch norm follows. The bias's gradient is then zero but for rounding,
+    which Adam would blow up into steps that differ with the number of devices.
+    """
 
     features: int
     window: Window = Window()
     use_bias: bool = True
+    before_norm: bool = False
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
@@ -34,7 +40,7 @@ class Conv(nn.Module):
         y = conv2d(x, kernel, self.window)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, shape[-1:], self.param_dtype)
-            y += bias.astype(y.dtype)
+            y += (jax.lax.stop_gradient(bias) if self.before_norm else bias).astype(y.dtype)
         return y
 
 

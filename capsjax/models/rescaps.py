@@ -71,7 +71,7 @@ class ResCaps(nn.Module):
     ) -> Output:
         """Classifies images. The labels choose the capsule to decode, in training only."""
         self._check(images)
-        x = Conv(self.stem_channels, dtype=self.dtype, name="stem")(images)
+        x = Conv(self.stem_channels, before_norm=True, dtype=self.dtype, name="stem")(images)
         x = nn.relu(batch_norm(x, train, self.axis_name))
         x = x.reshape(*x.shape[:3], self.dims[0], -1).swapaxes(-1, -2)
         for cell in range(len(self.dims)):

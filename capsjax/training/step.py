@@ -106,8 +106,8 @@ class Trainer:
         # One key for each place in the whole batch, so that the device count changes nothing.
         keys = devices.share(jax.random.split(self.key("augment", step), order.shape[1]))
         images = self.preprocessing.to_unit_range(data[0][chosen])
-        change = functools.partial(augment, **self.config.augment.to_dict())
-        return jax.vmap(change)(keys, images), data[1][chosen]
+        change = jax.vmap(lambda key, image: augment(key, image, **self.config.augment))
+        return change(keys, images), data[1][chosen]
 
     def update(
         self,
