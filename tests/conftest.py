@@ -2,6 +2,7 @@ import ipaddress
 import os
 import socket
 
+import jax
 import pytest
 
 import capsjax
@@ -9,6 +10,19 @@ import capsjax
 from helpers import tiny_config, write_npz
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share a GPU.
+
+
+def configure_jax(**settings):
+    """For this process and its subprocesses."""
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+# The arrays are tiny, so nearly all of the time goes into compiling.
+configure_jax(jax_disable_most_optimizations=jax.default_backend() == "cpu")
+configure_jax(jax_default_matmul_precision="highest")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +31,10 @@ def private_caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("caches")
     os.environ["CAPSJAX_CACHE"] = str(folder / "capsjax")
     os.environ["TFDS_DATA_DIR"] = str(folder / "tfds")
+    configure_jax(
+        jax_compilation_cache_dir=str(folder / "compiled"),
+        jax_persistent_cache_min_compile_time_secs=0.1,
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
 import capsjax
 from capsjax.training.checkpoints import Checkpoints
@@ -98,6 +100,19 @@ def python(*arguments, devices=1, status=0, **options):
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def stop_after(step, config, run):
+    """Trains until the checkpoint of this step is written."""
+    save = Checkpoints.save
+
+    def save_and_stop(self, state, *arguments):
+        save(self, state, *arguments)
+        if state.step == step:
+            raise SystemExit
+
+    with mock.patch.object(Checkpoints, "save", save_and_stop), pytest.raises(SystemExit):
+        capsjax.train_and_evaluate(config, run)
 
 
 def read_rows(run):

@@ -101,15 +101,20 @@ def test_convolutional_votes_at_random_sizes(seed):
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
-        (capsjax.DenseCaps(10, 32), (64, 4096, 8)),
-        (capsjax.ConvCaps(8, 32, "dynamic3d"), (64, 16, 16, 32, 8)),
+        (capsjax.DenseCaps(10, 32), (4096, 8)),
+        (capsjax.ConvCaps(8, 32, "dynamic3d"), (8, 8, 64, 8)),
     ],
 )
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators take larger tiles")
 def test_the_vote_tensor_is_never_held(layer, shape):
-    children = jax.ShapeDtypeStruct(shape, jnp.float32)
-    variables = jax.eval_shape(layer.init, jax.random.key(0), children)
-    gradient = jax.grad(lambda v, u: layer.apply(v, u).activations.sum(), (0, 1))
-    memory = jax.jit(gradient).lower(variables, children).compile().memory_analysis()
-    vote_bytes = 4 * np.prod(shape[:-1]) * layer.capsules * layer.dim
-    assert memory.temp_size_in_bytes < vote_bytes / 3
+    def temporary_bytes(batch):
+        children = jax.ShapeDtypeStruct((batch, *shape), jnp.float32)
+        variables = jax.eval_shape(layer.init, jax.random.key(0), children)
+        gradient = jax.grad(lambda v, u: layer.apply(v, u).activations.sum(), (0, 1))
+        compiled = jax.jit(gradient).lower(variables, children).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    per_example = (temporary_bytes(128) - temporary_bytes(64)) / 64
+    one_value_per_child_and_parent = 4 * np.prod(shape[:-1]) * layer.capsules
+    # Copies and gradients of the layer's input and output take the rest.
+    assert per_example < one_value_per_child_and_parent * layer.dim / 4

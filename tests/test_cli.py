@@ -1,0 +1,76 @@
+import json
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from capsjax.cli.main import main
+
+from helpers import ROOT, as_flags, python, tiny_config, write_npz
+
+
+def test_train_py_prints_plain_lines_and_knows_a_finished_run(npz, tmp_path, capsys):
+    flags = [*as_flags(tiny_config(npz)), f"--workdir={tmp_path}"]
+    output = python(ROOT / "train.py", *flags).stdout
+    assert re.search(r"step 3/3 +loss [\d.]+ +accuracy [\d.]+% +[\d,]+ images/s +\S+ left", output)
+    assert "|" not in output
+    assert main(["train", *flags]) == 0
+    assert capsys.readouterr().out.endswith("finished.\n" + output.splitlines(keepends=True)[-1])
+
+
+def test_a_terminal_gets_a_bar(npz, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["train", *as_flags(tiny_config(npz)), f"--workdir={tmp_path}"]) == 0
+    assert "100% |" in capsys.readouterr().out
+
+
+def test_epochs_replace_the_length_of_the_config(npz, tmp_path):
+    flags = [flag for flag in as_flags(tiny_config(npz)) if "steps=" not in flag]
+    flags = [flag for flag in flags if "epochs=" not in flag]
+    assert main(["train", *flags, "--epochs=0.5", f"--workdir={tmp_path}"]) == 0
+    assert json.loads((tmp_path / "result.json").read_text())["steps"] == 3
+
+
+def test_evaluate_scores_the_runs_data_or_other_data(finished_run, tmp_path, capsys):
+    other = write_npz(tmp_path / "other.npz", x_train=None, y_train=None, y_test=np.full(13, 2))
+    assert main(["evaluate", str(finished_run)]) == 0
+    assert "(13 of 13)" in capsys.readouterr().out
+    assert main(["evaluate", str(finished_run), "--data", str(other)]) == 0
+    assert "(4 of 13)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train", "Try --config=demo"),
+        ("train --config=cifar", "Choose from: cifar10"),
+        ("train --config=demo --config.model.rule=best", "Choose from: dynamic"),
+        ("train --config=demo --config.seed", "needs a value"),
+        ("train --config=demo --steps=1 --epochs=1", "not allowed with"),
+        ("train --data=missing.npz", "There is no file missing.npz"),
+        ("evaluate .", "not a run folder"),
+    ],
+)
+def test_a_mistake_ends_in_one_line_and_writes_nothing(
+    command, message, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(command.split()) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not any(tmp_path.iterdir())
+
+
+def test_importing_loads_no_training_library_and_changes_no_setting():
+    script = """
+import os, sys, jax, flax.linen
+before = dict(os.environ), dict(jax.config.values)
+import capsjax
+assert all(jax.config.values[key] == value for key, value in before[1].items())
+assert dict(os.environ) == before[0]
+print(*sys.modules)
+"""
+    loaded = set(python("-c", script).stdout.split())
+    assert "capsjax.layers.routed" in loaded
+    assert not loaded & {"tensorflow_datasets", "orbax", "matplotlib", "tensorboardX"}

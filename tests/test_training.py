@@ -1,0 +1,175 @@
+import json
+import shutil
+
+import chex
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+import capsjax
+from capsjax.data.dataset import Split
+from capsjax.data.images import Preprocessing
+from capsjax.models.output import Output
+from capsjax.training import devices
+from capsjax.training.checkpoints import Checkpoints
+from capsjax.training.evaluation import Scorer
+from capsjax.training.health import Watchdog
+from capsjax.training.step import Trainer
+
+from helpers import (
+    all_finite,
+    as_flags,
+    assert_close,
+    contents,
+    easy_images,
+    newest_variables,
+    python,
+    read_rows,
+    stop_after,
+    tiny_config,
+    write_npz,
+)
+
+
+def test_a_run_learns_and_leaves_its_records(finished_run):
+    result, rows = json.loads((finished_run / "result.json").read_text()), read_rows(finished_run)
+    assert (result["test_accuracy"], result["test_count"], result["steps"]) == (1, 13, 60)
+    assert min(result["parameters"], result["images_per_second"]) > 0
+    assert [row["step"] for row in rows] == list(range(1, 61))
+    assert rows[-1]["loss"] < rows[0]["loss"] / 4
+    assert b"validation_accuracy" in next(finished_run.glob("events.out.*")).read_bytes()
+
+
+@pytest.mark.parametrize("classes", [2, 10, 26])
+def test_any_class_count_is_fitted(tmp_path, classes):
+    x, y = easy_images(32, classes)
+    data = write_npz(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    config = tiny_config(data, steps=80, batch_size=32, data__validation_fraction=0)
+    assert capsjax.train_and_evaluate(config, tmp_path / "run")["test_accuracy"] == 1
+
+
+def test_predictions_keep_their_number_and_order(finished_run):
+    model, images = capsjax.load(finished_run), easy_images(13, seed=1)[0]
+    scores = model.predict(images)
+    assert scores.argmax(-1).tolist() == [n % 3 for n in range(13)]
+    for count in (1, 7):
+        assert_close(model.predict(images[:count]), scores[:count])
+    assert model.predict(images[:0]).shape == (0, 3)
+    with pytest.raises(capsjax.InputError, match=r"must be \[count, 8, 8, 1\]"):
+        model.predict(images[:, :5])
+
+
+def test_every_rule_loads_in_a_new_process_from_the_path_alone(tmp_path):
+    names = np.array(["cat", "chèvre", "dog"])
+    labels = {"y_train": names[np.arange(60) % 3], "y_test": names[np.arange(13) % 3]}
+    data, expected = write_npz(tmp_path / "data.npz", **labels), {}
+    for rule in capsjax.list_rules():
+        config = tiny_config(data, model__rule=rule, model__class_rule=rule)
+        capsjax.train_and_evaluate(config, tmp_path / rule)
+        expected[rule] = capsjax.load(tmp_path / rule).predict(easy_images(8)[0])
+    data.unlink()
+    script = """
+import capsjax, json, helpers
+models = {rule: capsjax.load(rule) for rule in capsjax.list_rules()}
+images = helpers.easy_images(8)[0]
+print(json.dumps({k: [m.class_names, m.predict(images).tolist()] for k, m in models.items()}))
+"""
+    loaded = json.loads(python("-c", script, cwd=tmp_path).stdout)
+    for rule, scores in expected.items():
+        assert loaded[rule][0] == names.tolist()
+        assert_close(np.array(loaded[rule][1]), scores)
+
+
+def test_test_labels_do_not_pick_the_checkpoint(finished_run, tmp_path):
+    data = write_npz(tmp_path / "wrong.npz", y_test=(np.arange(13) + 1) % 3)
+    result = capsjax.train_and_evaluate(tiny_config(data, steps=60), tmp_path / "run")
+    assert result["test_accuracy"] == 0
+    chex.assert_trees_all_equal(
+        *(capsjax.load(r).variables for r in (finished_run, tmp_path / "run"))
+    )
+
+
+def test_the_last_batch_counts_once():
+    class ReadsTheAnswer(nn.Module):
+        def __call__(self, images):
+            return Output(images[:, 0, 0], None, None)
+
+    images = np.eye(2, dtype=np.float32)[[0] * 8 + [1] * 2].reshape(10, 1, 1, 2)
+    scorer = Scorer(ReadsTheAnswer(), Preprocessing.fit(images, standardize=False), batch_size=4)
+    tally = scorer.tally({}, Split(images, np.zeros(10)))
+    assert (tally.total, tally.accuracy) == (10, 0.8)
+
+
+def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
+    images = np.repeat(easy_images(1)[0], 10, axis=0)
+
+    def draws(seed):
+        config = tiny_config("", seed=seed, batch_size=4, augment__zoom=0.3)
+        trainer = Trainer(config, Preprocessing.fit(images, True), 10, 10)
+        batch = devices.on_all(lambda *given: jax.tree.map(devices.gather, trainer.batch(*given)))
+        batches = [batch(n, (images, np.arange(10)), trainer.shuffle(n // 3)) for n in range(6)]
+        return [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+    drawn, order = draws(0)
+    assert len({image.tobytes() for image in drawn}) == 24
+    assert set(order[:12]) == set(order[12:]) == set(range(10))
+    assert (order[:12] != order[12:]).any()
+    chex.assert_trees_all_equal(draws(0), [drawn, order])
+    assert (draws(1)[1] != order).any()
+
+
+@pytest.mark.parametrize("changes", [{"optimizer__name": "muon"}, {"loss__hard_phase": True}])
+def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path, changes):
+    changes |= {"augment__shift": 0.2, "augment__flip": True, "model__rule": "random"}
+    config = tiny_config(npz, steps=10, checkpoint_every_steps=4, loss__name="margin", **changes)
+    whole, stopped = tmp_path / "whole", tmp_path / "stopped"
+    capsjax.train_and_evaluate(config, whole)
+    stop_after(4, config, stopped)
+    output = python("-m", "capsjax", "train", *as_flags(config), f"--workdir={stopped}").stdout
+    assert "Resuming from step 4" in output
+    chex.assert_trees_all_equal(newest_variables(stopped), newest_variables(whole))
+    losses = [[(row["step"], row["loss"]) for row in read_rows(run)] for run in (whole, stopped)]
+    assert losses[0] == losses[1]
+
+
+def test_a_folder_with_another_run_is_refused_and_left_alone(npz, finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    before, other = contents(run), write_npz(tmp_path / "other.npz", y_test=np.zeros(13))
+    for config, message in [
+        (tiny_config(npz, steps=60, seed=1), "its seed is 0, not 1"),
+        (tiny_config(other, steps=60), "it has other data"),
+    ]:
+        with pytest.raises(capsjax.InputError, match=message):
+            capsjax.train_and_evaluate(config, run)
+    assert contents(run) == before
+
+
+def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(npz, tmp_path, monkeypatch):
+    update = Trainer.update
+
+    def spoil(self, state, images, labels):
+        return update(self, state, jax.numpy.where(state.step == 5, np.nan, images), labels)
+
+    monkeypatch.setattr(Trainer, "update", spoil)
+    with pytest.raises(capsjax.TrainingError, match="(?s)nan at step 6.*of step 4, is kept"):
+        capsjax.train_and_evaluate(tiny_config(npz, steps=9, checkpoint_every_steps=2), tmp_path)
+    assert Checkpoints(tmp_path / "checkpoints").newest == 4
+    assert all_finite(newest_variables(tmp_path))
+
+
+def test_a_collapsed_model_stops_early_with_advice(npz, tmp_path):
+    config = tiny_config(npz, steps=500, optimizer__learning_rate=1e4, optimizer__weight_decay=0)
+    with pytest.raises(capsjax.TrainingError, match="collapsed.*learning_rate=0.001"):
+        capsjax.train_and_evaluate(config, tmp_path)
+    assert len(read_rows(tmp_path)) < 60
+
+
+@pytest.mark.parametrize("loss", [0.81, 0.52364, 0.21333, 3.645])
+def test_collapse_is_judged_by_the_scores_and_not_the_loss(loss):
+    watchdog = Watchdog(capsjax.get_config())
+    for step in range(100):
+        watchdog.check_step(step, loss, spread=0.1)
+    with pytest.raises(capsjax.TrainingError, match="same for every image"):
+        for step in range(100):
+            watchdog.check_step(step, loss, spread=0)
