@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import capsjax
-from capsjax.cli import evaluate, process, train
+from capsjax.cli import bench, evaluate, process, train
 from capsjax.errors import InputError, TrainingError
 
-_COMMANDS = {"train": train, "evaluate": evaluate}
+_COMMANDS = {"train": train, "evaluate": evaluate, "bench": bench}
 _FAILED, _MISTAKE, _INTERRUPTED = 1, 2, 130
 
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except TrainingError as error:
         return _report(f"error: {error}", _FAILED)
     except KeyboardInterrupt:
-        return _report("stopped. The same command resumes from the last checkpoint.", _INTERRUPTED)
+        return _report("stopped.", _INTERRUPTED)
     return 0
 
 

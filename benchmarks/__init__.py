@@ -1,0 +1,1 @@
+"""capsjax against plain JAX and PyTorch, and the speed of training."""

@@ -1,0 +1,79 @@
+"""Runs the accelerator set, or the parts named, and writes one result file."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+import capsjax
+from benchmarks import baselines, training
+from capsjax.bench import report, routing, timing
+from capsjax.cli import process
+from capsjax.ops import forms
+
+ACCELERATOR_SET = ("routing", "baselines", "step", "models")
+PARTS = (*ACCELERATOR_SET, "claim", "loop", "start")
+
+
+def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Iterator[Any]:
+    def config(name: str, **changes: Any) -> ConfigDict:
+        config = capsjax.get_config(name)
+        config.update(batch_size=options.batch, **changes)
+        return config
+
+    def configs(*names: str) -> dict[str, ConfigDict]:
+        return {name: config(name) for name in names}
+
+    seconds = options.seconds
+    if part == "routing":
+        for case in routing.plan(capsjax.list_rules(), options.sizes, [3], options.batch, False):
+            yield from routing.measure(*case, forms.compute_dtype("auto"), matrix_gflops, 0.5)
+    elif part == "baselines":
+        yield from baselines.routing(options.sizes, options.batch, options.torch_compile, seconds)
+    elif part == "step":
+        paper = config("cifar10_paper", dtype="float32")
+        yield from baselines.step(paper, options.torch_compile, 5 * seconds)
+    elif part == "models":
+        yield from training.steps(configs("cifar10", "cifar10_small", "demo"), "auto", 2 * seconds)
+    elif part == "claim":
+        for form in ("stored", "auto"):
+            variants = configs("cifar10_paper", "cifar10_paper_modified")
+            yield from training.steps(variants, form, 3 * seconds)
+    elif part == "loop":
+        yield from training.loop(config("cifar10_small"), steps_per_epoch=100)
+    else:
+        yield from training.start("cifar10_small", options.data)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS, default=ACCELERATOR_SET)
+    add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as for capsjax bench")
+    add("--batch", type=int, default=64)
+    add("--seconds", type=float, default=3, help="scales the time spent timing")
+    add("--torch-compile", action="store_true", help="adds that baseline, which compiles slowly")
+    add("--data", default="cifar10", help="the data for the part called start")
+    add("--output", type=Path, default="benchmarks.json")
+    options = parser.parse_args()
+
+    # PyTorch and the started commands share the GPU with this process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    process.tune()  # The baselines run in this process, and so get the same allocator settings.
+    jax.config.update("jax_enable_compilation_cache", False)
+    environment = timing.environment(forms.compute_dtype("auto")) | {"batch": options.batch}
+    results: dict[str, Any] = {"environment": environment}
+    print(report.caption(environment))
+    report.write_json(options.output, results)
+    for part in options.parts:
+        results[part] = list(measure(part, options, environment["matrix_gflops"]))
+        report.write_json(options.output, results)
+        print(f"\n{part}\n{report.table(results[part])}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

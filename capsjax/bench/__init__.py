@@ -1,0 +1,1 @@
+"""Timing routing on the device at hand."""

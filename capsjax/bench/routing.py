@@ -1,0 +1,137 @@
+"""The routing benchmark: every rule, kind of votes, pass count and size."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PyTree
+
+from capsjax.bench.timing import Job, compile_job, time_interleaved
+from capsjax.errors import InputError, require_count
+from capsjax.layers.routed import ConvCaps, DenseCaps
+from capsjax.routing.registry import get_rule
+
+# The class capsules of DeepCaps and of CapsNet, and the routed layer of the paper's modified model.
+USUAL_SIZES = ("640x8-10x32", "1152x8-10x16", "4x4x32x8-8x32")
+_SWEEP_FACTORS = (3, 10)
+_WINDOW_OFFSETS = 9
+_MOST_VALUES = 2**29
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One routed layer. It is convolutional if it has a `grid` of positions."""
+
+    grid: tuple[int, ...]
+    children: int
+    child_dim: int
+    parents: int
+    dim: int
+    batch: int = 64
+    rule: str = "dynamic"
+    passes: int = 3
+
+    @classmethod
+    def parse(cls, size: str, **options: Any) -> Self:
+        if not re.fullmatch(r"(\d+x\d+x)?\d+x\d+-\d+x\d+", size.lower().replace("×", "x")):
+            raise InputError(
+                f"Cannot read the size {size!r}. Write CHILDRENxDIM-PARENTSxDIM, as in "
+                "640x8-10x32, with HEIGHTxWIDTHx in front for a convolutional layer."
+            )
+        *grid, children, child_dim, parents, dim = map(int, re.findall(r"\d+", size))
+        return cls(tuple(grid), children, child_dim, parents, dim, **options)
+
+    def __post_init__(self) -> None:
+        get_rule(self.rule)
+        sizes = (*self.grid, self.children, self.child_dim, self.parents, self.dim)
+        require_count(size=min(sizes), batch=self.batch, passes=self.passes)
+        rows = self.batch * math.prod(self.grid)
+        transforms = self.parents * (_WINDOW_OFFSETS if self.grid else self.children)
+        values = rows * (self.children * self.child_dim + self.parents * self.dim)
+        if values + transforms * self.child_dim * self.dim > _MOST_VALUES:
+            raise InputError(
+                f"{self.size} at batch {self.batch} has over {_MOST_VALUES:,} weights, inputs and "
+                "outputs, which is the limit. Choose a smaller size, or --no-sweeps."
+            )
+
+    @property
+    def size(self) -> str:
+        children = "x".join(map(str, (*self.grid, self.children, self.child_dim)))
+        return f"{children}-{self.parents}x{self.dim}"
+
+    def layer(self, dtype: DTypeLike | None = None) -> nn.Module:
+        kind = ConvCaps if self.grid else DenseCaps
+        return kind(self.parents, self.dim, self.rule, self.passes, init_scale=0.3, dtype=dtype)
+
+    def arguments(self) -> tuple[PyTree, Float[np.ndarray, "batch *children child_dim"]]:
+        """Seeded weights and children."""
+        shape = (self.batch, *self.grid, self.children, self.child_dim)
+        children = np.random.default_rng(0).standard_normal(shape, np.float32)
+        children *= (2 * self.child_dim) ** -0.5
+        return jax.jit(self.layer().init)(jax.random.key(0), children[:1]), children
+
+    def job(self, backward: bool, dtype: DTypeLike | None = None) -> Job:
+        def total_length(variables: PyTree, children: Array) -> Array:
+            return self.layer(dtype).apply(variables, children).activations.sum()  # type: ignore[union-attr]
+
+        function = jax.value_and_grad(total_length, (0, 1)) if backward else total_length
+        return compile_job(function, *self.arguments())
+
+    def least_operations(self, backward: bool) -> int:
+        """The arithmetic of the products, in the exact form that needs the least."""
+        further = 2 * (self.passes - 1)
+        taps = self.child_dim * (_WINDOW_OFFSETS if self.grid else 1)
+        per_parent = self.children * self.dim * (taps + further)
+        if self.grid:
+            per_parent = min(per_parent, taps * (self.dim + further * (self.children + self.dim)))
+        return (
+            (6 if backward else 2) * self.batch * math.prod(self.grid) * self.parents * per_parent
+        )
+
+
+def plan(
+    rules: Sequence[str], sizes: Sequence[str], passes: Sequence[int], batch: int, sweeps: bool
+) -> list[tuple[str, Case]]:
+    """Each case with its sweep, or "grid". Sweeps grow the first size of each kind of votes."""
+    grid = [
+        Case.parse(size, batch=batch, rule=rule, passes=count)
+        for size in sizes
+        for rule in rules
+        for count in (sorted(passes, reverse=True) if get_rule(rule).iterates else [1])
+    ]
+    cases = [("grid", case) for case in grid]
+    firsts = {bool(case.grid): case for case in reversed(grid)} if sweeps else {}
+    for case in firsts.values():
+        for axis in ("children", "parents", "batch"):
+            for factor in _SWEEP_FACTORS:
+                grown = {axis: factor * getattr(case, axis)}
+                cases.append((axis, dataclasses.replace(case, **grown)))
+    return cases
+
+
+def measure(
+    sweep: str, case: Case, dtype: DTypeLike, matrix_gflops: float, seconds: float
+) -> Iterator[dict[str, Any]]:
+    """A row for the forward pass, and one for both passes."""
+    jobs = {"forward": case.job(False, dtype), "both": case.job(True, dtype)}
+    for direction, taken in time_interleaved(jobs, seconds).items():
+        job, gflop = jobs[direction], case.least_operations(direction == "both") / 1e9
+        yield {
+            "sweep": sweep,
+            "votes": "conv" if case.grid else "dense",
+            "size": case.size,
+            "batch": case.batch,
+            "rule": case.rule,
+            "passes": case.passes,
+            "direction": direction,
+            "ms": taken * 1e3,
+            "compile_s": job.compile_seconds,
+            "peak_mib": job.peak_bytes and job.peak_bytes / 2**20,
+            "matrix_percent": 100 * gflop / taken / matrix_gflops,
+        }

@@ -1,0 +1,100 @@
+"""Timing that waits for results and keeps compilation apart."""
+
+import dataclasses
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+import capsjax
+from capsjax.ops import forms
+
+_FEWEST_ROUNDS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Compiled work. `run` returns only when the result is ready.
+
+    The memory is XLA's own plan. The peak is the temporaries, arguments and results together.
+    """
+
+    run: Callable[[], Any]
+    compile_seconds: float | None = None
+    temporary_bytes: int | None = None
+    peak_bytes: int | None = None
+
+
+def compile_job(function: Callable[..., Any], *arguments: Any, carry: bool = False) -> Job:
+    """With `carry`, the first result takes the place of the first argument, which is donated."""
+    started = time.perf_counter()
+    compiled = jax.jit(function, donate_argnums=(0,) if carry else ()).lower(*arguments).compile()
+    seconds = time.perf_counter() - started
+    first, *rest = jax.tree.map(jnp.array, arguments)
+
+    def run() -> Any:
+        nonlocal first
+        result = jax.block_until_ready(compiled(first, *rest))
+        if carry:
+            first, result = result
+        return result
+
+    if (memory := compiled.memory_analysis()) is None:
+        return Job(run, seconds)
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return Job(run, seconds, memory.temp_size_in_bytes, memory.temp_size_in_bytes + held)
+
+
+def seconds_of(run: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    run()
+    return time.perf_counter() - started
+
+
+def time_interleaved(jobs: Mapping[str, Job], seconds: float) -> dict[str, float]:
+    """Each job's median seconds. The jobs take turns, so that all meet the same noise."""
+    for job in jobs.values():
+        job.run()
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        rounds.append([seconds_of(job.run) for job in jobs.values()])
+    return dict(zip(jobs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def matrix_rate(dtype: DTypeLike) -> float:
+    """The device's operations per second in a large matrix product."""
+    side = 1024 if forms.on_cpu() else 8192
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+    job = compile_job(jnp.matmul, matrix, matrix)
+    return 2 * side**3 / time_interleaved({"product": job}, 0.3)["product"]
+
+
+def environment(dtype: DTypeLike) -> dict[str, Any]:
+    """What a reader needs to know to compare figures."""
+    device = jax.local_devices()[0]
+    versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax")}
+    return {
+        "device": _processor() if device.platform == "cpu" else device.device_kind,
+        "dtype": jnp.dtype(dtype).name,
+        "matmul_precision": jax.config.jax_default_matmul_precision or "default",  # type: ignore[attr-defined]
+        "matrix_gflops": matrix_rate(dtype) / 1e9,
+        "python": platform.python_version(),
+        "capsjax": capsjax.__version__,
+        **versions,
+    }
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{next(names, platform.machine())}, {os.cpu_count()} cores"

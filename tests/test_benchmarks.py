@@ -1,0 +1,106 @@
+"""That the benchmarks measure the right things. No test judges a time."""
+
+import importlib.util
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import capsjax
+from benchmarks import baselines, training
+from capsjax.bench import routing, timing
+from capsjax.cli.main import main
+
+from helpers import TINY_MODEL, python, tiny_config
+
+CODES = ["capsjax", "plain JAX"] + ["PyTorch"] * bool(importlib.util.find_spec("torch"))
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="PyTorch may lack the device")
+
+
+def test_bench_writes_a_table_json_and_a_plot(tmp_path):
+    flags = "--rules optim uniform --sizes 6×2-3X4 --passes 2 --batch 2 --seconds 0 --no-sweeps"
+    output = python("-m", "capsjax", "bench", *flags.split(), cwd=tmp_path).stdout
+    results = json.loads((tmp_path / "bench.json").read_text())
+    assert [(row["rule"], row["passes"], row["direction"]) for row in results["routing"]] == [
+        (rule, passes, direction)
+        for rule, passes in [("optim", 2), ("uniform", 1)]
+        for direction in ("forward", "both")
+    ]
+    assert {"ms", "compile_s", "peak_mib", "matrix_percent"} <= set(output.split())
+    assert (results["environment"]["dtype"], results["environment"]["jax"]) == (
+        "float32",
+        jax.__version__,
+    )
+    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_plan_covers_every_rule_and_sweeps_to_ten_times():
+    cases = routing.plan(capsjax.list_rules(), ["6x2-3x4", "2x2x5x2-3x4"], [1, 3], 2, sweeps=True)
+    for is_conv, children in [(False, 6), (True, 5)]:
+        kind = [case for _, case in cases if bool(case.grid) == is_conv]
+        assert {case.rule for case in kind} == set(capsjax.list_rules())
+        largest = np.max([(case.children, case.parents, case.batch) for case in kind], 0)
+        assert largest.tolist() == [10 * children, 30, 20]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--sizes=640x8", "Cannot read the size"),
+        ("--sizes=0x8-1x1", "at least 1"),
+        ("--sizes=9999999x8-100x32", "the limit"),
+        ("--rules=best", "Choose from"),
+        ("--output=out.png", "must name a .json"),
+    ],
+)
+def test_mistakes_are_named(flag, message, capsys):
+    assert main(["bench", flag]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_job_is_compiled_ahead_and_waits_for_its_result():
+    traces = []
+
+    def power(x):
+        traces.append(x)
+        return jax.numpy.linalg.matrix_power(x, 16)
+
+    job = timing.compile_job(power, np.eye(512, dtype=np.float32))
+    assert len(traces) == 1
+    assert all(job.run().is_ready() for _ in range(3))
+    assert len(traces) == 1
+
+
+def test_jobs_take_turns():
+    calls = []
+    jobs = {name: timing.Job(lambda name=name: calls.append(name)) for name in "ab"}
+    assert list(timing.time_interleaved(jobs, seconds=0)) == ["a", "b"]
+    assert "".join(calls) == "abababab"
+
+
+@on_cpu
+def test_the_routing_baselines_give_our_numbers():
+    rows = baselines.routing(["6x2-3x4", "2x3x5x2-3x4"], 2, torch_compile=False, seconds=0)
+    assert [row["code"] for row in rows] == CODES * 2
+
+
+@on_cpu
+def test_the_training_baselines_give_our_numbers():
+    config = capsjax.get_config("cifar10_paper")
+    config.update(batch_size=2, dtype="float32")
+    config.model.update(TINY_MODEL | {"dims": (2, 4), "strides": (2, 2)})
+    assert [row["code"] for row in baselines.step(config, False, seconds=0)] == CODES
+
+
+@pytest.mark.parametrize("wrong", [1.1, np.nan])
+def test_a_baseline_with_other_numbers_is_refused(wrong):
+    with pytest.raises(AssertionError, match="plain differs"):
+        baselines.require_agreement({"capsjax": [np.ones(2)], "plain": [np.array([1, wrong])]})
+
+
+def test_the_loop_is_compared_with_the_bare_step():
+    [row] = training.loop(tiny_config("noise", log_every_steps=25), steps_per_epoch=50)
+    assert row["overhead_percent"] == pytest.approx(
+        100 * row["loop_ms"] / row["bare_step_ms"] - 100
+    )
