@@ -11,7 +11,7 @@ from capsjax.ops.forms import use_forms
 from capsjax.ops.losses import margin_loss
 from capsjax.ops.squash import squash
 from capsjax.routing.capsules import Capsules
-from capsjax.routing.registry import list_rules, route
+from capsjax.routing.registry import list_rules, register_rule, route
 
 if TYPE_CHECKING:
     from capsjax.inference.classifier import load
@@ -33,6 +33,7 @@ __all__ = [
     "list_rules",
     "load",
     "margin_loss",
+    "register_rule",
     "route",
     "squash",
     "train_and_evaluate",

@@ -8,9 +8,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.errors import require_count
-from capsjax.layers.common import gain_variance, normal, poses_of
+from capsjax.layers.common import as_capsules, normal
 from capsjax.ops.conv import conv2d
-from capsjax.ops.squash import length, squash
+from capsjax.ops.squash import SQUARED_GAIN, length, squash
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
 
@@ -84,8 +84,8 @@ class ConvSquash(nn.Module):
         require_count(
             capsules=self.capsules, dim=self.dim, kernel_size=self.kernel_size, stride=self.stride
         )
-        poses = poses_of(children, 5)
-        variance = gain_variance(poses.shape[-2] * self.kernel_size**2, self.dim)
+        poses = as_capsules(children, 5).poses
+        variance = SQUARED_GAIN / (poses.shape[-2] * self.kernel_size**2 * self.dim)
         conv = Conv(
             self.capsules * self.dim,
             Window(self.kernel_size, self.stride, self.padding),

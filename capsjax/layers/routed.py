@@ -1,9 +1,10 @@
 """Routed capsule layers: a kind of votes, and a rule."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,17 +13,30 @@ from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.errors import require_count
-from capsjax.layers.common import gain_variance, normal, poses_of
+from capsjax.errors import InputError, require_count, require_one_of
+from capsjax.layers import transforms
+from capsjax.layers.common import as_capsules, normal
 from capsjax.ops.squash import normalize
 from capsjax.ops.windows import Window
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
-from capsjax.routing.convolutional import ConvVotes
-from capsjax.routing.dense import DenseVotes
-from capsjax.routing.registry import get_rule
-from capsjax.routing.stored import in_chosen_form
-from capsjax.routing.votes import Votes
+from capsjax.routing.convolutional import route_conv, route_transposed
+from capsjax.routing.dense import route_dense
+from capsjax.routing.registry import Rule, get_rule
+from capsjax.routing.votes import Router, Votes
+from capsjax.routing.windowed import route_windowed, route_with_coordinates
+
+
+class _Voting(NamedTuple):
+    """A kind of votes, at the sizes of one layer."""
+
+    route: Callable[[Router, Capsules, Array], Capsules]
+    axes: str  # Of the kernel: window rows y and columns x, child i and dim d, parent j and dim e.
+    sizes: dict[str, int]  # Of the axes y, x and i.
+    children: int  # That vote for one parent.
+    summed: int = 1  # The poses that one vote sums.
+    positions: int = 1  # That one child reaches.
+    joined: int = 1  # The poses that a rule sees as one child's.
 
 
 class RoutedCaps(nn.Module):
@@ -38,6 +52,7 @@ class RoutedCaps(nn.Module):
         rule_options: the rule's own options, such as `alpha` for "optim".
         transform_norm: the Frobenius norm at which "optim" holds each transform. The published
             rule has 1, at which deep stacks fade, so the default is the expected initial norm.
+        matrices: poses are square matrices, and a vote is pose · W (Hinton et al., 2018).
         use_bias: adds a learned vector to each parent's sum of votes.
         kernel_init: by default, normal with the variance that keeps capsule lengths alive.
         init_scale: multiplies those default weights.
@@ -52,6 +67,7 @@ class RoutedCaps(nn.Module):
     stop_gradients: bool = False
     rule_options: Mapping[str, Any] | None = None
     transform_norm: float | None = None
+    matrices: bool = False
     use_bias: bool = False
     kernel_init: nn.initializers.Initializer | None = None
     init_scale: float = 1.0
@@ -60,57 +76,86 @@ class RoutedCaps(nn.Module):
     param_dtype: DTypeLike = jnp.float32
 
     @nn.nowrap
-    def _route(
-        self,
-        make_votes: Callable[..., Votes],
-        poses: Array,
-        shape: tuple[int, ...],
-        transform_axes: tuple[int, ...],
-        terms: int,
-        positions: int = 1,
-    ) -> Capsules:
-        """`transform_axes` span one transform of the kernel, and a parent sums `terms` poses."""
+    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
         require_count(capsules=self.capsules, dim=self.dim, iterations=self.iterations)
         rule, options = get_rule(self.rule), dict(self.rule_options or {})
-        # The first pass divides by the number of rival parents, which the weights make up for.
-        rivals = self.capsules * (positions if rule.across_positions else 1)
-        variance = gain_variance(terms, self.dim) * (rivals * self.init_scale) ** 2
-        initializer = self.kernel_init or normal(variance)
-        kernel = self.param("transforms", initializer, shape, self.param_dtype)
-        if rule.needs_fixed_norm:
-            initial_norm = math.sqrt(variance * math.prod(shape[axis] for axis in transform_axes))
-            kernel = normalize(kernel, transform_axes) * (self.transform_norm or initial_norm)
+        child_dim = children.poses.shape[-1]
+        kernel = self._kernel(voting, rule, child_dim)
         if rule.needs_key and self.has_rng("routing"):
             options["key"] = self.make_rng("routing")
+        if rule.learned:
+            sizes = Sizes(voting.children, child_dim * voting.joined, self.capsules, self.dim)
+            for name, first in rule.learned(sizes).items():
+                options[name] = self.param(
+                    name, nn.initializers.constant(first), first.shape, self.param_dtype
+                )
         bias: Array | float = 0.0
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.capsules, self.dim), self.param_dtype)
+
+        def router(votes: Votes) -> Capsules:
+            competition = Competition(self.leaky, self.stop_gradients)
+            votes = dataclasses.replace(votes, competition=competition, bias=bias)
+            return rule.function(votes, self.iterations, **options)
+
+        poses = normalize(children.poses) if rule.needs_rotations else children.poses
         poses, kernel = promote_dtype(poses, kernel, dtype=self.dtype)
-        competition = Competition(self.leaky, self.stop_gradients)
-        votes = in_chosen_form(make_votes(poses, kernel, competition=competition, bias=bias))
         with jax.named_scope(self.rule):
-            parents = rule.function(votes, self.iterations, **options)
+            parents = voting.route(router, children._replace(poses=poses), kernel)
         return parents._replace(poses=parents.poses.astype(poses.dtype))
+
+    @nn.nowrap
+    def _kernel(self, voting: _Voting, rule: Rule, child_dim: int) -> Array:
+        kind = "rotation" if rule.needs_rotations else "matrix" if self.matrices else "vector"
+        rows, columns = transforms.stored_shape(kind, child_dim, self.dim)
+        sizes = voting.sizes | {"d": rows, "j": self.capsules, "e": columns}
+        # The first pass divides by the rival parents, or the children. The weights make up for it.
+        divisor = self.capsules * (voting.positions if rule.across_positions else 1)
+        divisor = voting.children if rule.averages else divisor
+        variance = rule.squared_gain * (divisor * self.init_scale) ** 2
+        variance /= voting.children * voting.summed * columns
+        initializer = (
+            nn.initializers.uniform(2 * math.pi) if kind == "rotation" else normal(variance)
+        )
+        shape = [sizes[axis] for axis in voting.axes]
+        kernel = self.param("transforms", self.kernel_init or initializer, shape, self.param_dtype)
+        if rule.needs_fixed_norm:
+            one_transform = tuple(n for n, axis in enumerate(voting.axes) if axis not in "ij")
+            initial_norm = math.sqrt(variance * math.prod(shape[n] for n in one_transform))
+            kernel = normalize(kernel, one_transform) * (self.transform_norm or initial_norm)
+        return transforms.expand(kind, kernel, (voting.axes.index("d"), voting.axes.index("e")))
 
 
 class DenseCaps(RoutedCaps):
     """Fully connected capsules, with one transform for each child and parent.
 
     Takes `[batch, children, dim]`, or a capsule map, which it flattens. `RoutedCaps` lists the
-    options.
+    other options.
+
+    Attributes:
+        coordinate_addition: the positions of a map share their transforms, and add their row and
+            column, from 0 to 1, to the first two entries of a vote.
     """
+
+    coordinate_addition: bool = False
 
     @nn.compact
     def __call__(self, children: Capsules | Float[Array, "batch *children dim"]) -> Capsules:
-        poses = poses_of(children, 3, 5)
-        count, child_dim = math.prod(poses.shape[1:-1]), poses.shape[-1]
-        poses = poses.reshape(len(poses), count, child_dim)
-        shape = (self.capsules, self.dim, child_dim, count)
-        return self._route(DenseVotes, poses, shape, transform_axes=(1, 2), terms=count)
+        children = as_capsules(children, *([5] if self.coordinate_addition else [3, 5]))
+        *counts, child_dim = children.poses.shape[1:]
+        count = math.prod(counts)
+        if self.coordinate_addition:
+            if self.dim < 2 or get_rule(self.rule).needs_rotations:
+                raise InputError("Coordinates need poses of two or more entries, and no rotations.")
+            voting = _Voting(route_with_coordinates, "idje", {"i": counts[-1]}, count)
+            return self._route(voting, children)
+        poses, activations, _ = children
+        flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
+        return self._route(_Voting(route_dense, "jedi", {"i": count}, count), flat)
 
 
 class ConvCaps(RoutedCaps):
-    """Convolutional capsules with votes by 3D convolution, routed at each position.
+    """Convolutional capsules, routed at each position.
 
     Takes and returns `[batch, height, width, types, dim]`. `RoutedCaps` lists the other options.
 
@@ -118,25 +163,44 @@ class ConvCaps(RoutedCaps):
         kernel_size: the side of the window.
         stride: the step between windows.
         padding: "SAME" or "VALID".
+        votes: "3d", where the child types share one convolution and each casts one vote;
+            "transposed", the same with a map that grows by the stride; or "windowed", where each
+            capsule in the window votes with a transform of its own.
     """
 
     kernel_size: int = 3
     stride: int = 1
     padding: str = "SAME"
+    votes: str = "3d"
 
     @nn.compact
     def __call__(
         self, children: Capsules | Float[Array, "batch height width types dim"]
     ) -> Capsules:
         require_count(kernel_size=self.kernel_size, stride=self.stride)
-        poses = poses_of(children, 5)
-        window = Window(self.kernel_size, self.stride, self.padding)
-        height, width, types, child_dim = poses.shape[1:]
-        return self._route(
-            functools.partial(ConvVotes, window=window),
-            poses,
-            shape=(window.size, window.size, child_dim, self.capsules, self.dim),
-            transform_axes=(0, 1, 2, 4),
-            terms=types * window.size**2,
-            positions=window.count(height) * window.count(width),
-        )
+        require_one_of(("3d", "transposed", "windowed"), self.votes, "kind of votes")
+        children = as_capsules(children, 5)
+        return self._route(self._voting(*children.poses.shape[1:4]), children)
+
+    @nn.nowrap
+    def _voting(self, height: int, width: int, types: int) -> _Voting:
+        size, stride = self.kernel_size, self.stride
+        window, overlap = Window(size, stride, self.padding), -(-size // stride)
+        if self.votes == "windowed":
+            count, route = size**2 * types, functools.partial(route_windowed, window=window)
+            reached = min(overlap, window.count(height)) * min(overlap, window.count(width))
+            return _Voting(route, "idje", {"i": count}, count, positions=reached)
+        if get_rule(self.rule).needs_rotations:
+            raise InputError(
+                f'The rule "{self.rule}" routes rotations, and a {self.votes} vote sums a window '
+                'of them, which is no rotation. Use votes="windowed", or the model group_caps.'
+            )
+        sides = {"y": size, "x": size}
+        if self.votes == "3d":
+            positions = window.count(height) * window.count(width)
+            route = functools.partial(route_conv, window=window)
+            return _Voting(route, "yxdje", sides, types, size**2, positions, joined=size**2)
+        if self.padding.upper() != "SAME":
+            raise InputError('Transposed votes take padding="SAME" only.')
+        route = functools.partial(route_transposed, window=window)
+        return _Voting(route, "yxdje", sides, types, overlap**2, height * width * stride**2)

@@ -37,7 +37,7 @@ def use_forms(
 
     Args:
         conv: "lax", "windows" (windows times a matrix) or "winograd".
-        routing: "stored" (the whole vote tensor) or "vote_free".
+        routing: "stored" (the votes of a run of examples) or "vote_free".
         tile_size: about how many numbers a tile of vote-free routing may hold.
         backend: choose as for this back end, when lowering for another machine.
     """
@@ -71,13 +71,30 @@ def conv_form(shape: tuple[int, ...], outputs: int, window: Window, dtype: DType
     return "winograd" if winograd_is_accurate else "lax"
 
 
-def routing_form() -> str:
-    return "vote_free" if _choice.value.routing == "auto" else _choice.value.routing
+def dense_routing_form(parents: int, child_dim: int, dim: int) -> str:
+    """Without votes, a pass works on the children's dimension instead of the parents'."""
+    return _routing_form(vote_free_is_faster=child_dim < dim)
+
+
+def conv_routing_form(children: int, parents: int, taps: int, dim: int) -> str:
+    """Without votes, the kernel is applied a few times in all instead of once for each child."""
+    return _routing_form(vote_free_is_faster=children > 16)
+
+
+def _routing_form(vote_free_is_faster: bool) -> str:
+    if _choice.value.routing != "auto":
+        return _choice.value.routing
+    return "vote_free" if vote_free_is_faster else "stored"
 
 
 def tile_size() -> int:
     """A tile should stay in a CPU's cache, and keep an accelerator busy."""
     return _choice.value.tile_size or (2**19 if on_cpu() else 2**26)
+
+
+def stored_size() -> int:
+    """The most votes' numbers to store at once. Each run of examples reads the kernel anew."""
+    return 8 * tile_size()
 
 
 def unrolls(shape: Sequence[int], axis: int) -> bool:

@@ -7,6 +7,10 @@ from jaxtyping import Array, ArrayLike, Float
 # Keeps the gradient of a norm finite at zero, and is too small to move any other value.
 _EPSILON = 1e-20
 
+# Squash is quadratic near zero, so a layer maps a length ℓ to g²ℓ² / (1 + g²ℓ²). Below g² = 4,
+# where the usual initialisers lie, lengths collapse to zero within a few layers.
+SQUARED_GAIN = 7.0
+
 
 def at_least_float32(x: ArrayLike) -> Array:
     x = jnp.asarray(x)

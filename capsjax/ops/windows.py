@@ -1,5 +1,7 @@
 """The geometry of a sliding window."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,6 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_one_of
+
+Join = Callable[[Array, Array], Array]
 
 
 class Window(NamedTuple):
@@ -49,3 +53,20 @@ def extract_windows(
     return jnp.stack(
         [take(take(padded, dy, rows, 1), dx, columns, 2) for dy in offsets for dx in offsets], 3
     )
+
+
+def fold_windows(
+    windows: Float[Array, "batch rows columns offsets features"],
+    window: Window,
+    join: Join,
+    identity: float,
+) -> Float[Array, "batch height width features"]:
+    """Lays windows back on the padded map that they cover, joining the values that overlap."""
+
+    def place(offset: int) -> Array:
+        starts = divmod(offset, window.size)
+        pads = [(start, window.size - 1 - start, window.stride - 1) for start in starts]
+        filler = jnp.array(identity, windows.dtype)
+        return jax.lax.pad(windows[:, :, :, offset], filler, [(0, 0, 0), *pads, (0, 0, 0)])
+
+    return functools.reduce(join, map(place, range(window.size**2)))

@@ -13,10 +13,9 @@ from jaxtyping import Array, Float
 
 from capsjax.ops.windows import Window
 
-_TILE = 4
 # Interpolation points near one in size keep the rounding error low. Infinity is one more.
 _POINTS = (0, 1, -1, 2, -0.5)
-MAX_TAPS = len(_POINTS) + 2 - _TILE
+MAX_TAPS = len(_POINTS)  # A tile then has two outputs.
 
 
 class _Transforms(NamedTuple):
@@ -42,7 +41,8 @@ def _toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 def _transforms(extent: int, window: Window) -> _Transforms:
     """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
     count = window.count(extent)
-    tiles = -(-count // _TILE)
+    longest_tile = len(_POINTS) + 2 - max(-(-window.size // window.stride), 3)
+    tiles = -(-count // longest_tile)
     tile = -(-count // tiles)
     starts = np.arange(tiles) * tile * window.stride - window.pads(extent)[0]
     inputs, kernels, outputs = [], [], []

@@ -17,3 +17,12 @@ class Capsules(NamedTuple):
     poses: Poses
     activations: Float[Array, "... parents"]
     couplings: Couplings | None = None
+
+
+class Sizes(NamedTuple):
+    """A layer as a rule sees it at one position."""
+
+    children: int
+    child_dim: int
+    parents: int
+    dim: int

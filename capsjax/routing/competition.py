@@ -5,10 +5,27 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from capsjax.ops.short_axes import add_up, largest, repeat
 from capsjax.ops.squash import at_least_float32
+from capsjax.ops.windows import Join, Window, extract_windows, fold_windows
+
+
+@dataclasses.dataclass(frozen=True)
+class Reach:
+    """The positions that a child votes at: those whose `window` holds it, or else all."""
+
+    window: Window | None = None
+
+    def pool(
+        self, x: Float[Array, "batch rows columns children"], join: Join, identity: float
+    ) -> Float[Array, "batch rows columns children"]:
+        """Joins the values that belong to one capsule of the map, in whichever windows it lies."""
+        assert self.window
+        by_offset = x.reshape(*x.shape[:3], self.window.size**2, -1)
+        on_map = fold_windows(by_offset, self.window, join, identity)
+        return extract_windows(on_map, self.window._replace(padding="VALID")).reshape(x.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,27 +35,35 @@ class Competition:
     Attributes:
         leaky: adds a parent with logit 0, whose share is thrown away.
         stop_gradients: makes the couplings constants, so that only the last pass is differentiated.
-        across_positions: parents at all positions of a map compete, not only those at one.
+        reach: parents at all of these positions compete, not only those at one.
     """
 
     leaky: bool = False
     stop_gradients: bool = False
-    across_positions: bool = False
+    reach: Reach | None = None
 
     def softmax(self, logits: Array, axis: int) -> Array:
         """`axis` runs over all the parents that compete for a child."""
-        logits = at_least_float32(logits)
-        if self.stop_gradients:
-            logits = jax.lax.stop_gradient(logits)
-        return _softmax(logits, axis, self.leaky)
+        return _softmax(self._prepared(logits), axis, self.leaky)
 
-    def softmax_of_map(self, logits: Array) -> Array:
-        """For `[..., children, parents]`, with rows and columns before those in a map."""
-        if not self.across_positions:
-            return self.softmax(logits, -1)
-        by_child = jnp.moveaxis(logits, -2, -4)
-        couplings = self.softmax(by_child.reshape(*by_child.shape[:-3], -1), -1)
-        return jnp.moveaxis(couplings.reshape(by_child.shape), -4, -2)
+    def softmax_of_map(self, logits: Float[Array, "... parents children"]) -> Array:
+        """With a reach, the leading axes are batch, rows and columns."""
+        if self.reach is None:
+            return self.softmax(logits, -2)
+        if self.reach.window is None:
+            rivals = logits.reshape(logits.shape[0], -1, logits.shape[-1])
+            return self.softmax(rivals, -2).reshape(logits.shape)
+        logits = self._prepared(logits)
+        peak = largest(jax.lax.stop_gradient(logits), 3).squeeze(3)
+        peak = self.reach.pool(peak, jnp.maximum, -jnp.inf)
+        peak = jnp.maximum(peak, 0) if self.leaky else peak
+        shares = jnp.exp(logits - peak[..., None, :])
+        total = self.reach.pool(shares.sum(3), jnp.add, 0) + (jnp.exp(-peak) if self.leaky else 0)
+        return shares / total[..., None, :]
+
+    def _prepared(self, logits: Array) -> Array:
+        logits = at_least_float32(logits)
+        return jax.lax.stop_gradient(logits) if self.stop_gradients else logits
 
 
 def _shares(logits: Array, axis: int, leaky: bool) -> tuple[Array, Array]:
@@ -66,5 +91,5 @@ def _softmax_jvp(axis: int, leaky: bool, primals: tuple, tangents: tuple) -> tup
     shares, total = _shares(primals[0], axis, leaky)
     couplings, root = shares / total, repeat(jnp.sqrt(total), shares.shape[axis], axis)
     change = tangents[0] / root
-    mean = repeat(add_up(couplings * change, axis), shares.shape[axis], axis)
+    mean = repeat(add_up(shares * change, axis) / total, shares.shape[axis], axis)
     return couplings, shares * (change - mean) / root

@@ -1,4 +1,4 @@
-"""Dense votes, vote[i, j] = W[i, j]ᵀ · u[i], routed without forming them."""
+"""Dense votes: vote[i, j] = W[i, j]ᵀ · u[i]."""
 
 import dataclasses
 import functools
@@ -10,11 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from capsjax.ops import forms
-from capsjax.ops.short_axes import add_up, repeat
+from capsjax.ops.short_axes import inner, repeat
 from capsjax.routing import tiling
-from capsjax.routing.capsules import Couplings, Poses
+from capsjax.routing.capsules import Capsules, Couplings, Poses
 from capsjax.routing.competition import Competition
-from capsjax.routing.votes import Tile, Votes
+from capsjax.routing.stored import StoredVotes
+from capsjax.routing.votes import Router, Tile, Votes
+
+Kernel = Float[Array, "parents dim child_dim children"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +25,7 @@ class _DenseTile(Tile):
     """Some children of all examples. The children lie last, so that loops vectorise over them."""
 
     competition: Competition
+    count: int  # The children of all tiles. Any past them are padding.
     indices: Int[Array, " children"]
     poses: Float[Array, "batch child_dim children"]
     kernel: Float[Array, "parents dim child_dim*children"]
@@ -30,51 +34,51 @@ class _DenseTile(Tile):
         pulled_back = jnp.einsum(
             "jbe,jek->jbk", poses.astype(self.kernel.dtype).swapaxes(0, 1), self.kernel
         )
-        children = self._poses_for_each_parent()
-        logits = add_up(pulled_back.reshape(children.shape) * children, 2)
+        logits = inner(pulled_back.reshape(-1, *self.poses.shape), self.poses[None], 2)
         return logits.squeeze(2).transpose(1, 2, 0)
 
     def combine(self, couplings: Couplings) -> Poses:
         weights = couplings.astype(self.poses.dtype).transpose(2, 0, 1)[:, :, None]
-        weighted = repeat(weights, self.poses.shape[1], 2) * self._poses_for_each_parent()
+        weighted = repeat(weights, self.poses.shape[1], 2) * repeat(self.poses[None], len(weights), 0)
         weighted = weighted.reshape(*weighted.shape[:2], -1)
         return jnp.einsum("jbk,jek->jbe", weighted, self.kernel).swapaxes(0, 1)
 
-    def select(self, table: Float[Array, "children parents"]) -> Couplings:
-        rows = table.at[self.indices].get(mode="clip")
-        return jnp.broadcast_to(rows, (len(self.poses), *rows.shape))
+    def explicit(self) -> Float[Array, "batch children parents dim"]:
+        kernel = self.kernel.reshape(*self.kernel.shape[:2], *self.poses.shape[1:])
+        return jnp.einsum("bdi,jedi->bije", self.poses, kernel)
+
+    def select(self, table: Array | float) -> Couplings:
+        table = jnp.broadcast_to(table, jnp.broadcast_shapes(jnp.shape(table), (self.count, 1)))
+        rows = jnp.take(table, self.indices, -2, fill_value=0)
+        return jnp.broadcast_to(rows, (len(self.poses), len(self.indices), len(self.kernel)))
 
     def softmax(self, logits: Couplings) -> Couplings:
-        return self.competition.softmax(logits.transpose(2, 0, 1), 0).transpose(1, 2, 0)
-
-    def _poses_for_each_parent(self) -> Float[Array, "parents batch child_dim children"]:
-        return repeat(self.poses[None], len(self.kernel), 0)
+        couplings = self.competition.softmax(logits.transpose(2, 0, 1), 0)
+        if self.count % len(self.indices):
+            couplings *= self.indices < self.count
+        return couplings.transpose(1, 2, 0)
 
 
 @dataclasses.dataclass(frozen=True)
-class DenseVotes(Votes):
-    """One transform for each child and parent. Tiles are runs of children."""
+class _DenseVotes(Votes):
+    """Never formed. Tiles are runs of children."""
 
-    poses: Float[Array, "batch children child_dim"]
-    kernel: Float[Array, "parents dim child_dim children"]
+    kernel: Kernel
 
     @property
     def shape(self) -> tuple[int, ...]:
         parents, dim, _, children = self.kernel.shape
-        return (len(self.poses), children, parents, dim)
-
-    def explicit(self) -> Float[Array, "batch children parents dim"]:
-        return jnp.einsum("bid,jedi->bije", self.poses, self.kernel)
+        return (len(self.children.poses), children, parents, dim)
 
     def total(self) -> Poses:
-        parents, dim, *_ = self.kernel.shape
-        poses = self.poses.swapaxes(1, 2).reshape(len(self.poses), -1)
+        batch, _, parents, dim = self.shape
+        poses = self.children.poses.mT.reshape(batch, -1)
         return (poses @ self.kernel.reshape(parents * dim, -1).T).reshape(-1, parents, dim)
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> Any:
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def run(tile: tuple[Array, ...]) -> Any:
-            return function(_DenseTile(self.competition, *tile), *state)
+            return function(_DenseTile(self.competition, self.shape[1], *tile), *state)
 
         def add(total: Any, tile: tuple[Array, ...]) -> tuple[Any, None]:
             return jax.tree.map(jnp.add, total, run(tile)), None
@@ -85,14 +89,27 @@ class DenseVotes(Votes):
 
     def couplings(self, couple: Callable[..., Couplings], *state: Any) -> Couplings:
         def run(tile: tuple[Array, ...]) -> Array:
-            return couple(_DenseTile(self.competition, *tile), *state).swapaxes(0, 1)
+            return couple(_DenseTile(self.competition, self.shape[1], *tile), *state).swapaxes(0, 1)
 
         return tiling.join(jax.lax.map(run, self._tiles()), self.shape[1]).swapaxes(0, 1)
 
     def _tiles(self) -> tuple[Array, ...]:
-        batch, children, parents, dim = self.shape
-        most = forms.tile_size() // (parents * self.poses.shape[-1] * batch)
+        batch, _, parents, dim = self.shape
+        most = forms.tile_size() // (parents * self.kernel.shape[2] * batch)
         most = 1 << max(most.bit_length() - 1, 0)
-        poses = tiling.split(self.poses.swapaxes(1, 2), most, axis=2)
+        poses = tiling.split(self.children.poses.mT, most, axis=2)
         kernel = tiling.split(self.kernel, most, axis=3).reshape(len(poses), parents, dim, -1)
-        return tiling.split(jnp.arange(children), most), poses, kernel
+        return jnp.arange(poses[:, 0, 0].size).reshape(len(poses), -1), poses, kernel
+
+
+def route_dense(router: Router, children: Capsules, kernel: Kernel) -> Capsules:
+    """One transform for each child and parent."""
+    parents, dim, child_dim, count = kernel.shape
+    if forms.dense_routing_form(parents, child_dim, dim) == "vote_free":
+        return router(_DenseVotes(kernel, children=children))
+
+    def route(children: Capsules) -> Capsules:
+        votes = jnp.einsum("bid,jedi->bjie", children.poses, kernel)
+        return router(StoredVotes(votes, children=children))
+
+    return tiling.over_examples(route, children, forms.stored_size() // (count * parents * dim))

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from capsjax.errors import InputError, look_up, require_count
-from capsjax.routing.capsules import Capsules
+from capsjax.ops.squash import SQUARED_GAIN
+from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
+from capsjax.routing.rules import em, group, inverted, self_attention, self_routing
 from capsjax.routing.rules.dynamic import dynamic, dynamic3d
 from capsjax.routing.rules.optim import optim
 from capsjax.routing.rules.random import random
@@ -17,22 +19,51 @@ from capsjax.routing.stored import StoredVotes
 
 
 class Rule(NamedTuple):
-    """A function of votes and a pass count, and what it needs from a layer."""
+    """A function of votes and a pass count, and what it needs from a layer.
+
+    Attributes:
+        learned: the first values of the function's keyword arguments that a layer should train.
+        iterates: whether the pass count matters.
+        across_positions: the parents at all positions that a child reaches compete for it.
+        averages: a parent is a mean of its votes, not a sum.
+        squared_gain: how much the first weights should enlarge the squared norm of a pose.
+        needs_key: takes a random `key`.
+        needs_fixed_norm: each transform is rescaled to one Frobenius norm.
+        needs_rotations: poses are unit 2-vectors, and each transform is a rotation.
+    """
 
     function: Callable[..., Capsules]
+    learned: Callable[[Sizes], dict[str, Array]] | None = None
     iterates: bool = True
-    across_positions: bool = False  # Parents at all positions of a map compete for a child.
+    across_positions: bool = False
+    averages: bool = False
+    squared_gain: float = SQUARED_GAIN
     needs_key: bool = False
-    needs_fixed_norm: bool = False  # Each transform is rescaled to one Frobenius norm.
+    needs_fixed_norm: bool = False
+    needs_rotations: bool = False
 
 
 RULES = {
     "dynamic": Rule(dynamic),
     "dynamic3d": Rule(dynamic3d, across_positions=True),
     "optim": Rule(optim, needs_fixed_norm=True),
+    "em": Rule(em.em, em.learned, across_positions=True, averages=True, squared_gain=1),
+    "group": Rule(group.group, group.learned, needs_rotations=True),
+    "self_attention": Rule(
+        self_attention.self_attention, self_attention.learned, iterates=False, squared_gain=1.5
+    ),
+    "self_routing": Rule(
+        self_routing.self_routing,
+        self_routing.learned,
+        iterates=False,
+        averages=True,
+        squared_gain=1,
+    ),
+    "inverted": Rule(inverted.inverted, inverted.learned, squared_gain=1),
     "uniform": Rule(uniform, iterates=False),
     "random": Rule(random, iterates=False, needs_key=True),
 }
+_BUILT_IN = frozenset(RULES)
 
 
 def list_rules() -> list[str]:
@@ -44,11 +75,23 @@ def get_rule(name: str) -> Rule:
     return look_up(RULES, name, "routing rule")
 
 
+def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) -> None:
+    """Makes `function(votes, iterations)` a rule that layers, configs and benchmarks can name.
+
+    `needs` are the attributes of `Rule`. Registering one of your own names again replaces it.
+    """
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in rule. Choose another name.")
+    RULES[name] = Rule(function, **needs)
+
+
 def route(
     votes: Float[ArrayLike, "... children parents dim"],
     rule: str = "dynamic",
     iterations: int = 3,
     *,
+    activations: Float[ArrayLike, "... children"] = 1.0,
+    poses: Float[ArrayLike, "... children child_dim"] | None = None,
     leaky: bool = False,
     stop_gradients: bool = False,
     **options: Any,
@@ -59,6 +102,8 @@ def route(
         votes: each child's vote for each parent. Leading axes are routed independently.
         rule: one of `list_rules()`.
         iterations: the number of passes. The first has equal couplings.
+        activations: the children's, for "em", "group" and "self_routing".
+        poses: the children's, for the `router` of "self_routing".
         leaky: lets a child give part of its share to no parent.
         stop_gradients: differentiates the last pass only. The values are the same.
         **options: the rule's own, such as `alpha` for "optim" and `key` for "random".
@@ -70,6 +115,13 @@ def route(
     if votes.ndim < 3:
         raise InputError(f"Votes must be [..., children, parents, dim], not {votes.shape}.")
     require_count(iterations=iterations)
+    if poses is None and "router" in options:
+        raise InputError("A router needs the children's poses. Pass poses=.")
     votes = votes.astype(jnp.result_type(votes, float))
-    stored = StoredVotes(votes, competition=Competition(leaky, stop_gradients))
+    children = Capsules(
+        jnp.zeros((*votes.shape[:-2], 0)) if poses is None else jnp.asarray(poses),
+        jnp.broadcast_to(jnp.asarray(activations, float), votes.shape[:-2]),
+    )
+    competition = Competition(leaky, stop_gradients)
+    stored = StoredVotes(votes.swapaxes(-2, -3), children=children, competition=competition)
     return get_rule(rule).function(stored, iterations, **options)

@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.ops.squash import at_least_float32
-from capsjax.routing.capsules import Couplings, Poses
-from capsjax.routing.competition import Competition
+from capsjax.routing.capsules import Capsules, Couplings, Poses
+from capsjax.routing.competition import Competition, Reach
 
 
 class Tile(abc.ABC):
@@ -29,8 +30,12 @@ class Tile(abc.ABC):
         """Σ_i couplings[i, j] · vote[i, j]"""
 
     @abc.abstractmethod
-    def select(self, table: Float[Array, "children parents"]) -> Couplings:
-        """This tile's part of a table that all examples and positions share."""
+    def explicit(self) -> Float[Array, "... children parents dim"]:
+        """The votes themselves, which the two methods above often need not form."""
+
+    @abc.abstractmethod
+    def select(self, table: Array | float) -> Couplings:
+        """This tile's part of a table that broadcasts to `[..., children, parents]`."""
 
     @abc.abstractmethod
     def softmax(self, logits: Couplings) -> Couplings:
@@ -41,22 +46,20 @@ class Tile(abc.ABC):
 class Votes(abc.ABC):
     """The vote of every child for every parent.
 
-    The `state` of a sweep holds arrays with values for each parent, such as poses. Pass them
-    rather than closing over them, since a tile may cover only some of the examples.
+    Attributes:
+        children: the voters' poses `[..., children, child_dim]` and activations `[..., children]`.
+        reach: for the votes of a map, the positions that a child votes at.
     """
 
+    children: Capsules
+    reach: Reach | None = None
     competition: Competition = Competition()
     bias: Float[Array, "parents dim"] | float = 0.0
-    is_map: bool = False  # The two axes before the children are rows and columns.
 
     @property
     @abc.abstractmethod
     def shape(self) -> tuple[int, ...]:
         """`[..., children, parents, dim]`, as if the votes were stored."""
-
-    @abc.abstractmethod
-    def explicit(self) -> Float[Array, "... children parents dim"]:
-        """The whole vote tensor."""
 
     @abc.abstractmethod
     def total(self) -> Poses:
@@ -71,19 +74,19 @@ class Votes(abc.ABC):
         """Joins `couple(tile, *state)` of all tiles."""
 
     def across_positions(self) -> Self:
-        """The same votes, with parents at all positions competing, if there are positions."""
-        competition = dataclasses.replace(self.competition, across_positions=self.is_map)
+        """The same votes, with the parents at all positions that a child reaches competing."""
+        competition = dataclasses.replace(self.competition, reach=self.reach)
         return dataclasses.replace(self, competition=competition)
 
-    @property
-    def uniform_coupling(self) -> float:
+    def uniform_couplings(self) -> Couplings:
         """The softmax of equal logits."""
-        positions = math.prod(self.shape[-5:-3]) if self.competition.across_positions else 1
-        return 1 / (positions * self.shape[-2] + self.competition.leaky)
+        return jnp.broadcast_to(self._uniform_share(), self.shape[:-1])
 
     def uniform_sum(self) -> Poses:
         """The first pass of most rules: `weighted_sum` with uniform couplings, but cheaper."""
-        return at_least_float32(self.total()) * self.uniform_coupling + self.bias
+        if isinstance(share := self._uniform_share(), float):
+            return at_least_float32(self.total()) * share + self.bias
+        return self.weighted_sum(lambda tile: tile.select(share))
 
     def weighted_sum(self, couple: Callable[..., Couplings], *state: Any) -> Poses:
         """Σ_i c[i, j] · vote[i, j] + bias[j], where c is `couple(tile, *state)`."""
@@ -92,3 +95,33 @@ class Votes(abc.ABC):
             return at_least_float32(tile.combine(couple(tile, *state)))
 
         return self.sweep(combine, *state) + self.bias
+
+    def _uniform_share(self) -> Float[Array, "rows columns children 1"] | float:
+        reach, parents = self.competition.reach, self.shape[-2]
+        if reach and reach.window:  # Children near the border reach fewer positions.
+            ones = jnp.ones((1, *self.shape[-5:-2]))
+            return 1 / (
+                reach.pool(ones, jnp.add, 0)[0, ..., None] * parents + self.competition.leaky
+            )
+        positions = math.prod(self.shape[-5:-3]) if reach else 1
+        return 1 / (positions * parents + self.competition.leaky)
+
+
+class SingleTile(Votes, Tile):
+    """Votes that are few enough to be their own only tile."""
+
+    def sweep(self, function: Callable[..., Any], *state: Any) -> Any:
+        return function(self, *state)
+
+    def couplings(self, couple: Callable[..., Couplings], *state: Any) -> Couplings:
+        return couple(self, *state)
+
+    def select(self, table: Array | float) -> Couplings:
+        return jnp.broadcast_to(table, self.shape[:-1])
+
+    def softmax(self, logits: Couplings) -> Couplings:
+        return self.competition.softmax_of_map(logits.mT).mT
+
+
+# A rule with its pass count and options filled in.
+Router = Callable[[Votes], Capsules]

@@ -1,7 +1,5 @@
 """Routing as optimisation."""
 
-import jax.numpy as jnp
-
 from capsjax.errors import InputError
 from capsjax.ops.squash import length, normalize
 from capsjax.routing.capsules import Capsules, Couplings, Poses
@@ -21,7 +19,7 @@ def optim(votes: Votes, iterations: int, *, alpha: float = 1.0) -> Capsules:
     def couple(tile: Tile, directions: Poses) -> Couplings:
         return tile.softmax(tile.agreement(directions / alpha))
 
-    sums, couplings = votes.uniform_sum(), jnp.full(votes.shape[:-1], votes.uniform_coupling)
+    sums, couplings = votes.uniform_sum(), votes.uniform_couplings()
     for _ in range(iterations - 1):
         directions = normalize(sums)
         sums = votes.weighted_sum(couple, directions)

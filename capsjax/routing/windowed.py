@@ -1,0 +1,54 @@
+"""The votes of matrix capsules (Hinton et al., 2018), in which each capsule of a map votes apart."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from capsjax.ops import forms
+from capsjax.ops.windows import Window, extract_windows
+from capsjax.routing import tiling
+from capsjax.routing.capsules import Capsules
+from capsjax.routing.competition import Reach
+from capsjax.routing.stored import StoredVotes
+from capsjax.routing.votes import Router
+
+
+def route_windowed(
+    router: Router,
+    children: Capsules,
+    kernel: Float[Array, "offsets*types child_dim parents dim"],
+    window: Window,
+) -> Capsules:
+    """One transform for each offset in the window, child type and parent type."""
+    height, width = children.poses.shape[1:3]
+
+    def in_windows(x: Array) -> Array:
+        windows = extract_windows(x, window)
+        return windows.reshape(*windows.shape[:3], len(kernel), *x.shape[4:])
+
+    def route(children: Capsules) -> Capsules:
+        voters = jax.tree.map(in_windows, children)
+        votes = jnp.einsum("bhwid,idje->bhwjie", voters.poses, kernel)
+        return router(StoredVotes(votes, children=voters, reach=Reach(window)))
+
+    per_example = window.count(height) * window.count(width) * kernel[:, 0].size
+    return tiling.over_examples(route, children, forms.stored_size() // per_example)
+
+
+def route_with_coordinates(
+    router: Router, children: Capsules, kernel: Float[Array, "types child_dim parents dim"]
+) -> Capsules:
+    """All positions share the transforms, and add their row and column to two entries of a vote."""
+    _, height, width, types, _ = children.poses.shape
+    parents, dim = kernel.shape[-2:]
+    rows, columns = ((jnp.arange(side) + 0.5) / side for side in (height, width))
+    coordinates = rows[:, None, None] * jnp.eye(dim)[0] + columns[:, None] * jnp.eye(dim)[1]
+    count = height * width * types
+
+    def route(children: Capsules) -> Capsules:
+        votes = jnp.einsum("bhwid,idje->bjhwie", children.poses, kernel)
+        votes += coordinates[:, :, None].astype(votes.dtype)
+        voters = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[4:]), children)
+        return router(StoredVotes(votes.reshape(-1, parents, count, dim), children=voters))
+
+    return tiling.over_examples(route, children, forms.stored_size() // (count * parents * dim))
