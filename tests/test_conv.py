@@ -48,11 +48,11 @@ def test_a_map_smaller_than_the_window_names_the_smallest_side():
 
 @pytest.mark.parametrize(
     ("backend", "dtype", "form"),
-    [("cpu", "float32", "winograd"), ("cpu", "bfloat16", "lax"), ("gpu", "float32", "lax")],
+    [("cpu", "float32", "winograd"), ("cpu", "bfloat16", "windows"), ("gpu", "float32", "lax")],
 )
 def test_winograd_is_for_full_precision_on_a_cpu(backend, dtype, form):
     with capsjax.use_forms(backend=backend):
-        assert forms.conv_form((64, 8, 8, 256), 256, Window(), dtype) == form
+        assert forms.conv_form(8, 256, Window(), dtype) == form
 
 
 def test_an_override_reaches_a_function_that_is_already_compiled():

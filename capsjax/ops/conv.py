@@ -18,7 +18,7 @@ def conv2d(
     """Cross-correlates a map with a kernel, as `jax.lax.conv_general_dilated` does."""
     chex.assert_shape(kernel, (window.size, window.size, x.shape[-1], None))
     window.count(min(x.shape[1:3]))  # Refuses a map that is too small, in every form.
-    form = forms.conv_form(x.shape, kernel.shape[-1], window, x.dtype)
+    form = forms.conv_form(max(x.shape[1:3]), x.shape[-1], window, x.dtype)
     if form == "winograd":
         return winograd_conv(x.transpose(1, 2, 0, 3), kernel, window).transpose(2, 0, 1, 3)
     if form == "windows":

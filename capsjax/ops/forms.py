@@ -57,8 +57,8 @@ def compute_dtype(name: str) -> jnp.dtype:
     return jnp.dtype(look_up(dtypes, name, "dtype"))
 
 
-def conv_form(shape: tuple[int, ...], outputs: int, window: Window, dtype: DTypeLike) -> str:
-    batch, height, width, inputs = shape
+def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
+    """`side` is the longer side of the map, and `inputs` its channels."""
     # Winograd's transforms amplify rounding, which rules out long kernels and half precision.
     winograd_is_accurate = window.size <= MAX_TAPS * window.stride and jnp.finfo(dtype).bits >= 32
     form = _choice.value.conv
@@ -66,17 +66,19 @@ def conv_form(shape: tuple[int, ...], outputs: int, window: Window, dtype: DType
         return form
     if not on_cpu():
         return "lax"
-    if inputs < 16:
+    if inputs < 16 or min(side, window.size) <= 2:
         return "windows"
-    return "winograd" if winograd_is_accurate else "lax"
+    if side > 48:  # Here Winograd's transforms cost what they save. On small maps, lax crawls.
+        return "lax"
+    return "winograd" if winograd_is_accurate else "windows"
 
 
-def dense_routing_form(parents: int, child_dim: int, dim: int) -> str:
+def dense_routing_form(child_dim: int, dim: int) -> str:
     """Without votes, a pass works on the children's dimension instead of the parents'."""
     return _routing_form(vote_free_is_faster=child_dim < dim)
 
 
-def conv_routing_form(children: int, parents: int, taps: int, dim: int) -> str:
+def conv_routing_form(children: int) -> str:
     """Without votes, the kernel is applied a few times in all instead of once for each child."""
     return _routing_form(vote_free_is_faster=children > 16)
 

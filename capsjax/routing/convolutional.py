@@ -55,7 +55,7 @@ def route_conv(router: Router, children: Capsules, kernel: Kernel, window: Windo
     _, height, width, types, child_dim = children.poses.shape
     parents, dim = kernel.shape[-2:]
     positions, taps = window.count(height) * window.count(width), window.size**2 * child_dim
-    stored = forms.conv_routing_form(types, parents, taps, dim) == "stored"
+    stored = forms.conv_routing_form(types) == "stored"
 
     def route(children: Capsules) -> Capsules:
         windows = extract_windows(children.poses.mT, window)

@@ -105,7 +105,7 @@ class _DenseVotes(Votes):
 def route_dense(router: Router, children: Capsules, kernel: Kernel) -> Capsules:
     """One transform for each child and parent."""
     parents, dim, child_dim, count = kernel.shape
-    if forms.dense_routing_form(parents, child_dim, dim) == "vote_free":
+    if forms.dense_routing_form(child_dim, dim) == "vote_free":
         return router(_DenseVotes(kernel, children=children))
 
     def route(children: Capsules) -> Capsules:

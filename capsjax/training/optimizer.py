@@ -25,13 +25,13 @@ def make_schedule(config: ConfigDict, steps: int) -> optax.Schedule:
 def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformation:
     """Adam; or, for "muon", Adam with orthogonalised momentum on the convolution kernels.
 
-    Weight decay is decoupled, and spares scales and biases.
+    Weight decay is decoupled, and spares scales, biases and the like.
     """
     use_muon = config.name == "muon"
     schedule = make_schedule(config, steps)
 
     def group(path: Any, parameter: Array) -> str:
-        if path[-1].key in ("scale", "bias"):
+        if path[-1].key not in ("kernel", "transforms", "router"):
             return "biases"
         return (
             "muon" if use_muon and path[-1].key == "kernel" and parameter.ndim == 4 else "weights"
