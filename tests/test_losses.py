@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.models.output import Output
+from capsjax.models.common import Output
 from capsjax.ops.losses import reconstruction_loss
 from capsjax.training.objective import objective
 

@@ -10,7 +10,7 @@ import pytest
 import capsjax
 from capsjax.data.dataset import Split
 from capsjax.data.images import Preprocessing
-from capsjax.models.output import Output
+from capsjax.models.common import Output
 from capsjax.training import devices
 from capsjax.training.checkpoints import Checkpoints
 from capsjax.training.evaluation import Scorer

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import require_count
 from capsjax.layers.common import as_capsules, normal
-from capsjax.ops.conv import conv2d
+from capsjax.ops.conv import conv2d, conv2d_transposed
 from capsjax.ops.squash import SQUARED_GAIN, length, squash
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
@@ -26,6 +26,7 @@ class Conv(nn.Module):
     window: Window = Window()
     use_bias: bool = True
     before_norm: bool = False
+    transposed: bool = False
     kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
@@ -37,7 +38,10 @@ class Conv(nn.Module):
         shape = (self.window.size, self.window.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
         x, kernel = promote_dtype(x, kernel, dtype=self.dtype)
-        y = conv2d(x, kernel, self.window)
+        if self.transposed:
+            y = conv2d_transposed(x, kernel, self.window.stride)
+        else:
+            y = conv2d(x, kernel, self.window)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, shape[-1:], self.param_dtype)
             y += (jax.lax.stop_gradient(bias) if self.before_norm else bias).astype(y.dtype)
@@ -48,6 +52,23 @@ def batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
     # Flax's momentum of 0.99 would leave the initial statistics in a short run's model.
     norm = nn.BatchNorm(not train, momentum=0.9, axis_name=axis_name, dtype=x.dtype, name="norm")
     return norm(x)
+
+
+class ConvNorm(nn.Module):
+    """A convolution and batch norm."""
+
+    features: int
+    window: Window = Window()
+    axis_name: str | None = None
+    dtype: DTypeLike | None = None
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch height width inputs"], train: bool
+    ) -> Float[Array, "batch rows columns features"]:
+        he = nn.initializers.he_normal()
+        x = Conv(self.features, self.window, use_bias=False, kernel_init=he, dtype=self.dtype)(x)
+        return batch_norm(x, train, self.axis_name)
 
 
 class ConvSquash(nn.Module):

@@ -1,4 +1,4 @@
-"""The decoder that rebuilds an image from its class capsules."""
+"""The decoders that rebuild an image from its class capsules."""
 
 import math
 from collections.abc import Sequence
@@ -6,24 +6,32 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Shaped
 
+from capsjax.layers.conv import Conv, batch_norm
+from capsjax.ops.losses import presence
 from capsjax.ops.squash import at_least_float32
+from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
+
+Code = Float[Array, "batch features"]
+Images = Float[Array, "batch height width channels"]
+
+
+def chosen_classes(
+    classes: Capsules, labels: Shaped[Array, "batch ..."] | None
+) -> Bool[Array, "batch classes"]:
+    """The labelled classes, or the most active one when there are no labels."""
+    chosen = classes.activations.argmax(-1) if labels is None else labels
+    return presence(chosen, classes.activations.shape)
 
 
 def select_capsule(
-    classes: Capsules, labels: Int[Array, " batch"] | None, masked: bool
-) -> Float[Array, "batch features"]:
-    """The pose of the labelled class, or of the longest capsule when there are no labels.
-
-    The paper's reduced decoder gets that pose alone. The `masked` one gets every pose, with the
-    others zeroed.
-    """
-    chosen = classes.activations.argmax(-1) if labels is None else labels
-    mask = jax.nn.one_hot(chosen, classes.poses.shape[1], dtype=classes.poses.dtype)
-    kept = classes.poses * mask[..., None]
-    return kept.reshape(len(kept), -1) if masked else kept.sum(1)
+    classes: Capsules, labels: Shaped[Array, "batch ..."] | None, masked: bool
+) -> Code:
+    """The chosen class's pose alone; or, if `masked`, every pose with the others zeroed."""
+    kept = classes.poses * chosen_classes(classes, labels)[..., None]
+    return jax.lax.collapse(kept, 1) if masked else kept.sum(1)
 
 
 class Decoder(nn.Module):
@@ -34,10 +42,28 @@ class Decoder(nn.Module):
     dtype: DTypeLike | None = None
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch features"]
-    ) -> Float[Array, "batch height width channels"]:
+    def __call__(self, x: Code) -> Images:
         for width in self.widths:
             x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
         x = nn.Dense(math.prod(self.image_shape), dtype=self.dtype)(x)
         return nn.sigmoid(at_least_float32(x)).reshape(-1, *self.image_shape)
+
+
+class ConvDecoder(nn.Module):
+    """DeepCaps' decoder: a dense layer makes a small map, which transposed convolutions enlarge."""
+
+    image_shape: tuple[int, ...]
+    axis_name: str | None = None
+    dtype: DTypeLike | None = None
+
+    @nn.compact
+    def __call__(self, x: Code, train: bool) -> Images:
+        height, width, channels = self.image_shape
+        widths = (32, 16) if max(height, width) <= 32 else (32, 16, 8)
+        start = (*(-(-side // 2 ** len(widths)) for side in (height, width)), 16)
+        x = nn.relu(nn.Dense(math.prod(start), dtype=self.dtype)(x)).reshape(-1, *start)
+        x = Conv(64, dtype=self.dtype)(batch_norm(x, train, self.axis_name))
+        for features in widths:
+            x = Conv(features, Window(3, 2), transposed=True, dtype=self.dtype)(x)
+        x = Conv(channels, dtype=self.dtype)(x)
+        return nn.relu(at_least_float32(x))[:, :height, :width]

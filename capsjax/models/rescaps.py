@@ -3,51 +3,61 @@
 from collections.abc import Sequence
 
 import flax.linen as nn
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
-from capsjax.layers.conv import Conv, ConvSquash, batch_norm
-from capsjax.layers.decoder import Decoder, select_capsule
+from capsjax.layers.conv import Conv, ConvNorm, ConvSquash, batch_norm
+from capsjax.layers.decoder import ConvDecoder, Decoder, select_capsule
 from capsjax.layers.routed import ConvCaps, DenseCaps
-from capsjax.models.output import Output
+from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.ops.windows import Window
 
 CapsuleMap = Float[Array, "batch height width types dim"]
 
 
-class ResCaps(nn.Module):
+class ResCaps(Model):
     """A convolution, cells of three capsule layers, class capsules and a decoder.
 
     A cell computes h = L1(x), then L3(L2(h)) + h. The defaults are the paper's modified model.
 
     Attributes:
         stem_channels: the channels of the first convolution.
+        norm_after_relu: the order of its batch norm and ReLU.
+        largest_map: convolutions of stride 2 come first while the image has more pixels than a
+            square of this side, which keeps the capsules few.
         types: the capsule types in each cell.
         dims, strides: the capsule dimension and the stride of each cell.
         last_dim: the dimension in the last capsule layer, which has fewer types to match.
             The base model has 8 and the modified one 32.
+        skip_layers: a cell adds a fourth layer's L4(h) in place of h. The last L4 is routed.
         routed_layers: "last", or "all" to route in every layer of every cell.
         rule, iterations: the routing of those layers.
+        class_cells: how many of the last cells vote for the classes.
         class_dim, class_rule, class_iterations: the class capsules and their routing.
         leaky, stop_gradients: as in `route`, for all routed layers.
         cell_norm, cell_relu: batch norm and ReLU before each squash that does not route.
             The paper has neither.
         head_init_scale: scales the first weights of the last layer and of the class capsules.
             Their children are alike, so at 1 the votes add up and the lengths start saturated.
-        decoder: "reduced" (one capsule), "masked" (all, with the others zeroed) or "none".
-        decoder_widths: the decoder's hidden layers.
-        axis_name: the `pmap` axis over which batch statistics are shared.
+        decoder: "reduced" (one capsule), "masked" (all, with the others zeroed), "conv" (one
+            capsule, and transposed convolutions) or "none".
+        decoder_widths: the hidden layers of the first two.
     """
 
     num_classes: int = 10
     stem_channels: int = 128
+    norm_after_relu: bool = False
+    largest_map: int = 64
     types: int = 32
     dims: Sequence[int] = (4, 8, 8, 8)
     strides: Sequence[int] = (2, 2, 2, 1)
     last_dim: int = 32
+    skip_layers: bool = False
     routed_layers: str = "last"
     rule: str = "dynamic3d"
     iterations: int = 3
+    class_cells: int = 1
     class_dim: int = 32
     class_rule: str = "dynamic"
     class_iterations: int = 3
@@ -58,24 +68,16 @@ class ResCaps(nn.Module):
     head_init_scale: float = 0.15
     decoder: str = "reduced"
     decoder_widths: Sequence[int] = (512, 1024)
-    axis_name: str | None = None
-    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(
-        self,
-        images: Float[Array, "batch height width channels"],
-        labels: Int[Array, " batch"] | None = None,
-        *,
-        train: bool = False,
+        self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        """Classifies images. The labels choose the capsule to decode, in training only."""
-        self._check(images)
-        x = Conv(self.stem_channels, before_norm=True, dtype=self.dtype, name="stem")(images)
-        x = nn.relu(batch_norm(x, train, self.axis_name))
-        x = x.reshape(*x.shape[:3], self.dims[0], -1).swapaxes(-1, -2)
+        self._check()
+        maps = [self._stem(padded(images), train)]
         for cell in range(len(self.dims)):
-            x = self._cell(x, cell, train)
+            maps.append(self._cell(maps[-1], cell, train))
+        voters = [x.reshape(x.shape[0], -1, self.last_dim) for x in maps[-self.class_cells :]]
         classes = DenseCaps(
             self.num_classes,
             self.class_dim,
@@ -87,13 +89,30 @@ class ResCaps(nn.Module):
             init_scale=self.head_init_scale,
             dtype=self.dtype,
             name="classes",
-        )(x)
-        reconstruction = None
+        )(jnp.concatenate(voters, 1))
+        code = select_capsule(classes, labels if train else None, self.decoder == "masked")
+        return Output(
+            classes.activations, classes.poses, self._decode(code, images.shape[1:], train)
+        )
+
+    @nn.nowrap
+    def _decode(self, code: Array, shape: tuple[int, ...], train: bool) -> Images | None:
+        if self.decoder == "conv":
+            return ConvDecoder(shape, self.axis_name, self.dtype, name="decode")(code, train)
         if self.decoder != "none":
-            code = select_capsule(classes, labels if train else None, self.decoder == "masked")
-            decoder = Decoder(images.shape[1:], self.decoder_widths, self.dtype, name="decode")
-            reconstruction = decoder(code)
-        return Output(classes.activations, classes.poses, reconstruction)
+            return Decoder(shape, self.decoder_widths, self.dtype, name="decode")(code)
+        return None
+
+    @nn.nowrap
+    def _stem(self, x: Images, train: bool) -> CapsuleMap:
+        while x.shape[1] * x.shape[2] > self.largest_map**2:
+            shrink = ConvNorm(self.stem_channels, Window(3, 2), self.axis_name, self.dtype)
+            x = nn.relu(shrink(x, train))
+        norm_first = not self.norm_after_relu
+        x = Conv(self.stem_channels, before_norm=norm_first, dtype=self.dtype, name="stem")(x)
+        x = batch_norm(x if norm_first else nn.relu(x), train, self.axis_name)
+        x = nn.relu(x) if norm_first else x
+        return x.reshape(*x.shape[:3], self.dims[0], -1).mT
 
     @nn.nowrap
     def _cell(self, x: CapsuleMap, cell: int, train: bool) -> CapsuleMap:
@@ -126,22 +145,22 @@ class ResCaps(nn.Module):
                 name=name,
             )(x, train).poses
 
-        skip = layer(x, 1, self.strides[cell])
-        x = layer(layer(skip, 2), 3, last=cell == len(self.dims) - 1)
+        skip, last = layer(x, 1, self.strides[cell]), cell == len(self.dims) - 1
+        x = layer(layer(skip, 2), 3, last=last and not self.skip_layers)
+        if self.skip_layers:
+            x, skip = layer(skip, 4, last=last), x
         return x + skip.reshape(x.shape)
 
     @nn.nowrap
-    def _check(self, images: Array) -> None:
-        if images.ndim != 4:
-            raise InputError(
-                f"Images must be [batch, height, width, channels], not {images.shape}."
-            )
+    def _check(self) -> None:
         require_one_of(("last", "all"), self.routed_layers, "routed_layers")
-        require_one_of(("reduced", "masked", "none"), self.decoder, "decoder")
+        require_one_of(("reduced", "masked", "conv", "none"), self.decoder, "decoder")
         if not self.dims or len(self.dims) != len(self.strides):
             raise InputError("dims and strides need one entry for each cell.")
         require_count(
             stem_channels=self.stem_channels,
+            largest_map=self.largest_map,
+            class_cells=self.class_cells,
             types=self.types,
             last_dim=self.last_dim,
             dims=min(self.dims),
@@ -149,5 +168,10 @@ class ResCaps(nn.Module):
         )
         if self.stem_channels % self.dims[0]:
             raise InputError(f"stem_channels must be a multiple of the first dim, {self.dims[0]}.")
-        if (channels := self.types * self.dims[-1]) % self.last_dim:
-            raise InputError(f"last_dim must divide the last cell's {channels} channels.")
+        if self.class_cells > len(self.dims):
+            raise InputError(f"class_cells can be at most the number of cells, {len(self.dims)}.")
+        for dim in self.dims[-self.class_cells :]:
+            if self.types * dim % self.last_dim:
+                raise InputError(
+                    f"last_dim must divide a voting cell's {self.types * dim} channels."
+                )

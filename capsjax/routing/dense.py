@@ -39,7 +39,9 @@ class _DenseTile(Tile):
 
     def combine(self, couplings: Couplings) -> Poses:
         weights = couplings.astype(self.poses.dtype).transpose(2, 0, 1)[:, :, None]
-        weighted = repeat(weights, self.poses.shape[1], 2) * repeat(self.poses[None], len(weights), 0)
+        weighted = repeat(weights, self.poses.shape[1], 2) * repeat(
+            self.poses[None], len(weights), 0
+        )
         weighted = weighted.reshape(*weighted.shape[:2], -1)
         return jnp.einsum("jbk,jek->jbe", weighted, self.kernel).swapaxes(0, 1)
 

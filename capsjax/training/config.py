@@ -47,7 +47,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 _CHOICES = {
     "dtype": ("auto", "float32", "bfloat16"),
-    "loss.name": ("margin", "cross_entropy"),
+    "loss.name": ("margin", "cross_entropy", "spread"),
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("linear", "halving"),
 }
@@ -68,10 +68,20 @@ def _config_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def get_config(name_or_path: str | os.PathLike[str] | None = None) -> ConfigDict:
-    """A config by its name, or from a Python file that defines `get_config()`, or the defaults."""
-    if name_or_path is None:
-        return complete({})
+def get_config(
+    name_or_path: str | os.PathLike[str] | None = None, *, model: str | None = None
+) -> ConfigDict:
+    """A config by its name, or from a Python file that defines `get_config()`, or the defaults.
+
+    `model` replaces the config's model by that one, with its default options.
+    """
+    config = complete({}) if name_or_path is None else _read(name_or_path)
+    if model in (None, config.model.name):
+        return config
+    return complete(config.to_dict() | {"model": {"name": model}})
+
+
+def _read(name_or_path: str | os.PathLike[str]) -> ConfigDict:
     path = Path(name_or_path).expanduser()
     if path.suffix.lower() != ".py":
         path = look_up(_config_files(), str(name_or_path), "config")

@@ -126,8 +126,10 @@ class Trainer:
                 rngs={"routing": self.key("routing", state.step)},
                 mutable=["batch_stats"],
             )
-            hard = state.step >= self.phase_steps
-            loss = objective(self.config.loss, output, images, labels, hard)
+            hard, progress = state.step >= self.phase_steps, state.step / self.steps
+            loss = objective(
+                self.config.loss, output, images, labels, hard, progress, jnp.ones(self.num_classes)
+            )
             return loss.mean(), (output.scores, changed)
 
         params = state.variables["params"]

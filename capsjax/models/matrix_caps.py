@@ -1,0 +1,61 @@
+"""Matrix capsules with EM routing (Hinton, Sabour and Frosst, 2018)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+
+from capsjax.errors import InputError, require_count
+from capsjax.layers.conv import Conv
+from capsjax.layers.routed import ConvCaps, DenseCaps
+from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.ops.squash import at_least_float32
+from capsjax.ops.windows import Window
+from capsjax.routing.capsules import Capsules
+
+_DIM = 16  # A 4×4 matrix.
+
+
+class MatrixCaps(Model):
+    """A convolution, primary capsules, two routed 3×3 layers, and class capsules.
+
+    Attributes:
+        stem_channels, types: the paper's A, and its B, C and D. Its small model has 64 and 8,16,16.
+        rule, iterations: the routing of all three layers.
+    """
+
+    num_classes: int = 10
+    stem_channels: int = 32
+    types: Sequence[int] = (32, 32, 32)
+    rule: str = "em"
+    iterations: int = 3
+
+    @nn.compact
+    def __call__(
+        self, images: Images, labels: Labels | None = None, *, train: bool = False
+    ) -> Output:
+        if len(self.types) != 3:
+            raise InputError(
+                "types needs three entries: the primary layer and the two routed ones."
+            )
+        require_count(stem_channels=self.stem_channels, types=min(self.types))
+        stem = Conv(self.stem_channels, Window(5, 2, "VALID"), dtype=self.dtype, name="stem")
+        features = self.types[0] * (_DIM + 1)
+        primary = Conv(features, Window(1), use_bias=False, dtype=self.dtype, name="primary")
+        x = primary(nn.relu(stem(padded(images, smallest=17))))
+        x = x.reshape(*x.shape[:3], self.types[0], _DIM + 1)
+        capsules = Capsules(x[..., :_DIM], nn.sigmoid(at_least_float32(x[..., _DIM])))
+        routing: dict[str, Any] = {"rule": self.rule, "iterations": self.iterations}
+        routing |= {"dim": _DIM, "matrices": True, "dtype": self.dtype}
+        for number, stride in ((1, 2), (2, 1)):
+            capsules = ConvCaps(
+                self.types[number],
+                stride=stride,
+                padding="VALID",
+                votes="windowed",
+                name=f"layer{number}",
+                **routing,
+            )(capsules)
+        layer = DenseCaps(self.num_classes, coordinate_addition=True, name="classes", **routing)
+        classes = layer(capsules)
+        return Output(classes.activations, classes.poses)

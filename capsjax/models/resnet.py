@@ -1,0 +1,86 @@
+"""Residual networks (He, Zhang, Ren and Sun, 2016): the baseline without capsules."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from capsjax.errors import InputError, require_count
+from capsjax.layers.conv import ConvNorm
+from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.ops.squash import at_least_float32
+from capsjax.ops.windows import Window
+
+_FOUR_STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
+
+
+class _Block(Model):
+    features: int = 16
+    stride: int = 1
+    projects: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        def conv(x: Array, window: Window) -> Array:
+            return ConvNorm(self.features, window, self.axis_name, self.dtype)(x, train)
+
+        y = conv(nn.relu(conv(x, Window(3, self.stride))), Window())
+        if self.stride > 1 and self.projects:
+            x = conv(x, Window(1, self.stride))
+        elif self.stride > 1:
+            x = x[:, :: self.stride, :: self.stride]
+            x = jnp.pad(x, [(0, 0)] * 3 + [(0, self.features - x.shape[-1])])
+        return nn.relu(x + y)
+
+
+class ResNetBody(Model):
+    """The options and the layers that `resnet` and `resnet_caps` share.
+
+    Attributes:
+        depth: 18 or 34, with four stages and projected shortcuts; or 6n + 2, such as 20 or 110,
+            with three stages and shortcuts without weights, as published for CIFAR-10.
+        width: multiplies the channels.
+        large_stem: begins with a 7×7 convolution and pooling, as published for ImageNet.
+    """
+
+    num_classes: int = 10
+    depth: int = 20
+    width: float = 1.0
+    large_stem: bool = False
+
+    @nn.nowrap
+    def features(self, images: Images, train: bool) -> Array:
+        deep = self.depth in _FOUR_STAGES
+        if not deep and (self.depth % 6 != 2 or self.depth < 8):
+            raise InputError(f"depth must be 18, 34, or one of 8, 14, 20, …, not {self.depth}.")
+        require_count(channels=(channels := round((64 if deep else 16) * self.width)))
+        window = Window(7, 2) if self.large_stem else Window()
+        stem = ConvNorm(channels, window, self.axis_name, self.dtype, name="stem")
+        x = nn.relu(stem(padded(images), train))
+        if self.large_stem:
+            x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
+        for stage, blocks in enumerate(_FOUR_STAGES.get(self.depth, (self.depth // 6,) * 3)):
+            for block in range(blocks):
+                stride, name = 2 if stage and not block else 1, f"stage{stage + 1}_block{block + 1}"
+                layer = _Block(
+                    self.axis_name, self.dtype, channels << stage, stride, deep, name=name
+                )
+                x = layer(x, train)
+        return x
+
+
+class ResNet(ResNetBody):
+    """The body, average pooling and a dense layer.
+
+    Attributes:
+        multi_label: scores are a sigmoid for each class, in place of a softmax.
+    """
+
+    multi_label: bool = False
+
+    @nn.compact
+    def __call__(
+        self, images: Images, labels: Labels | None = None, *, train: bool = False
+    ) -> Output:
+        pooled = at_least_float32(self.features(images, train)).mean((1, 2))
+        logits = nn.Dense(self.num_classes, name="classes")(pooled)
+        return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)

@@ -1,0 +1,59 @@
+"""SegCaps (LaLonde and Bagci, 2018), which tells foreground from background at each pixel."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from capsjax.errors import require_count
+from capsjax.layers.conv import Conv
+from capsjax.layers.routed import ConvCaps
+from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.ops.squash import at_least_float32, length
+from capsjax.ops.windows import Window
+
+
+class SegCaps(Model):
+    """A U-Net of locally routed capsules. The length of its last capsule is a pixel's score.
+
+    Attributes:
+        dim: the smallest capsule dimension. Deeper layers have twice and four times as much.
+        kernel_size: the window of the layers that do not enlarge the map.
+        rule, iterations: the routing of all layers. The first and the last make one pass.
+    """
+
+    dim: int = 16
+    kernel_size: int = 5
+    rule: str = "dynamic"
+    iterations: int = 3
+
+    @nn.compact
+    def __call__(
+        self, images: Images, labels: Labels | None = None, *, train: bool = False
+    ) -> Output:
+        require_count(dim=self.dim, kernel_size=self.kernel_size)
+        dim, size = self.dim, self.kernel_size
+
+        def layer(x: Array, types: int, dim: int, passes: int = 0, **window: int | str) -> Array:
+            options: dict = {"kernel_size": size, "use_bias": True, "dtype": self.dtype} | window
+            return ConvCaps(types, dim, self.rule, passes or self.iterations, **options)(x).poses
+
+        def enlarge(x: Array, types: int, skip: Array) -> Array:
+            x = layer(x, types, skip.shape[-1], kernel_size=4, stride=2, votes="transposed")
+            return jnp.concatenate([x, skip], -2)
+
+        stem = Conv(dim, Window(size), dtype=self.dtype, name="stem")
+        whole = nn.relu(stem(padded(images, multiple=8)))[:, :, :, None]
+        half = layer(layer(whole, 2, dim, passes=1, stride=2), 4, dim)
+        quarter = layer(layer(half, 4, 2 * dim, stride=2), 8, 2 * dim)
+        x = layer(layer(quarter, 8, 4 * dim, stride=2), 8, 2 * dim)
+        x = layer(enlarge(x, 8, quarter), 4, 2 * dim)
+        x = layer(enlarge(x, 4, half), 4, dim)
+        x = layer(enlarge(x, 2, whole), 1, dim, passes=1, kernel_size=1)
+        poses = x[:, : images.shape[1], : images.shape[2], 0]
+        scores = length(poses)
+
+        x = poses * (labels if train and labels is not None else scores > 0.5)[..., None]
+        for width in (64, 128):
+            x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
+        x = nn.Dense(images.shape[-1], dtype=self.dtype)(x)
+        return Output(scores, poses, nn.sigmoid(at_least_float32(x)))

@@ -1,0 +1,13 @@
+"""Fast CapsNet on MNIST.
+
+python train.py --config=configs/fast_capsnet.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.get_config("capsnet", model="fast_capsnet")
+    return config

@@ -1,0 +1,17 @@
+"""Group-equivariant capsules on upright MNIST.
+
+python train.py --config=configs/group_caps.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.get_config(model="group_caps")
+    config.update(batch_size=32, epochs=10, min_steps=200)
+    config.data.update(source="mnist", standardize=False)
+    config.loss.name = "cross_entropy"
+    config.optimizer.update(learning_rate=3e-3, bias_rate_factor=20)
+    return config

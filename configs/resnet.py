@@ -1,0 +1,14 @@
+"""ResNet-20 on CIFAR-10, with the optimiser of `cifar10`.
+
+python train.py --config=configs/resnet.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.get_config("cifar10", model="resnet")
+    config.update(batch_size=64, min_steps=200)
+    return config

@@ -1,0 +1,16 @@
+"""SegCaps on the outlines of generated shapes.
+
+python train.py --config=configs/segcaps.py
+"""
+
+from ml_collections import ConfigDict
+
+import capsjax
+
+
+def get_config() -> ConfigDict:
+    config = capsjax.get_config(model="segcaps")
+    config.update(batch_size=8, epochs=2, min_steps=200)
+    config.loss.update(name="cross_entropy", reconstruction_weight=0.1)
+    config.optimizer.warmup = 0.02
+    return config
