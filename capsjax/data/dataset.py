@@ -1,47 +1,62 @@
-"""Labelled images in memory, and their division into training, validation and test splits."""
+"""Labelled images, and their division into training, validation and test splits."""
 
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Int, Shaped
 
+from capsjax.data import holdout
+from capsjax.data.names import plain
+from capsjax.data.rows import Rows
 from capsjax.errors import InputError
 
-Images = Shaped[np.ndarray, "count height width channels"]
-
-MAX_BYTES = 8 * 2**30
+# By the rank of the labels: a number for each image, or a boolean for each class or each pixel.
+TASKS = {1: "one_label", 2: "multi_label", 3: "masks"}
+MASK_CLASSES = ("background", "foreground")
 _TEST_FRACTION = 0.1
-_FEWEST_TO_HOLD_OUT_FROM = 10
 
 
-def require_room(size: int, source: object) -> None:
-    """Refuses data that is too large to be held in memory, before it is read."""
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{source} takes {size / 2**30:.1f} GiB when decoded, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. Use fewer or smaller images."
-        )
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """`groups` names the patient, or the like, whose images must stay in one split."""
 
+    images: Rows
+    labels: np.ndarray | Rows
+    groups: Shaped[np.ndarray, " count"] | None = None
 
-class Split(NamedTuple):
-    images: Images
-    labels: Int[np.ndarray, " count"]
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, numbers: Int[np.ndarray, " count"]) -> "Split":
+        groups = None if self.groups is None else self.groups[numbers]
+        return Split(self.images.take(numbers), self.labels.take(numbers, 0), groups)
 
     def hold_out(self, fraction: float) -> tuple["Split", "Split"]:
-        """The rest, and this fraction of each class. The choice is the same in every run."""
-        # Unlike the newer generators, this one is promised never to change its stream.
-        order = np.random.RandomState(0).permutation(len(self.labels))
-        held = np.zeros(len(order), bool)
-        for label in np.unique(self.labels):
-            members = order[self.labels[order] == label]
-            if fraction and len(members) >= _FEWEST_TO_HOLD_OUT_FROM:
-                count = np.clip(round(fraction * len(members)), 1, len(members) - 1)
-                held[members[:count]] = True
-        rest = Split(self.images[~held], self.labels[~held])
-        return rest, Split(self.images[held], self.labels[held])
+        """The rest, and about this fraction of each class."""
+        if self.groups is None:
+            held = holdout.by_class(self._strata(), fraction)
+        else:
+            held = holdout.by_group(self._strata(), self.groups, fraction)
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def class_counts(self, classes: int) -> Int[np.ndarray, " classes"]:
+        """The images, or for masks the pixels, of each class."""
+        if isinstance(self.labels, Rows):
+            foreground = sum(chunk.sum() for chunk in self.labels.chunks())
+            return np.array([np.prod(self.labels.shape) - foreground, foreground])
+        return np.bincount(self.labels, None, classes) if self.labels.ndim == 1 else self.labels.sum(0)
+
+    def _strata(self) -> Int[np.ndarray, " count"]:
+        """An image with several labels counts under its rarest."""
+        if isinstance(self.labels, Rows):
+            return np.zeros(len(self), int)
+        if self.labels.ndim == 1:
+            return self.labels
+        rarity = self.labels / np.maximum(self.labels.sum(0), 1)
+        return np.where(self.labels.any(1), rarity.argmax(1), -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +66,18 @@ class Dataset:
     Attributes:
         source: a name or an absolute path that loads this data again.
         notes: what was decided on the user's behalf, to be printed.
+        resizes: images were brought to one size, so those to predict may be too.
     """
 
     splits: dict[str, Split]
     class_names: tuple[str, ...]
     source: str
     notes: tuple[str, ...] = ()
+    resizes: bool = False
+
+    @property
+    def task(self) -> str:
+        return TASKS[next(iter(self.splits.values())).labels.ndim]
 
     def with_test_split(self) -> Self:
         """The same data with a test split, taken from the others if there was none."""
@@ -68,55 +89,74 @@ class Dataset:
             note = "There is no test split, so the validation split is the test set."
         else:
             splits["train"], splits["test"] = splits["train"].hold_out(_TEST_FRACTION)
-            note = f"There is no test split, so {_TEST_FRACTION:.0%} of each class is held out."
-            if not len(splits["test"].labels):
-                raise InputError(f"{self.source} has too few images to spare a test set. Add one.")
+            kind = "images" if splits["test"].groups is None else "whole groups"
+            note = f"There is no test split, so {kind} are held out: {_TEST_FRACTION:.0%} of each class."
+            if not splits["test"]:
+                raise InputError(f"{self.source} has too few {kind} to spare a test set. Add one.")
         return dataclasses.replace(self, splits=splits, notes=(*self.notes, note))
 
     def for_training(self, validation_fraction: float) -> Self:
         """The same data with all three splits. The validation split may be empty."""
-        if "train" not in self.splits:
-            raise InputError(
-                f"{self.source} has no training split. An .npz needs x_train, y_train."
-            )
-        trained = np.unique(self.splits["train"].labels)
-        if len(trained) < 2:
-            raise InputError(
-                f"{self.source} has one class to train on. Training needs two or more."
-            )
-        for name, split in self.splits.items():
-            if len(unseen := np.setdiff1d(split.labels, trained)):
-                raise InputError(
-                    f"Class {self.class_names[unseen[0]]!r} is in the {name} split of "
-                    f"{self.source}, but has no training images. Add some, or remove the class."
-                )
+        self._require_trainable()
         data = self.with_test_split()
         splits, notes = dict(data.splits), data.notes
         if "validation" not in splits:
             splits["train"], splits["validation"] = splits["train"].hold_out(validation_fraction)
-        if not len(splits["validation"].labels):
+        if not splits["validation"]:
             notes += ("No images are held out for validation, so the last checkpoint is used.",)
         return dataclasses.replace(data, splits=splits, notes=notes)
 
-    def test_split_for(self, class_names: Sequence[str]) -> Split:
-        """The test split, with its labels renumbered for a model that knows these classes."""
-        images, labels = self.with_test_split().splits["test"]
-        known = {name: number for number, name in enumerate(class_names)}
+    def split_for(self, name: str, class_names: Sequence[str], task: str) -> Split:
+        """A split, with its labels renumbered for a model that knows these classes."""
+        split = self.splits[name]
+        if task != self.task and (task, self.task) != ("multi_label", "one_label"):
+            raise InputError(f"The model was trained for {task}, and {self.source} has {self.task}.")
+        if isinstance(split.labels, Rows):
+            return split
+        known = {plain(name): number for number, name in enumerate(class_names)}
         if not any(name.isdecimal() for name in known):
             known |= {str(number): number for number in range(len(class_names))}
-        numbers = np.array([known.get(name, -1) for name in self.class_names])
-        if len(unknown := labels[numbers[labels] < 0]):
+        exact = {name: number for number, name in enumerate(class_names)}
+        numbers = np.array([exact.get(x, known.get(plain(x), -1)) for x in self.class_names])
+        if (unknown := (numbers < 0) & (split.class_counts(len(numbers)) > 0)).any():
             raise InputError(
-                f"The model has no class {self.class_names[unknown[0]]!r}, which is in "
+                f"The model has no class {self.class_names[unknown.argmax()]!r}, which is in "
                 f"{self.source}. Use data with the classes that it was trained on."
             )
-        return Split(images, numbers[labels])
+        if task == "one_label":
+            return Split(split.images, numbers[split.labels])
+        table = numbers[:, None] == np.arange(len(class_names))
+        labels = table[split.labels] if self.task == "one_label" else split.labels @ table
+        return Split(split.images, labels)
 
     def fingerprint(self) -> str:
         """A digest of the contents, the same wherever they are stored."""
         digest = hashlib.sha256()
-        for name in sorted(self.splits):
-            for array in self.splits[name]:
+        for name, split in sorted(self.splits.items()):
+            groups = [] if split.groups is None else [np.unique(split.groups, return_inverse=True)[1]]
+            for array in (split.images, split.labels, *groups):
                 digest.update(f"{name} {array.dtype} {array.shape}".encode())
-                digest.update(np.ascontiguousarray(array).data)
+                for chunk in array.chunks() if isinstance(array, Rows) else [array]:
+                    digest.update(np.ascontiguousarray(chunk).data)
         return digest.hexdigest()
+
+    def _require_trainable(self) -> None:
+        if "train" not in self.splits:
+            raise InputError(f"{self.source} has no training split. An .npz needs x_train, y_train.")
+        train, classes = self.splits["train"], len(self.class_names)
+        trained = train.class_counts(classes) > 0
+        if trained.sum() < 2:
+            raise InputError(f"{self.source} has one class to train on. Training needs two or more.")
+        for name, split in self.splits.items():
+            if (unseen := (split.class_counts(classes) > 0) & ~trained).any():
+                raise InputError(
+                    f"Class {self.class_names[unseen.argmax()]!r} is in the {name} split of "
+                    f"{self.source}, but has no training images. Add some, or remove the class."
+                )
+            if split is train or split.groups is None or train.groups is None:
+                continue
+            if len(shared := np.intersect1d(split.groups, train.groups)):
+                raise InputError(
+                    f"Group {str(shared[0])!r} is in both the train and the {name} split of "
+                    f"{self.source}. Move it to one, or ignore groups with --group=none."
+                )

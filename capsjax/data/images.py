@@ -1,6 +1,7 @@
 """Checking arrays of images, and scaling them as a model expects."""
 
 import dataclasses
+import math
 from typing import Self
 
 import jax.numpy as jnp
@@ -8,19 +9,25 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 from numpy.typing import ArrayLike
 
-from capsjax.data.dataset import Images
+from capsjax.data.rows import Rows
 from capsjax.errors import InputError
 
+Images = Shaped[np.ndarray, "count height width channels"]
+
 _FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
-_VALUES_FOR_STATISTICS = 2**24
+_VALUES_FOR_STATISTICS = 2**22
+
+
+def as_array(values: ArrayLike, name: str) -> np.ndarray:
+    try:
+        return np.asanyarray(values)
+    except ValueError:
+        raise InputError(f"{name} holds arrays of different sizes. Resize them to one.") from None
 
 
 def as_images(images: ArrayLike, name: str) -> Images:
     """A batch with a channel axis, in a type that a device can hold."""
-    try:
-        array = np.asarray(images)
-    except ValueError:
-        raise InputError(f"{name} holds images of different sizes. Resize them to one.") from None
+    array = np.asarray(as_array(images, name))
     if array.dtype.kind not in "buif" and array.dtype != jnp.bfloat16:
         raise InputError(f"{name} must hold numbers, not {array.dtype}.")
     if array.ndim not in (3, 4) or 0 in array.shape[1:]:
@@ -44,6 +51,7 @@ class Preprocessing:
         value_range: the values that become 0 and 1.
         conventional: the training images had the range that their type implies: 0 to 255 for
             uint8, 0 to 65535 for uint16, 0 to 1 for floats. All three types are then understood.
+        resizes: the training images were brought to this shape, and so others are too.
     """
 
     shape: tuple[int, ...]
@@ -51,21 +59,23 @@ class Preprocessing:
     conventional: bool
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    resizes: bool = False
 
     @classmethod
-    def fit(cls, images: Images, standardize: bool) -> Self:
-        low, high = float(images.min()), float(images.max())
+    def fit(cls, images: Rows, standardize: bool, resizes: bool = False) -> Self:
+        extremes = np.array([(chunk.min(), chunk.max()) for chunk in images.chunks()], float)
+        low, high = extremes.min().item(), extremes.max().item()
         peak = _FULL_SCALE.get(images.dtype, 1 if images.dtype.kind == "f" else 255)
         conventional = low >= 0 and high <= peak
         low, high = (0, peak) if conventional else (low, high if high > low else low + 1)
         mean, std = np.zeros(images.shape[-1]), np.ones(images.shape[-1])
         if standardize:
-            sample = images[:: -(-images.size // _VALUES_FOR_STATISTICS)].astype(np.float64)
-            sample = (sample - low) / (high - low)
+            sample = images[:: -(-math.prod(images.shape) // _VALUES_FOR_STATISTICS)]
+            sample = (sample.astype(np.float64) - low) / (high - low)
             mean, std = sample.mean((0, 1, 2)), sample.std((0, 1, 2))
             std[std < 1e-6] = 1
         statistics = tuple(mean.tolist()), tuple(std.tolist())
-        return cls(images.shape[1:], (low, high), conventional, *statistics)
+        return cls(images.shape[1:], (low, high), conventional, *statistics, resizes)
 
     def check(self, images: Images, name: str) -> None:
         """Refuses images that are not like those of training."""

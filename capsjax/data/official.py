@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.data.dataset import Split
 from capsjax.errors import InputError
 
 Files = Mapping[str, bytes]
+Arrays = tuple[np.ndarray, np.ndarray]  # Images and labels.
 
 _LARGEST_FILE = 2**26
 _LARGEST_ARCHIVE = 2**28
@@ -23,25 +23,25 @@ _LARGEST_ARCHIVE = 2**28
 class Official(NamedTuple):
     urls: tuple[str, ...]
     digests: Mapping[str, str]  # The MD5 of each unpacked file, since archives get repacked.
-    parse: Callable[[Files], dict[str, Split]]
+    parse: Callable[[Files], dict[str, Arrays]]
     shape: tuple[int, int, int]
     class_names: tuple[str, ...]
 
 
-def _parse_cifar(files: Files) -> dict[str, Split]:
-    def split(prefix: str) -> Split:
+def _parse_cifar(files: Files) -> dict[str, Arrays]:
+    def split(prefix: str) -> Arrays:
         joined = b"".join(files[name] for name in sorted(files) if name.startswith(prefix))
         rows = np.frombuffer(joined, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-        return Split(rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), rows[:, 0])
+        return (rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), rows[:, 0])
 
     return {"train": split("data"), "test": split("test")}
 
 
-def _parse_idx(files: Files) -> dict[str, Split]:
-    def split(prefix: str) -> Split:
+def _parse_idx(files: Files) -> dict[str, Arrays]:
+    def split(prefix: str) -> Arrays:
         images = np.frombuffer(files[f"{prefix}-images-idx3-ubyte"], np.uint8, offset=16)
         labels = np.frombuffer(files[f"{prefix}-labels-idx1-ubyte"], np.uint8, offset=8)
-        return Split(images.reshape(-1, 28, 28, 1), labels)
+        return (images.reshape(-1, 28, 28, 1), labels)
 
     return {"train": split("train"), "test": split("t10k")}
 

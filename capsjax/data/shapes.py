@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
-from capsjax.data.dataset import Dataset, Split
+from capsjax.data.dataset import MASK_CLASSES, Dataset, Split
+from capsjax.data.rows import Rows
 
 _SIDE = 24
 _CLASSES = ("cross", "ring", "square", "star", "triangle")
@@ -28,7 +29,7 @@ def _depths(x: Plane, y: Plane) -> list[Plane]:
     ]
 
 
-def _draw(count: int, seed: int) -> Split:
+def _draw(count: int, seed: int, masks: bool = False) -> Split:
     random = np.random.RandomState(seed)
 
     def uniform(low: float, high: float, *shape: int) -> np.ndarray:
@@ -43,8 +44,17 @@ def _draw(count: int, seed: int) -> Split:
     cover = np.clip(depth * size + 0.5, 0, 1)[..., None]
     images = cover * uniform(0.5, 1, 3) + (1 - cover) * uniform(0, 0.3, 3)
     images += random.normal(0, 0.03, images.shape)
-    return Split(np.clip(images * 255, 0, 255).astype(np.uint8), labels)
+    pixels = np.clip(images * 255, 0, 255).astype(np.uint8)
+    if not masks:
+        return Split(Rows.of(pixels), labels)
+    pixels[::2] = 255 - pixels[::2]  # So that brightness alone does not give the mask away.
+    return Split(Rows.of(pixels), Rows.of(depth > 0))
 
 
 def generate_shapes() -> Dataset:
     return Dataset({"train": _draw(5000, seed=0), "test": _draw(1000, seed=1)}, _CLASSES, "shapes")
+
+
+def generate_masks() -> Dataset:
+    splits = {"train": _draw(2000, seed=0, masks=True), "test": _draw(200, seed=1, masks=True)}
+    return Dataset(splits, MASK_CLASSES, "shape_masks")

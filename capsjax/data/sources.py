@@ -1,53 +1,112 @@
-"""From a name or a path to decoded arrays, each data set being decoded once."""
+"""From whatever names the data to a data set."""
 
-import hashlib
+import dataclasses
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-import filelock
 import numpy as np
+from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
 
-from capsjax.data import official
+from capsjax.data import official, pictures, tables
+from capsjax.data.arrays import IN_MEMORY, read_arrays, read_npz
+from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.npz import read_npz
-from capsjax.data.shapes import generate_shapes
+from capsjax.data.folders import read_folder
+from capsjax.data.listing import Reading
+from capsjax.data.rows import Rows
+from capsjax.data.shapes import generate_masks, generate_shapes
 from capsjax.errors import InputError
-from capsjax.files import cache_folder, replacing
 
+Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
+
+_GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
 _ACCEPTED = (
-    f"Use shapes, {', '.join(official.OFFICIAL)}, an official archive or its folder, "
-    "an .npz file, or a prepared TFDS data set."
+    "Use class folders, images with masks, a CSV list, an .npz file, an official archive, "
+    f"a prepared TFDS data set, or one of: {', '.join([*_GENERATED, *official.OFFICIAL])}."
 )
 
 
-def load_dataset(source: str, mixed_image_size: int = 64) -> Dataset:
-    """Loads a data set by path or, if the path holds none, by name."""
-    path = Path(source).expanduser()
+def reading_of(data: ConfigDict) -> Reading:
+    return Reading(*(data[key] for key in Reading._fields))
+
+
+def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
+    """Loads arrays; or a data set by path or, if the path holds none, by name."""
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, str | os.PathLike):
+        dataset = _find(os.fspath(source), reading)
+    elif isinstance(source, Mapping):
+        dataset = read_arrays(source)
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        dataset = read_arrays({"x_train": source[0], "y_train": source[1]})
+    else:
+        raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
+    if reading.group == "none":
+        splits = {name: Split(x.images, x.labels) for name, x in dataset.splits.items()}
+        dataset = dataclasses.replace(dataset, splits=splits)
+    elif reading.group and all(split.groups is None for split in dataset.splits.values()):
+        raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
+    return dataset if dataset.resizes else _resized(dataset, reading)
+
+
+def _find(source: str, reading: Reading) -> Dataset:
+    path = Path(source).expanduser().resolve()
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path)
-    if path.exists():
-        if prepared := _find_prepared(path):
-            return _load_prepared(prepared, mixed_image_size)
-        if local_copy := official.read_local_copy(path):
-            return _load_official(*local_copy)
+    if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
+        return tables.read_table(path, reading)
+    if path.exists() and (dataset := _at_path(path, reading)):
+        return dataset
 
     def letters(name: str) -> str:
         return name.strip().lower().replace("-", "").replace("_", "")
 
-    if letters(source) == "shapes":
-        return generate_shapes()
-    for name in official.OFFICIAL:
+    for name in (*_GENERATED, *official.OFFICIAL):
         if letters(source) == letters(name):
-            return _load_official(name, None)
+            return _GENERATED[name]() if name in _GENERATED else _load_official(name, None)
     tfds_home = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     if prepared := _find_prepared(tfds_home / source.replace(":", "/")):
-        return _load_prepared(prepared, mixed_image_size)
+        return _load_prepared(prepared, reading)
+    if source == IN_MEMORY:
+        raise InputError("The run's data was given as arrays in memory. Name the data to use.")
     if path.exists():
         raise InputError(f"{source} is not a data set that capsjax reads. {_ACCEPTED}")
     raise InputError(f"There is no file {source}, nor a data set of that name. {_ACCEPTED}")
+
+
+def _at_path(path: Path, reading: Reading) -> Dataset | None:
+    if prepared := _find_prepared(path):
+        return _load_prepared(prepared, reading)
+    if path.is_dir() and (dataset := read_folder(path, reading)):
+        return dataset
+    local_copy = official.read_local_copy(path)
+    return _load_official(*local_copy) if local_copy else None
+
+
+def _resized(dataset: Dataset, reading: Reading) -> Dataset:
+    first = next(iter(dataset.splits.values())).images.shape[1:]
+    if (shape := reading.shape(*first)) == first:
+        return dataset
+    if shape[2] != first[2] and {shape[2], first[2]} != {1, 3}:
+        raise InputError(f"{dataset.source} has {first[2]} channels, and {shape[2]} are needed.")
+
+    def resize(split: Split) -> Split:
+        images, labels = split.images.map(_each(pictures.conform, shape)), split.labels
+        if isinstance(labels, Rows):
+            labels = labels.map(_each(pictures.conform_mask, shape[:2]))
+        return Split(images, labels, split.groups)
+
+    splits = {name: resize(split) for name, split in dataset.splits.items()}
+    notes = (*dataset.notes, f"Images are resized from {first[0]}×{first[1]}×{first[2]}.")
+    return dataclasses.replace(dataset, splits=splits, notes=notes, resizes=True)
+
+
+def _each(convert: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
+    return lambda rows: np.array([convert(row, shape) for row in rows], rows.dtype).reshape(-1, *shape)
 
 
 def _find_prepared(folder: Path) -> Path | None:
@@ -63,45 +122,29 @@ def _find_prepared(folder: Path) -> Path | None:
 
 
 def _load_official(name: str, files: official.Files | None) -> Dataset:
-    def decode() -> Dataset:
+    def decode(store: Store) -> Facts:
         from capsjax.data import tfds  # Slow to import, and not needed once the data is decoded.
 
-        data_dir = cache_folder("data") / f"{name}_tfds"
-        dataset = tfds.read_prepared(tfds.prepare(name, files, data_dir))
-        shutil.rmtree(data_dir)
-        return dataset
+        facts = tfds.read_prepared(tfds.prepare(name, files, store.folder / "tfds"), store)
+        shutil.rmtree(store.folder / "tfds")
+        return facts
 
-    return _decode_once(name, name, decode)
+    return _from_cache(name, *decode_once(name, None, decode))
 
 
-def _load_prepared(folder: Path, mixed_image_size: int) -> Dataset:
-    def decode() -> Dataset:
+def _load_prepared(folder: Path, reading: Reading) -> Dataset:
+    def decode(store: Store) -> Facts:
         from capsjax.data import tfds
 
-        return tfds.read_prepared(folder, mixed_image_size)
+        return tfds.read_prepared(folder, store, reading)
 
-    source = str(folder.resolve())
-    identity = (source, (folder / "dataset_info.json").stat().st_mtime_ns, mixed_image_size)
-    return _decode_once(hashlib.sha256(repr(identity).encode()).hexdigest()[:16], source, decode)
+    source, version = str(folder.resolve()), stamp(folder / "dataset_info.json")
+    return _from_cache(source, *decode_once((source, *reading[:2]), version, decode))
 
 
-def _decode_once(key: str, source: str, decode: Callable[[], Dataset]) -> Dataset:
-    path = cache_folder("data") / f"{key}.npz"
-    with filelock.FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            data = decode()
-            arrays: dict[str, Any] = {
-                f"images_{name}": split.images for name, split in data.splits.items()
-            }
-            arrays |= {f"labels_{name}": split.labels for name, split in data.splits.items()}
-            texts = {"splits": list(data.splits), "classes": data.class_names, "notes": data.notes}
-            arrays |= {name: np.array(strings, str) for name, strings in texts.items()}
-            with replacing(path) as file:
-                np.savez(file, **arrays)
-    with np.load(path) as cached:
-        splits = {
-            name: Split(cached[f"images_{name}"], cached[f"labels_{name}"])
-            for name in cached["splits"].tolist()
-        }
-        class_names, notes = (tuple(cached[name].tolist()) for name in ("classes", "notes"))
-    return Dataset(splits, class_names, source, notes)
+def _from_cache(source: str, arrays: dict[str, np.ndarray], facts: Facts) -> Dataset:
+    splits = {
+        name: Split(Rows.of(arrays[f"images_{name}"]), np.array(arrays[f"labels_{name}"]))
+        for name in facts["splits"]
+    }
+    return Dataset(splits, tuple(facts["classes"]), source, tuple(facts["notes"]), facts["resizes"])

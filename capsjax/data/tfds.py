@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from PIL import Image
 
 from capsjax.data import official
-from capsjax.data.dataset import Dataset, Split, require_room
+from capsjax.data.cache import Facts, Store
+from capsjax.data.listing import Reading
+from capsjax.data.pictures import conform
 from capsjax.errors import InputError
 
 _SECONDS_TO_CONNECT = 5
-_RECORDS_PER_READ = 1024
+_RECORDS_PER_READ = 256
+_MIXED_SIZES_SIDE = 64
 
 
 def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
@@ -43,7 +45,7 @@ def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
             splits = spec.parse(files or _download(name, dl_manager))
             return {key: self._generate_examples(split) for key, split in splits.items()}
 
-        def _generate_examples(self, split: Split) -> Iterator[tuple[int, dict[str, Any]]]:
+        def _generate_examples(self, split: official.Arrays) -> Iterator[tuple[int, dict[str, Any]]]:
             for number, (image, label) in enumerate(zip(*split, strict=True)):
                 yield number, {"image": image, "label": int(label)}
 
@@ -94,7 +96,7 @@ def _cannot_download(name: str) -> InputError:
     )
 
 
-def read_prepared(folder: Path, mixed_image_size: int = 64) -> Dataset:
+def read_prepared(folder: Path, store: Store, reading: Reading = Reading()) -> Facts:
     """Decodes a prepared data set that has an image and a class label in each example."""
     builder = tfds.builder_from_directory(folder)
     info = builder.info
@@ -106,32 +108,31 @@ def read_prepared(folder: Path, mixed_image_size: int = 64) -> Dataset:
     image_key, label_key = _image_and_label(info)
     *size, channels = info.features[image_key].shape
     mixed = None in size
-    shape = (*([mixed_image_size] * 2 if mixed else size), channels or 3)
+    shape = (*size, channels)
+    if mixed:
+        shape = reading.shape(_MIXED_SIZES_SIDE, _MIXED_SIZES_SIDE, channels or 3)
     dtype = np.dtype(info.features[image_key].np_dtype)
     counts = {
         name: info.splits[name].num_examples
         for name in ("train", "validation", "test")
         if name in info.splits
     }
-    require_room(sum(counts.values()) * int(np.prod(shape)) * dtype.itemsize, folder)
+    store.require_room(sum(counts.values()) * int(np.prod(shape)) * dtype.itemsize)
     print(f"Decoding {sum(counts.values()):,} images. This is done once.", flush=True)
-    splits = {}
+    labelled = set()
     for name, count in counts.items():
         source = builder.as_data_source(name)
-        images, labels = np.empty((count, *shape), dtype), np.empty(count, np.int32)
         for start in range(0, count, _RECORDS_PER_READ):
-            numbers = range(start, min(start + _RECORDS_PER_READ, count))
-            for number, example in zip(numbers, source.__getitems__(numbers), strict=True):
-                image = example[image_key]
-                images[number] = _resize(image, mixed_image_size) if mixed else image
-                labels[number] = example[label_key]
-        if (labelled := labels >= 0).any():  # TFDS gives withheld labels as -1.
-            splits[name] = Split(images[labelled], labels[labelled])
-    if not splits:
+            for example in source.__getitems__(range(start, min(start + _RECORDS_PER_READ, count))):
+                if example[label_key] >= 0:  # TFDS gives withheld labels as -1.
+                    store.append(f"images_{name}", conform(example[image_key].astype(dtype), shape))
+                    store.append(f"labels_{name}", np.array(example[label_key], np.int32))
+                    labelled.add(name)
+    if not labelled:
         raise InputError(f"{folder} has no labelled train, validation or test split.")
     notes = [f"Images of mixed sizes are resized to {shape[0]}×{shape[1]}."] if mixed else []
-    class_names = tuple(info.features[label_key].names)
-    return Dataset(splits, class_names, str(folder.resolve()), tuple(notes))
+    classes = info.features[label_key].names
+    return {"splits": sorted(labelled), "classes": classes, "notes": notes, "resizes": mixed}
 
 
 def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
@@ -148,9 +149,3 @@ def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
             f"{info.name} does not have one image and one class label in each example."
         )
     return keys[0], keys[1]
-
-
-def _resize(image: np.ndarray, side: int) -> np.ndarray:
-    planes = (Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0))
-    resized = (plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes)
-    return np.stack([np.asarray(plane) for plane in resized], -1)

@@ -1,0 +1,79 @@
+"""Arrays that are read a few rows at a time, so that their size does not matter."""
+
+import dataclasses
+import functools
+import math
+import mmap
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Int
+
+Convert = Callable[[np.ndarray], np.ndarray]
+
+_CHUNK_BYTES = 2**24
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of an array, which may be mapped from a file. They are converted as they are read."""
+
+    array: np.ndarray
+    numbers: Int[np.ndarray, " count"]
+    convert: Convert = np.asarray
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(array, np.arange(len(array)))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: slice | np.ndarray) -> np.ndarray:
+        return self._read(self.numbers[index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        whole, filled = np.empty(self.shape, dtype or self.dtype), 0
+        for chunk in self.chunks():
+            whole[filled : filled + len(chunk)] = chunk
+            filled += len(chunk)
+        return whole
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self._sample.shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return self._sample.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._sample.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def take(self, indices: np.ndarray, axis: int = 0) -> Self:
+        """As `numpy.ndarray.take` along the first axis, but nothing is read."""
+        return dataclasses.replace(self, numbers=self.numbers.take(indices, axis))
+
+    def map(self, convert: Convert) -> Self:
+        return dataclasses.replace(self, convert=lambda rows: convert(self.convert(rows)))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        length = max(_CHUNK_BYTES // max(self._sample.nbytes, self.array[:1].nbytes, 1), 1)
+        return (self[start : start + length] for start in range(0, len(self), length))
+
+    @functools.cached_property
+    def _sample(self) -> np.ndarray:
+        return self._read(np.arange(min(len(self.array), 1)))
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        rows, memory = self.array[numbers], self.array.base
+        if isinstance(memory, mmap.mmap) and not self.array.flags.writeable:
+            if hasattr(mmap, "MADV_DONTNEED"):  # Or the pages would count as ours for good.
+                memory.madvise(mmap.MADV_DONTNEED)
+        return self.convert(rows)
