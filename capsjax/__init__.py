@@ -15,6 +15,7 @@ from capsjax.routing.registry import list_rules, register_rule, route
 
 if TYPE_CHECKING:
     from capsjax.inference.classifier import load
+    from capsjax.inference.export import export
     from capsjax.training.config import get_config
     from capsjax.training.loop import train_and_evaluate
 
@@ -28,6 +29,7 @@ __all__ = [
     "InputError",
     "TrainingError",
     "create_model",
+    "export",
     "get_config",
     "list_models",
     "list_rules",
@@ -42,6 +44,7 @@ __all__ = [
 
 # Imported on first use, so that the layers do not bring in Orbax and the rest of training.
 _LAZY = {
+    "export": "capsjax.inference.export",
     "get_config": "capsjax.training.config",
     "load": "capsjax.inference.classifier",
     "train_and_evaluate": "capsjax.training.loop",

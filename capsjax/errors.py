@@ -1,6 +1,7 @@
 """The errors that the command line prints without a traceback."""
 
 import numbers
+import sys
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
@@ -13,6 +14,15 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training diverged or collapsed. The message names the likely cause."""
+
+
+def printable(text: str) -> str:
+    """Users' names, with whatever a terminal would obey or choke on spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def warn(message: str) -> None:
+    print(f"capsjax: warning: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def require_one_of(choices: Collection[str], name: str, kind: str) -> None:

@@ -12,6 +12,6 @@ def get_config() -> ConfigDict:
     config = capsjax.get_config("capsnet")
     config.update(batch_size=128, epochs=100)
     config.data.update(source="cifar10", standardize=True)
-    config.augment.update(shift=0.125, flip=True)
+    config.augment.update(shift=0.125, flip=None)
     config.model.leaky = True
     return config

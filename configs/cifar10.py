@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config = capsjax.get_config()
     config.data.source = "cifar10"
     config.update(batch_size=128, epochs=40)
-    config.augment.update(shift=0.0625, flip=True)
+    config.augment.update(shift=0.0625, flip=None)
     config.model.update(cell_norm=True, cell_relu=True, rule="dynamic")
     config.loss.name = "cross_entropy"
     config.optimizer.update(name="muon", learning_rate=2e-3, bias_rate_factor=5, weight_decay=0.05)

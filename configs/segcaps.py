@@ -10,7 +10,8 @@ import capsjax
 
 def get_config() -> ConfigDict:
     config = capsjax.get_config(model="segcaps")
-    config.update(batch_size=8, epochs=2, min_steps=200)
+    config.update(batch_size=8, epochs=2, min_steps=200, accumulation=None)
+    config.data.source = "shape_masks"
     config.loss.update(name="cross_entropy", reconstruction_weight=0.1)
     config.optimizer.warmup = 0.02
     return config

@@ -1,14 +1,11 @@
 """Benchmark results as a table, JSON and a plot."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from tabulate import tabulate
-
-from capsjax.files import replacing
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -21,11 +18,6 @@ def caption(environment: Mapping[str, Any]) -> str:
     return (
         "{device}; {dtype}; JAX {jax}; {matrix_gflops:,.0f} GFLOP/s in a large matrix product"
     ).format_map(environment)
-
-
-def write_json(path: Path, results: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(results, indent=1).encode() + b"\n")
 
 
 def plot_routing(path: Path, rows: Rows, environment: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ import jax
 import capsjax
 from capsjax.bench import routing, timing
 from capsjax.errors import InputError
+from capsjax.files import write_json
 from capsjax.ops import forms
 
 
@@ -45,6 +46,6 @@ def run(options: argparse.Namespace) -> None:
             rows += routing.measure(
                 sweep, case, dtype, environment["matrix_gflops"], options.seconds
             )
-            report.write_json(output, {"environment": environment, "routing": rows})
+            write_json(output, {"environment": environment, "routing": rows})
     report.plot_routing(output.with_suffix(".png"), rows, environment)
     print(report.table(rows), f"Wrote {output} and {output.with_suffix('.png')}.", sep="\n")

@@ -2,22 +2,50 @@
 
 import argparse
 
+import numpy as np
+from tabulate import tabulate
+
 import capsjax
+from capsjax.errors import printable
+
+_MOST_CLASSES_IN_A_MATRIX = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run folder")
+    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
     parser.add_argument("--data", help="as for train (default: the data of the run)")
+    parser.add_argument("--skip-unreadable", action="store_true")
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.data.sources import load_dataset
+    from capsjax.training.progress import describe_measures
 
     model = capsjax.load(options.run)
-    data = model.config.data
-    dataset = load_dataset(options.data or data.source, data.mixed_image_size).with_test_split()
-    images, labels = dataset.test_split_for(model.class_names)
-    if "train" in dataset.splits and dataset.notes:
-        print(*dataset.notes, sep="\n")
-    correct = (model.predict(images).argmax(-1) == labels).sum()
-    print(f"Test accuracy {correct / len(labels):.2%} ({correct:,} of {len(labels):,}).")
+    tally = model.evaluate(model.test_split(options.data, options.skip_unreadable))
+    names = [printable(name) for name in model.class_names[-len(tally.hits) :]]
+    shares = [[f"{x:.1%}".replace("nan%", "-") for x in y] for y in (tally.precision, tally.recall)]
+    headings = ("class", "precision", "recall", "pixels" if model.task == "masks" else "images")
+    _show(headings, zip(names, *shares, tally.actual, strict=True))
+    if model.task == "one_label" and len(names) <= _MOST_CLASSES_IN_A_MATRIX:
+        rows = [[name, *row] for name, row in zip(names, tally.confusion, strict=True)]
+        _show(("true \\ predicted", *names), rows)
+    elif model.task == "one_label":
+        mistakes = tally.confusion * (1 - np.eye(len(names), dtype=int))
+        worst = zip(*np.divmod(np.argsort(-mistakes, None)[:20], len(names)), strict=True)
+        rows = [[names[i], names[j], mistakes[i, j]] for i, j in worst if mistakes[i, j]]
+        _show(("true", "mistaken for", "images"), rows)
+    if model.task == "one_label":
+        counts = f"{tally.correct:,} of {tally.count:,}"
+        print(
+            f"Test accuracy {tally.accuracy:.2%} ({counts}), balanced accuracy {tally.merit[1]:.2%}."
+        )
+    else:
+        print(
+            f"Test {describe_measures(tally.measures('test'), 'test')}, on {tally.count:,} images."
+        )
+
+
+def _show(headings: tuple[str, ...], rows: object) -> None:
+    aligned = ["left"] + ["right"] * (len(headings) - 1)
+    if table := list(rows):  # type: ignore[call-overload]
+        print(tabulate(table, headings, disable_numparse=True, colalign=aligned), end="\n\n")

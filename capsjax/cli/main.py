@@ -1,16 +1,33 @@
 """The entry point, which turns errors into short messages and exit statuses."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import capsjax
-from capsjax.cli import bench, evaluate, process, train
-from capsjax.errors import InputError, TrainingError
+import jax
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "bench": bench}
-_FAILED, _MISTAKE, _INTERRUPTED = 1, 2, 130
+import capsjax
+from capsjax.cli import bench, evaluate, export, hosts, predict, process, train
+from capsjax.errors import InputError, TrainingError, printable
+
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "export": export,
+    "bench": bench,
+}
+_FAILED, _MISTAKE, _SIGNALLED = 1, 2, 128
+
+
+class _Terminated(BaseException):
+    """Is to SIGTERM what `KeyboardInterrupt` is to Ctrl-C."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(
             commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         )
+    before = signal.signal(signal.SIGTERM, _terminate)
     try:
         arguments, overrides = train.split_overrides(
             sys.argv[1:] if arguments is None else arguments
@@ -41,10 +59,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except TrainingError as error:
         return _report(f"error: {error}", _FAILED)
     except KeyboardInterrupt:
-        return _report("stopped.", _INTERRUPTED)
+        return _report("stopped.", _SIGNALLED + signal.SIGINT)
+    except _Terminated:
+        return _report("stopped.", _SIGNALLED + signal.SIGTERM)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not jax.distributed.is_initialized():
+            raise
+        cause = str(error).partition("\n")[0]
+        return _report(f"error: A host was lost ({cause}). Start all again to resume.", _FAILED)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0
 
 
 def _report(message: str, status: int) -> int:
-    print(f"capsjax: {message}", file=sys.stderr)
+    print("\n".join(map(printable, f"capsjax: {message}".split("\n"))), file=sys.stderr)
+    hosts.leave_at_once(status)
     return status

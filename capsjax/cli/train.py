@@ -4,20 +4,38 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from ml_collections import ConfigDict
+
 import capsjax
+from capsjax.cli import hosts
 from capsjax.errors import InputError, require_one_of
 
 _OVERRIDE = "--config."
+_FLAGS = {
+    "data": "data.source",
+    "group": "data.group",
+    "skip_unreadable": "data.skip_unreadable",
+    "init": "init_from",
+    "steps": "steps",
+    "epochs": "epochs",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recipe_arguments(parser)
+    parser.add_argument("--init", help="a run folder or model file to fine-tune")
+    parser.add_argument("--workdir", help="the run's folder (default: under runs/)")
+    hosts.add_arguments(parser)
+
+
+def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Set any config key with --config.KEY=VALUE, as in --config.model.rule=optim."
-    parser.add_argument("--config", help="a config file, or a name such as demo or cifar10")
-    parser.add_argument(
-        "--data", help="a TFDS name or folder, an official archive or its folder, or an .npz"
-    )
-    parser.add_argument("--model", help="a model, with its own recipe unless --config is given")
-    parser.add_argument("--workdir", help="the run's folder (default: runs/CONFIG)")
+    add = parser.add_argument
+    add("--config", help="a config file, or a name such as demo or cifar10")
+    add("--data", help="class folders, images with masks, a CSV list, an .npz, or a TFDS name")
+    add("--model", help="a model, with its own recipe unless --config is given")
+    add("--group", help="what must stay in one split: a column, folder, or a pattern in the paths")
+    add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, help="the length of the run; rescales the schedule")
     length.add_argument("--epochs", type=float, help="the same, in passes over the data")
@@ -38,18 +56,35 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.training.config import override
+    from capsjax.data.sources import load_dataset, reading_of
 
     if not (options.config or options.data or options.model):
         raise InputError("Say what to train, with --config or --data. Try --config=demo.")
-    overrides = {}
-    if options.model:
-        require_one_of(capsjax.list_models(), options.model, "model")
-        overrides["model.name"] = options.model
+    if options.init and (options.model or any(x.startswith("model.") for x in options.overrides)):
+        raise InputError("--init brings its own model. Leave out --model and --config.model.KEY.")
+    hosts.join(options)
+    recipe = options.config or options.model
+    if options.init and not recipe:
+        recipe = capsjax.load(options.init).config.model.name
+    config, dataset = configure(options, recipe or "rescaps"), None
+    if not recipe:
+        dataset = load_dataset(config.data.source, reading_of(config.data))
+        config = configure(options, "segcaps") if dataset.task == "masks" else config
+    names = [options.config] if options.config else [options.model, options.data]
+    workdir = Path("runs", "_".join(Path(name).resolve().stem for name in names if name))
+    capsjax.train_and_evaluate(config, options.workdir or workdir, dataset)
+
+
+def configure(options: argparse.Namespace, recipe: str) -> ConfigDict:
+    """The recipe, changed by the flags that the command has and was given."""
+    from capsjax.training.config import override
+
+    model = options.overrides.get("model.name", options.model)
+    if model:
+        require_one_of(capsjax.list_models(), model, "model")
+    changes = {}
     if options.epochs is not None or "epochs" in options.overrides:
-        overrides |= {"steps": "None", "min_steps": "1"}
-    flags = {"data.source": options.data, "steps": options.steps, "epochs": options.epochs}
-    overrides |= {key: str(value) for key, value in flags.items() if value is not None}
-    name = options.config or options.model or "rescaps"
-    config = override(capsjax.get_config(name), overrides | options.overrides)
-    capsjax.train_and_evaluate(config, options.workdir or Path("runs", Path(name).stem))
+        changes |= {"steps": "None", "min_steps": "1"}
+    flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
+    changes |= {key: str(value) for key, value in flags.items() if value is not None}
+    return override(capsjax.get_config(recipe, model=model), changes | options.overrides)

@@ -68,7 +68,9 @@ def read_arrays(given: Mapping[str, ArrayLike], source: str = IN_MEMORY) -> Data
             raise InputError(f"{source} needs both {x} and {y}, and has only one.")
         images[split] = _image_rows(as_array(arrays[x], x), x)
         labels[split] = as_array(arrays[y], y)
-        groups[split] = as_array(arrays[group], group).astype(str).ravel() if group in arrays else None
+        groups[split] = (
+            as_array(arrays[group], group).astype(str).ravel() if group in arrays else None
+        )
         for name, other in ((y, labels[split]), (group, groups[split])):
             if other is not None and not (other.ndim and 0 < len(images[split]) == len(other)):
                 raise InputError(

@@ -47,7 +47,9 @@ class Split:
         if isinstance(self.labels, Rows):
             foreground = sum(chunk.sum() for chunk in self.labels.chunks())
             return np.array([np.prod(self.labels.shape) - foreground, foreground])
-        return np.bincount(self.labels, None, classes) if self.labels.ndim == 1 else self.labels.sum(0)
+        return (
+            np.bincount(self.labels, None, classes) if self.labels.ndim == 1 else self.labels.sum(0)
+        )
 
     def _strata(self) -> Int[np.ndarray, " count"]:
         """An image with several labels counts under its rarest."""
@@ -110,7 +112,9 @@ class Dataset:
         """A split, with its labels renumbered for a model that knows these classes."""
         split = self.splits[name]
         if task != self.task and (task, self.task) != ("multi_label", "one_label"):
-            raise InputError(f"The model was trained for {task}, and {self.source} has {self.task}.")
+            raise InputError(
+                f"The model was trained for {task}, and {self.source} has {self.task}."
+            )
         if isinstance(split.labels, Rows):
             return split
         known = {plain(name): number for number, name in enumerate(class_names)}
@@ -133,7 +137,9 @@ class Dataset:
         """A digest of the contents, the same wherever they are stored."""
         digest = hashlib.sha256()
         for name, split in sorted(self.splits.items()):
-            groups = [] if split.groups is None else [np.unique(split.groups, return_inverse=True)[1]]
+            groups = (
+                [] if split.groups is None else [np.unique(split.groups, return_inverse=True)[1]]
+            )
             for array in (split.images, split.labels, *groups):
                 digest.update(f"{name} {array.dtype} {array.shape}".encode())
                 for chunk in array.chunks() if isinstance(array, Rows) else [array]:
@@ -142,11 +148,15 @@ class Dataset:
 
     def _require_trainable(self) -> None:
         if "train" not in self.splits:
-            raise InputError(f"{self.source} has no training split. An .npz needs x_train, y_train.")
+            raise InputError(
+                f"{self.source} has no training split. An .npz needs x_train, y_train."
+            )
         train, classes = self.splits["train"], len(self.class_names)
         trained = train.class_counts(classes) > 0
         if trained.sum() < 2:
-            raise InputError(f"{self.source} has one class to train on. Training needs two or more.")
+            raise InputError(
+                f"{self.source} has one class to train on. Training needs two or more."
+            )
         for name, split in self.splits.items():
             if (unseen := (split.class_counts(classes) > 0) & ~trained).any():
                 raise InputError(

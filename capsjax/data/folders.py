@@ -27,7 +27,9 @@ def read_folder(root: Path, reading: Reading) -> Dataset | None:
     used = {path.relative_to(root) for x in entries for path in (x.path, x.mask) if path}
     if loose := [path for path in images if path not in used]:
         notes.append(f"Left out, as in no class folder: {len(loose):,} images, such as {loose[0]}.")
-    if others := collections.Counter(x.suffix or x.name for x in files if not pictures.is_picture(x)):
+    if others := collections.Counter(
+        x.suffix or x.name for x in files if not pictures.is_picture(x)
+    ):
         kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(5))
         notes.append(f"Left out, as not in an image format that is read: {kinds}.")
     return read_listing(entries, root, reading, notes)
@@ -40,7 +42,9 @@ def _subfolders(folder: Path) -> list[Path]:
 def _split_folders(root: Path) -> dict[Path, str]:
     """Each folder of classes, with its split. A class may itself be called "train"."""
     inside = _subfolders(root)
-    splits = {x: names.SPLITS[names.plain(x.name)] for x in inside if names.plain(x.name) in names.SPLITS}
+    splits = {
+        x: names.SPLITS[names.plain(x.name)] for x in inside if names.plain(x.name) in names.SPLITS
+    }
     if (len(splits) > 1 or len(inside) == 1) and any(map(_subfolders, splits)):
         return splits
     if len(inside) == 1 and inside[0] not in (wrapped := _split_folders(inside[0])):

@@ -93,6 +93,9 @@ class Preprocessing:
                 f"are read on a scale of {low:g} to {high:g}. Rescale them."
             )
 
+    def __call__(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return self.standardize(self.to_unit_range(images))
+
     def to_unit_range(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
         low, high = self._range(images.dtype)
         return (images.astype(jnp.float32) - low) / (high - low)

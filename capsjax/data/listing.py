@@ -76,7 +76,9 @@ def read_listing(
     grouped = entries[0].group is not None
     groups = np.array([entry.group for entry in entries]) if grouped else None
     if grouped:
-        notes.append(f"The images of each of {len({x.group for x in entries}):,} groups stay together.")
+        notes.append(
+            f"The images of each of {len({x.group for x in entries}):,} groups stay together."
+        )
     whole = Split(Rows.of(arrays["images"]), labels, groups)
     places = np.array([entry.split for entry in entries])
     splits = {str(name): whole.take(np.flatnonzero(places == name)) for name in np.unique(places)}

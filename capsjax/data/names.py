@@ -33,4 +33,6 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers by value, and then words by the alphabet."""
-    return tuple(sorted(set(names), key=lambda x: (0, int(x), x) if x.isdecimal() else (1, plain(x), x)))
+    return tuple(
+        sorted(set(names), key=lambda x: (0, int(x), x) if x.isdecimal() else (1, plain(x), x))
+    )

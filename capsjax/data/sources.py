@@ -106,7 +106,9 @@ def _resized(dataset: Dataset, reading: Reading) -> Dataset:
 
 
 def _each(convert: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
-    return lambda rows: np.array([convert(row, shape) for row in rows], rows.dtype).reshape(-1, *shape)
+    return lambda rows: np.array([convert(row, shape) for row in rows], rows.dtype).reshape(
+        -1, *shape
+    )
 
 
 def _find_prepared(folder: Path) -> Path | None:

@@ -29,7 +29,9 @@ Line = tuple[int, list[str]]
 def read_table(path: Path, reading: Reading) -> Dataset:
     header, lines = _read_lines(path)
     columns = _find_columns(path, header, lines, reading.group)
-    flags = [] if {"label", "mask"} & columns.keys() else _flag_columns(path, header, lines, columns)
+    flags = (
+        [] if {"label", "mask"} & columns.keys() else _flag_columns(path, header, lines, columns)
+    )
     locate, entries = _locator(path.parent), dict[Path, Entry]()
     for number, cells in lines:
         cell = {role: cells[column] for role, column in columns.items()}

@@ -45,7 +45,9 @@ def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
             splits = spec.parse(files or _download(name, dl_manager))
             return {key: self._generate_examples(split) for key, split in splits.items()}
 
-        def _generate_examples(self, split: official.Arrays) -> Iterator[tuple[int, dict[str, Any]]]:
+        def _generate_examples(
+            self, split: official.Arrays
+        ) -> Iterator[tuple[int, dict[str, Any]]]:
             for number, (image, label) in enumerate(zip(*split, strict=True)):
                 yield number, {"image": image, "label": int(label)}
 

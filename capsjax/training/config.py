@@ -25,10 +25,18 @@ _DEFAULTS: dict[str, Any] = {
     "checkpoint_every_steps": 500,
     "log_every_steps": 20,
     "dtype": "auto",
+    "accumulation": 1,
+    "remat": False,
+    "memory_gib": 0.0,
+    "init_from": "",
     "data.source": "shapes",
     "data.validation_fraction": 0.04,
     "data.standardize": True,
-    "data.mixed_image_size": 64,
+    "data.image_size": None,
+    "data.channels": None,
+    "data.group": "",
+    "data.skip_unreadable": False,
+    "data.stream": None,
     "augment.shift": 0.0,
     "augment.zoom": 0.0,
     "augment.flip": False,
@@ -37,6 +45,8 @@ _DEFAULTS: dict[str, Any] = {
     "loss.label_smoothing": 0.0,
     "loss.reconstruction_weight": 0.4,
     "loss.hard_phase": False,
+    "loss.balanced": False,
+    "loss.class_weights": (),
     "optimizer.name": "adam",
     "optimizer.learning_rate": 1e-3,
     "optimizer.bias_rate_factor": 1.0,
@@ -51,7 +61,16 @@ _CHOICES = {
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("linear", "halving"),
 }
-_COUNTS = ("batch_size", "checkpoint_every_steps", "log_every_steps", "min_steps")
+# None leaves these to the run, which decides from the data and the devices. Else they have this type.
+_OPEN = {
+    **dict.fromkeys(("steps", "batch_size", "accumulation", "data.image_size", "data.channels"), 0),
+    **dict.fromkeys(("data.stream", "augment.flip"), False),
+}
+_OPEN_IN_RESCAPS = {"model.types": 0, "model.stem_channels": 0}
+_COUNTS = (
+    *("steps", "batch_size", "accumulation", "data.image_size", "data.channels"),
+    *("checkpoint_every_steps", "log_every_steps", "min_steps"),
+)
 _FRACTIONS = (
     "data.validation_fraction",
     "augment.shift",
@@ -110,11 +129,13 @@ def complete(config: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     given = flatten(config)
     options = default_options(given.get("model.name", _DEFAULTS["model.name"]))
     values = _DEFAULTS | {f"model.{name}": default for name, default in options.items()}
+    may_be_open = _OPEN | (_OPEN_IN_RESCAPS if "model.largest_map" in values else {})
     for key, value in given.items():
         if key not in values:
             closest = difflib.get_close_matches(key, values, n=1, cutoff=0)[0]
             raise InputError(f"There is no config key {key!r}. The closest is {closest!r}.")
-        values[key] = _convert(key, value, like=values[key])
+        is_open = value is None and key in may_be_open
+        values[key] = None if is_open else _convert(key, value, may_be_open.get(key, values[key]))
     _check_ranges(values)
     nested: dict[str, Any] = {}
     for key, value in values.items():
@@ -141,11 +162,9 @@ def total_steps(config: ConfigDict, steps_per_epoch: int) -> int:
 
 def _convert(key: str, value: Any, like: Any) -> Any:
     """The value in the plain type of its default, so that it survives JSON unchanged."""
-    if like is None:
-        return None if value is None else _convert(key, value, like=0)
     if isinstance(like, tuple):
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(key, item, like[0]) for item in items)
+        return tuple(_convert(key, item, like[0] if like else 0.0) for item in items)
     is_number = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
     fits, expected = {
         str: (isinstance(value, str | os.PathLike), "text"),
@@ -159,10 +178,10 @@ def _convert(key: str, value: Any, like: Any) -> Any:
 
 
 def _check_ranges(values: Mapping[str, Any]) -> None:
-    require_count(**{key: values[key] for key in (*_COUNTS, "data.mixed_image_size")})
-    if values["steps"] is not None:
-        require_count(steps=values["steps"])
-    elif not values["epochs"]:
+    require_count(**{key: values[key] for key in _COUNTS if values[key] is not None})
+    if values["data.channels"] not in (None, 1, 3) and not values["init_from"]:
+        raise InputError("data.channels must be 1 or 3.")
+    if not (values["steps"] or values["epochs"]):
         raise InputError("epochs must be more than 0.")
     for key, choices in _CHOICES.items():
         require_one_of(choices, values[key], key)

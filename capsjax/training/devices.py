@@ -1,54 +1,77 @@
-"""Running one function on all local devices. No other module knows that this is `pmap`."""
+"""Running one function on all devices of all hosts. No other module knows that this is `pmap`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import Array
-
-from capsjax.errors import InputError
 
 T = TypeVar("T")
 
 AXIS = "devices"
 
+count, hosts = jax.device_count, jax.process_count
 
-def count() -> int:
-    return jax.local_device_count()
+
+def is_leader() -> bool:
+    """Whether this is the host that keeps the run's folder."""
+    return jax.process_index() == 0
 
 
 def describe() -> str:
-    return f"{count()} × {jax.local_devices()[0].device_kind}"
+    where = f" on {hosts()} hosts" if hosts() > 1 else ""
+    return f"{count()} × {jax.local_devices()[0].device_kind}{where}"
 
 
-def require_divisible(batch_size: int) -> None:
-    if batch_size % count():
-        raise InputError(
-            f"A batch of {batch_size} does not divide among {count()} devices. "
-            f"Try --config.batch_size={batch_size + -batch_size % count()}."
+class OnAll(Generic[T]):
+    """Compiles a function whose results are the same on every device.
+
+    It gets the arguments whole, and then each device its part of `own`, the arrays that hold this
+    host's share of a batch. Inside it, `share` cuts up what is whole and the collectives join parts.
+    """
+
+    def __init__(self, function: Callable[..., T], donate_first: bool = False) -> None:
+        self._mapped = jax.pmap(
+            lambda own, first, rest: function(*first, *rest, *own[1:]),
+            AXIS,
+            in_axes=(0, None, None),
+            out_axes=None,
+            donate_argnums=(1,) if donate_first else (),
         )
 
+    def __call__(self, *arguments: Any, own: tuple[np.ndarray, ...] = ()) -> T:
+        return self._mapped(self._by_device(own), arguments[:1], arguments[1:])
 
-def on_all(function: Callable[..., T], donate_first: bool = False) -> Callable[..., T]:
-    """Compiles a function whose arguments and results are the same on every device.
+    def compiled(self, *arguments: Any, own: tuple[np.ndarray, ...] = ()) -> Any:
+        """For arguments that may be shapes alone."""
+        return self._mapped.lower(self._by_device(own), arguments[:1], arguments[1:]).compile()
 
-    Inside it, `share` gives each device its part of the work and the collectives join the parts.
-    """
-    mapped = jax.pmap(
-        lambda _, arguments, rest: function(*arguments, *rest),
-        AXIS,
-        in_axes=(0, None, None),
-        out_axes=None,
-        donate_argnums=(1,) if donate_first else (),
-    )
-    return lambda *arguments: mapped(np.zeros(count(), np.int8), arguments[:1], arguments[1:])
+    @staticmethod
+    def _by_device(own: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        local = jax.local_device_count()
+        return [x.reshape(local, -1, *x.shape[1:]) for x in (np.zeros(local, np.int8), *own)]
 
 
 def replicate(tree: T) -> T:
     """Copies arrays to every device, so that later calls need not."""
-    return on_all(lambda tree: tree)(tree)
+    return OnAll(lambda tree: tree)(tree)
+
+
+def host_share(x: np.ndarray) -> np.ndarray:
+    """This host's equal part of the first axis."""
+    return np.split(x, hosts())[jax.process_index()]
+
+
+def from_leader(tree: T) -> T:
+    """The leader's arrays. The other hosts give arrays of the same shapes."""
+    return multihost_utils.broadcast_one_to_all(tree) if hosts() > 1 else tree
+
+
+def on_any_host(flag: bool) -> bool:
+    return bool(multihost_utils.process_allgather(np.int32(flag)).any()) if hosts() > 1 else flag
 
 
 def share(x: Array) -> Array:

@@ -1,49 +1,48 @@
 """Scoring any number of images on any number of devices."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
-import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from capsjax.data.dataset import Images, Split
-from capsjax.data.images import Preprocessing
+from capsjax.data.dataset import Split
+from capsjax.data.images import Images, Preprocessing
+from capsjax.data.rows import Rows
+from capsjax.models.common import Model
 from capsjax.training import devices
+from capsjax.training.tally import Tally
 
-
-class Tally(NamedTuple):
-    correct: int
-    total: int
-
-    @property
-    def accuracy(self) -> float:
-        return self.correct / self.total
+Scores = Float[np.ndarray, "count ..."]
 
 
 class Scorer:
-    """Runs a model in evaluation mode, in padded batches."""
+    """Runs a model in evaluation mode, in padded batches of which each host reads its share."""
 
-    def __init__(self, model: nn.Module, preprocessing: Preprocessing, batch_size: int) -> None:
+    def __init__(self, model: Model, preprocessing: Preprocessing, batch_size: int) -> None:
         def score(variables: PyTree, images: Array) -> Array:
-            images = preprocessing.standardize(preprocessing.to_unit_range(devices.share(images)))
-            return devices.gather(model.apply(variables, images).scores)  # type: ignore[union-attr]
+            output = model.apply(variables, preprocessing(images))
+            return devices.gather(output.scores)  # type: ignore[union-attr]
 
-        self._score = devices.on_all(score)
+        self._score = devices.OnAll(score)
         self._batch_size = batch_size
 
-    def scores(self, variables: PyTree, images: Images) -> Float[np.ndarray, "count classes"]:
+    def batches(self, variables: PyTree, images: Rows | Images) -> Iterator[Scores]:
         # Small inputs round up to a power of two, so that few shapes are ever compiled.
         size = min(self._batch_size, 1 << max(len(images) - 1, 0).bit_length())
         size += -size % devices.count()
-        batches = []
+        pending = []
         for start in range(0, max(len(images), 1), size):
-            batch = images[start : start + size]
-            batch = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
-            batches.append(self._score(variables, batch))
-            if len(batches) > 1:  # Keeps one batch in flight, and no more, on the devices.
-                batches[-2] = np.asarray(batches[-2])  # type: ignore[call-overload]
-        return np.concatenate(batches)[: len(images)]
+            numbers = devices.host_share(np.arange(start, start + size))
+            batch = images[numbers[numbers < len(images)]]
+            batch = np.pad(batch, [(0, len(numbers) - len(batch)), (0, 0), (0, 0), (0, 0)])
+            pending.append((self._score(variables, own=(batch,)), len(images) - start))
+            # One batch stays in flight, and no more, while the last one is used.
+            while len(pending) > (start + size < len(images)):
+                scores, real = pending.pop(0)
+                yield np.asarray(scores)[:real]
 
     def tally(self, variables: PyTree, split: Split) -> Tally:
-        predicted = self.scores(variables, split.images).argmax(-1)
-        return Tally(int((predicted == split.labels).sum()), len(predicted))
+        tally = Tally()
+        for scores in self.batches(variables, split.images):
+            tally.add(scores, split.labels[tally.count : tally.count + len(scores)])
+        return tally

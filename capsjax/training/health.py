@@ -28,7 +28,7 @@ class Watchdog:
     def check_step(self, step: int, loss: float, spread: float) -> None:
         if not math.isfinite(loss):
             raise self._diverged(f"The loss became {loss} at step {step}")
-        if spread >= _LEAST_SPREAD or self._config.batch_size == 1:
+        if spread >= _LEAST_SPREAD or self._config.batch_size == self._config.accumulation:
             self._flat_steps, self._ever_varied = 0, True
             return
         self._flat_steps += 1

@@ -2,27 +2,28 @@
 
 import contextlib
 import os
+import statistics
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from capsjax.data.dataset import Dataset
-from capsjax.data.images import Preprocessing
-from capsjax.data.sources import load_dataset
-from capsjax.errors import TrainingError
+from capsjax.data.sources import Source
+from capsjax.errors import printable
 from capsjax.ops import forms
-from capsjax.training import devices
-from capsjax.training.checkpoints import Checkpoints
+from capsjax.training import devices, memory
 from capsjax.training.config import complete
-from capsjax.training.evaluation import Scorer
+from capsjax.training.feed import Streamed
 from capsjax.training.fit import Fit
 from capsjax.training.metrics import MetricsLog
-from capsjax.training.run_folder import Description, RunFolder
-from capsjax.training.step import Trainer
+from capsjax.training.plan import Plan, make_plan
+from capsjax.training.progress import describe_measures, say
+from capsjax.training.run_folder import RunFolder
 
 
-def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def train_and_evaluate(
+    config: ConfigDict, workdir: str | os.PathLike[str], data: Source | None = None
+) -> dict[str, Any]:
     """Trains a model, picks a checkpoint on the validation split, and scores it on the test set.
 
     Called again with the same arguments, it resumes a stopped run or returns a finished one.
@@ -30,6 +31,8 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> d
     Args:
         config: from `get_config`. Keys that it lacks get their defaults.
         workdir: the run's folder. One that holds a different run is refused.
+        data: in place of `config.data.source`: a path, `(images, labels)`, or arrays by the names
+            that an `.npz` would have.
 
     Returns:
         The contents of `result.json`.
@@ -38,73 +41,98 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike[str]) -> d
         InputError: for a mistake in the config, the data or the folder.
         TrainingError: when the model diverges or collapses.
     """
-    config = complete(config)
-    devices.require_divisible(config.batch_size)
-    dataset = load_dataset(config.data.source, config.data.mixed_image_size)
-    dataset = dataset.for_training(config.data.validation_fraction)
-    config.data.source = dataset.source
-    train = dataset.splits["train"]
-    preprocessing = Preprocessing.fit(train.images, config.data.standardize)
-    for name, split in dataset.splits.items():
-        preprocessing.check(split.images, f"The {name} split")
-    trainer = Trainer(config, preprocessing, len(dataset.class_names), len(train.labels))
-    parameters = trainer.count_parameters()
-    folder = RunFolder(Path(workdir).expanduser())
-    with folder.claim(
-        Description(config, dataset.class_names, preprocessing, dataset.fingerprint())
-    ):
-        if result := folder.result():
-            print(f"{folder.path} holds this run, finished.")
-        else:
-            _introduce(trainer, dataset, parameters, folder)
-            result = {**_train(trainer, dataset, folder), "parameters": parameters}
-            folder.write_result(result)
-    print(
-        f"Test accuracy {result['test_accuracy']:.2%} ({result['test_correct']:,} of "
-        f"{result['test_count']:,}), with the checkpoint of step {result['best_step']}."
+    config, folder = complete(config), RunFolder(Path(workdir).expanduser())
+    alone = devices.hosts() == 1
+    plan = make_plan(config, data, folder.description() if alone else None)
+    if alone and (result := folder.result()):
+        folder.refuse_another(plan.description)
+        say(f"{folder.path} holds this run, finished.")
+    else:
+        if alone:
+            folder.refuse_another(plan.description)
+        plan, needed = _fitted(plan, may_accumulate=config.accumulation is None)
+        with folder.claim(plan.description) if devices.is_leader() else contextlib.nullcontext():
+            _introduce(plan, needed, folder.path)
+            result = _train(plan, folder if devices.is_leader() else None)
+    say(
+        f"Test {describe_measures(result, 'test')}, on {result['test_count']:,} images, with the "
+        f"checkpoint of step {result['best_step']}."
     )
     return result
 
 
-def _introduce(trainer: Trainer, dataset: Dataset, parameters: int, folder: RunFolder) -> None:
-    config = trainer.config
-    counts = (f"{len(dataset.splits[s].labels):,} {s}" for s in ("train", "validation", "test"))
-    shape = "×".join(map(str, trainer.preprocessing.shape))
-    changes = ", ".join(name for name, amount in config.augment.items() if amount) or "none"
-    print(
-        f"Data    {dataset.source}: {', '.join(counts)}; {shape}; {trainer.num_classes} classes",
-        *(f"        {note}" for note in dataset.notes),
-        f"Model   {config.model.name}, {parameters:,} weights; augmentation: {changes}",
-        f"Run     {trainer.steps:,} steps of {config.batch_size} on {devices.describe()}, "
-        f"{forms.compute_dtype(config.dtype)}; in {folder.path}",
-        sep="\n",
-        flush=True,
-    )
-
-
-def _train(trainer: Trainer, dataset: Dataset, folder: RunFolder) -> dict[str, Any]:
-    checkpoints = Checkpoints(folder.checkpoints)
-    if checkpoints.newest:
-        print(f"Resuming from step {checkpoints.newest}.", flush=True)
-    scorer = Scorer(trainer.model, trainer.preprocessing, trainer.config.batch_size)
-    with contextlib.closing(MetricsLog(folder, checkpoints.newest or 0)) as log:
+def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
+    while True:
         try:
-            Fit(trainer, dataset, scorer, checkpoints).run(log)
-        except TrainingError as error:
-            if checkpoints.newest is None:
+            return plan, memory.require_room(plan.trainer, plan.feed)
+        except memory.DoesNotFit as error:
+            if not (may_accumulate and error.accumulation):
                 raise
-            kept = f"The last good checkpoint, of step {checkpoints.newest}, is kept."
-            raise TrainingError(f"{error}\n{kept}") from None
-    step = checkpoints.chosen() or trainer.steps
-    variables = devices.replicate(checkpoints.restore_variables(step))
-    test = scorer.tally(variables, dataset.splits["test"])
-    return {
-        "test_accuracy": test.accuracy,
+            plan = plan.accumulating(error.accumulation)
+
+
+def _introduce(plan: Plan, needed: float, path: Path) -> None:
+    trainer, dataset, config = plan.trainer, plan.dataset, plan.trainer.config
+    counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in ("train", "validation", "test"))
+    scaling, names = trainer.preprocessing, dataset.class_names
+    shape = f"{'×'.join(map(str, scaling.shape))} {dataset.splits['train'].images.dtype}"
+    streamed = ", streamed" if isinstance(plan.feed, Streamed) else ""
+
+    def some(values: Any, form: str = "{}") -> str:
+        return ", ".join(map(form.format, values[:10])) + (", …" if len(values) > 10 else "")
+
+    sizes = zip(names, dataset.splits["train"].class_counts(len(names)), strict=True)
+    lines = [f"Data    {dataset.source}: {counts}; {shape}{streamed}"]
+    lines += [f"        {len(names)} classes: {some(list(sizes), '{0[0]} ({0[1]:,})')}"]
+    if config.data.standardize:
+        lines += [
+            f"        Mean {some(scaling.mean, '{:.3g}')}; deviation {some(scaling.std, '{:.3g}')}."
+        ]
+    if len(set(trainer.class_weights)) > 1:
+        lines += [f"        Class weights: {some(trainer.class_weights, '{:.3g}')}."]
+    lines += [f"        {note}" for note in dataset.notes]
+    changes = ", ".join(name for name, amount in config.augment.items() if amount) or "none"
+    lines += [
+        f"Model   {config.model.name}, {trainer.parameters:,} weights; augmentation: {changes}"
+    ]
+    if config.init_from:
+        kept = sum(x.size for key, x in plan.inherited.items() if key[0] == "params")
+        lines += [f"        {kept:,} of them start from {config.init_from}, and the rest anew."]
+    parts = f" in {config.accumulation} parts" if config.accumulation > 1 else ""
+    lines += [
+        f"Run     {trainer.steps:,} steps of {config.batch_size}{parts} on {devices.describe()}, "
+        f"{forms.compute_dtype(config.dtype)}, {needed / 2**30:.2f} GiB; in {path}"
+    ]
+    say("\n".join(map(printable, lines)))
+
+
+def _train(plan: Plan, folder: RunFolder | None) -> dict[str, Any]:
+    fit = Fit(plan, folder)
+    if fit.step:
+        say(f"Resuming from step {fit.step}.")
+    log = MetricsLog(folder.metrics, fit.step) if folder else None
+    try:
+        with contextlib.closing(log) if log else contextlib.nullcontext():
+            fit.run(log)
+    except OSError as error:
+        raise OSError(
+            f"{error}\nEarlier checkpoints are kept. Make room, or make the run's folder writable, "
+            "and the same command carries on."
+        ) from None
+    saved, variables = fit.chosen()
+    test = plan.scorer.tally(variables, plan.dataset.splits["test"])
+    speeds = [row["images_per_second"] for row in log.rows] if log else []
+    result = {
+        **test.measures("test"),
         "test_correct": test.correct,
-        "test_count": test.total,
-        "validation_accuracy": checkpoints.best().accuracy,
-        "best_step": step,
-        "steps": trainer.steps,
-        "images_per_second": log.images_per_second,
+        "test_count": test.count,
+        **{"validation_accuracy": None} | saved.best.measures,
+        "best_step": saved.step,
+        "steps": plan.trainer.steps,
+        "parameters": plan.trainer.parameters,
+        "images_per_second": statistics.median(speeds) if speeds else None,
         "devices": devices.describe(),
     }
+    if folder:
+        folder.write_result(result)
+    return result

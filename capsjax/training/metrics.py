@@ -1,42 +1,52 @@
 """A run's metrics, in `metrics.jsonl` and for TensorBoard."""
 
+import contextlib
 import json
-import statistics
+import os
+import time
+from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
-from capsjax.files import replacing
-from capsjax.training.run_folder import RunFolder
+from capsjax.files import write_text
 
 Row = dict[str, Any]
+
+
+def read_rows(path: Path) -> list[Row]:
+    """All rows but one that was cut short."""
+    rows = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
 
 
 class MetricsLog:
     """Rows after `start` are dropped, since a resumed run writes them again."""
 
-    def __init__(self, folder: RunFolder, start: int) -> None:
-        self._path = folder.metrics
-        lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        lines = [line for line in lines if line.endswith(b"\n") and line.strip()]
-        lines = [line for line in lines if json.loads(line)["step"] <= start]
-        with replacing(self._path) as file:
-            file.writelines(lines)
-        self._speeds = [json.loads(line)["images_per_second"] for line in lines]
+    def __init__(self, path: Path, start: int) -> None:
+        self._path = path
+        self.rows = [row for row in read_rows(path) if row["step"] <= start]
+        write_text(path, "".join(json.dumps(row) + "\n" for row in self.rows))
+        # The usual SummaryWriter writes in a thread, which a full disk kills and then waits for.
         # Given as an absolute path, a folder's name is never taken for a cloud address.
-        self._board = SummaryWriter(str(folder.path.resolve()), purge_step=start + 1)
-
-    @property
-    def images_per_second(self) -> float:
-        return statistics.median(self._speeds)
+        self._board = EventsWriter(str(path.resolve().with_name("events")), f".{os.getpid()}")
+        self._record(start + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, row: Row) -> None:
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
-        self._speeds.append(row["images_per_second"])
-        for name, value in row.items():
-            if name != "step":
-                self._board.add_scalar(name, value, row["step"])
+        self.rows.append(row)
+        for name in row.keys() - {"step"}:
+            self._record(row["step"], summary=scalar(name, row[name]))
+        self._board.flush()
 
     def close(self) -> None:
         self._board.close()
+
+    def _record(self, step: int, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))

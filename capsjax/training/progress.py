@@ -5,9 +5,27 @@ import time
 
 from tqdm import tqdm
 
+from capsjax.training import devices
 from capsjax.training.metrics import Row
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def say(text: str) -> None:
+    """Prints above any bar, on one host."""
+    if devices.is_leader():
+        tqdm.write(text, sys.stdout)
+        sys.stdout.flush()
+
+
+def describe_measures(row: Row, split: str) -> str:
+    """Such as "accuracy 91.20%, dice 0.83". A balanced accuracy that adds nothing is left out."""
+    accuracy = f"{row[f'{split}_accuracy']:.2%}"
+    texts = [f"accuracy {accuracy}"]
+    for name, form in (("balanced_accuracy", ".2%"), ("macro_f1", ".3f"), ("dice", ".3f")):
+        if (value := row.get(f"{split}_{name}")) is not None and format(value, form) != accuracy:
+            texts.append(f"{name.replace('_', ' ')} {value:{form}}")
+    return ", ".join(texts)
 
 
 class Progress:
@@ -21,7 +39,7 @@ class Progress:
             bar_format="{percentage:3.0f}% |{bar}| {desc}",
             dynamic_ncols=True,
             file=sys.stdout,
-            disable=None,
+            disable=None if devices.is_leader() else True,
         )
 
     def show_step(self, row: Row) -> None:
@@ -31,12 +49,11 @@ class Progress:
     def show_row(self, row: Row) -> None:
         line = self._describe(row)
         if "validation_accuracy" in row:
-            line += f"  validation {row['validation_accuracy']:.2%}"
+            line += f"  validation {describe_measures(row, 'validation')}"
         elif not self._bar.disable or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
         self._last_line = time.monotonic()
-        self._bar.write(line, sys.stdout)
-        sys.stdout.flush()
+        say(line)
 
     def close(self) -> None:
         self._bar.close()

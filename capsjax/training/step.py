@@ -1,10 +1,10 @@
-"""One training step: pick a batch, augment it, and update the weights, all on the devices."""
+"""One training step: augment a batch and update the weights, all on the devices."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -13,12 +13,14 @@ from ml_collections import ConfigDict
 
 from capsjax.data.augment import augment
 from capsjax.data.images import Preprocessing
-from capsjax.models.registry import create_model
+from capsjax.models.common import Images, Labels, Model
+from capsjax.models.registry import create_model, defaults
 from capsjax.ops import forms
 from capsjax.training import devices
 from capsjax.training.config import total_steps
 from capsjax.training.objective import objective
 from capsjax.training.optimizer import make_optimizer
+from capsjax.training.remat import remat_each_layer
 
 # A new stream goes last, so that old runs keep their draws.
 _STREAMS = ("weights", "order", "augment", "routing")
@@ -35,15 +37,15 @@ class State(NamedTuple):
 class Metrics(NamedTuple):
     loss: Float[Array, ""]
     accuracy: Float[Array, ""]
-    spread: Float[Array, ""]  # The most that any class's score differs between two images.
+    spread: Float[Array, ""]  # The most that any score differs between two images.
 
 
-def build_model(config: ConfigDict, num_classes: int) -> nn.Module:
+def build_model(config: ConfigDict, num_classes: int, task: str) -> Model:
     options = config.model.to_dict()
-    dtype = forms.compute_dtype(config.dtype)
-    return create_model(
-        options.pop("name"), num_classes, axis_name=devices.AXIS, dtype=dtype, **options
-    )
+    name, dtype = options.pop("name"), forms.compute_dtype(config.dtype)
+    if "multi_label" in defaults(name):
+        options["multi_label"] = task == "multi_label"
+    return create_model(name, num_classes, axis_name=devices.AXIS, dtype=dtype, **options)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,14 +56,25 @@ class Trainer:
     preprocessing: Preprocessing
     num_classes: int
     examples: int
+    task: str = "one_label"
+    class_weights: tuple[float, ...] = ()
 
     @functools.cached_property
-    def model(self) -> nn.Module:
-        return build_model(self.config, self.num_classes)
+    def model(self) -> Model:
+        return build_model(self.config, self.num_classes, self.task)
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
         return make_optimizer(self.config.optimizer, self.phase_steps)
+
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        """Allocates nothing, and on the way meets any mistake in the config."""
+        return jax.eval_shape(self.initial_state)
+
+    @property
+    def parameters(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.state_shapes.variables["params"]))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -85,61 +98,74 @@ class Trainer:
         variables = dict(self.model.init(self.key("weights"), images))
         return State(jnp.int32(0), variables, self.optimizer.init(variables["params"]))
 
-    def count_parameters(self) -> int:
-        """Counts without allocating, and on the way meets any mistake in the config."""
-        state = jax.eval_shape(self.initial_state)
-        return sum(leaf.size for leaf in jax.tree.leaves(state.variables["params"]))
-
     def shuffle(self, epoch: int | Array) -> Int[Array, "steps batch"]:
         """An epoch's batches. The last is filled from the first, so that no image is left out."""
         order = jax.random.permutation(self.key("order", epoch), self.examples)
         return jnp.resize(order, (self.steps_per_epoch, self.config.batch_size))
 
-    def batch(
-        self,
-        step: Int[Array, ""],
-        data: tuple[Shaped[Array, "count height width channels"], Int[Array, " count"]],
-        order: Int[Array, "steps batch"],
-    ) -> tuple[Float[Array, "batch height width channels"], Int[Array, " batch"]]:
-        """This device's augmented images in [0, 1], and their labels."""
-        chosen = devices.share(order[step % len(order)])
-        # One key for each place in the whole batch, so that the device count changes nothing.
-        keys = devices.share(jax.random.split(self.key("augment", step), order.shape[1]))
-        images = self.preprocessing.to_unit_range(data[0][chosen])
-        change = jax.vmap(lambda key, image: augment(key, image, **self.config.augment))
-        return change(keys, images), data[1][chosen]
-
-    def update(
-        self,
-        state: State,
-        images: Float[Array, "batch height width channels"],
-        labels: Int[Array, " batch"],
+    def step(
+        self, state: State, images: Shaped[Array, "batch height width channels"], labels: Labels
     ) -> tuple[State, Metrics]:
-        """One step of the optimiser on the batches of all devices."""
+        """Takes this device's share of a batch, as it is stored."""
+        images = self.preprocessing.to_unit_range(images)
+        return self.update(state, *self.augmented(state.step, images, labels))
 
-        def loss_of(params: PyTree) -> tuple[Array, tuple[Array, PyTree]]:
+    def augmented(self, step: Array, images: Images, labels: Labels) -> tuple[Images, Labels]:
+        # One key for each place in the whole batch, so that the device count changes nothing.
+        keys = devices.share(jax.random.split(self.key("augment", step), self.config.batch_size))
+        change = jax.vmap(lambda key, image: augment(key, image, **self.config.augment))
+        if self.task == "masks":
+            labels = change(keys, labels[..., None].astype(images.dtype))[..., 0] > 0.5
+        return change(keys, images), labels
+
+    def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
+        """One step of the optimiser on the batches of all devices."""
+        params, parts = state.variables["params"], self.config.accumulation
+        statistics = {name: x for name, x in state.variables.items() if name != "params"}
+
+        def add_part(carry: PyTree, part: tuple[Images, Labels]) -> tuple[PyTree, Metrics]:
+            gradients, (statistics, metrics) = jax.grad(self._loss, has_aux=True)(
+                params, carry[1], state.step, *part
+            )
+            return (optax.tree.add_scale(carry[0], 1 / parts, gradients), statistics), metrics
+
+        if parts == 1:
+            gradients, (statistics, metrics) = jax.grad(self._loss, has_aux=True)(
+                params, statistics, state.step, images, labels
+            )
+        else:  # Interleaved, a part is the same images on any number of devices.
+            cut = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in (images, labels)]
+            start = optax.tree.zeros_like(params), statistics
+            (gradients, statistics), metrics = jax.lax.scan(add_part, start, tuple(cut))
+        gradients, metrics = devices.mean((gradients, jax.tree.map(jnp.mean, metrics)))
+        updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
+        variables = {**statistics, "params": optax.apply_updates(params, updates)}
+        return State(state.step + 1, variables, optimizer), metrics
+
+    def _loss(
+        self, params: PyTree, statistics: PyTree, step: Array, images: Images, labels: Labels
+    ) -> tuple[Array, tuple[PyTree, Metrics]]:
+        with remat_each_layer() if self.config.remat else contextlib.nullcontext():
             output, changed = self.model.apply(
-                state.variables | {"params": params},
+                statistics | {"params": params},
                 self.preprocessing.standardize(images),
                 labels,
                 train=True,
-                rngs={"routing": self.key("routing", state.step)},
-                mutable=["batch_stats"],
+                rngs={"routing": self.key("routing", step)},
+                mutable=list(statistics),
             )
-            hard, progress = state.step >= self.phase_steps, state.step / self.steps
-            loss = objective(
-                self.config.loss, output, images, labels, hard, progress, jnp.ones(self.num_classes)
-            )
-            return loss.mean(), (output.scores, changed)
+        weights = jnp.array(self.class_weights or (1.0,) * self.num_classes)
+        weights = weights[1:] / weights[0] if self.task == "masks" else weights
+        hard, progress = step >= self.phase_steps, step / self.steps
+        loss = objective(self.config.loss, output, images, labels, hard, progress, weights).mean()
+        right = correct(output.scores, labels)
+        spread = jnp.ptp(devices.gather(jax.lax.stop_gradient(output.scores)), axis=0).max()
+        return loss, (dict(changed), Metrics(loss, right.mean(), spread))
 
-        params = state.variables["params"]
-        (loss, (scores, changed)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
-        accuracy = (scores.argmax(-1) == labels).mean()
-        loss, accuracy, gradients = devices.mean((loss, accuracy, gradients))
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
-        variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-        spread = jnp.ptp(devices.gather(scores), axis=0).max()
-        return State(state.step + 1, variables, optimizer), Metrics(loss, accuracy, spread)
 
-    def step(self, state: State, data: tuple[Array, Array], order: Array) -> tuple[State, Metrics]:
-        return self.update(state, *self.batch(state.step, data, order))
+def correct(scores: Array, labels: Labels) -> Array:
+    """Whether each image, or for masks each pixel, is wholly right. Takes NumPy's arrays too."""
+    if labels.ndim == 1:
+        return scores.argmax(-1) == labels
+    right = (scores > 0.5) == labels
+    return right.all(-1) if labels.ndim == 2 else right

@@ -1,0 +1,16 @@
+"""Write a trained model as one file."""
+
+import argparse
+
+import capsjax
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
+    parser.add_argument("--output", required=True, help="ends in .safetensors, .stablehlo or .onnx")
+    parser.add_argument("--half", action="store_true", help="store safetensors in float16")
+
+
+def run(options: argparse.Namespace) -> None:
+    capsjax.export(capsjax.load(options.run), options.output, options.half)
+    print(f"Wrote {options.output}.")

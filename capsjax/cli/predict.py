@@ -1,0 +1,46 @@
+"""Classify image files, or find their masks."""
+
+import argparse
+from pathlib import Path
+
+from tabulate import tabulate
+
+import capsjax
+from capsjax.errors import InputError, printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
+    parser.add_argument("paths", nargs="+", help="image files, and folders of them")
+    parser.add_argument(
+        "--output", type=Path, help="a .csv file; for masks, a folder (default: masks)"
+    )
+    parser.add_argument("--skip-unreadable", action="store_true")
+
+
+def run(options: argparse.Namespace) -> None:
+    from capsjax.inference import predictions
+    from capsjax.inference.classifier import find_pictures
+
+    model, paths = capsjax.load(options.run), find_pictures(options.paths)
+    results = model.predict_files(paths, options.skip_unreadable)
+    output = options.output and options.output.expanduser()
+    if model.task == "masks":
+        count = predictions.write_masks(folder := output or Path("masks"), paths, results)
+        print(f"Wrote {count:,} masks to {folder}.")
+    elif output:
+        if output.suffix.lower() != ".csv" or str(output.resolve()) == model.config.data.source:
+            raise InputError(
+                f"--output must name a .csv file, and not the training list: {output}."
+            )
+        print(f"Wrote {predictions.write_csv(output, model, results):,} rows to {output}.")
+    else:
+        rows = [
+            (
+                printable(str(path)),
+                printable(predictions.verdict(model, scores)),
+                f"{scores.max():.3f}",
+            )
+            for path, scores in results
+        ]
+        print(tabulate(rows, ("path", "class", "score"), disable_numparse=True))

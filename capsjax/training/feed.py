@@ -1,0 +1,73 @@
+"""How batches reach the step: from a copy of the data on each device, or streamed from the host.
+
+Both take the same images in the same order, and the step number is all the position there is.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+
+from capsjax.data.dataset import Split
+from capsjax.training import devices
+from capsjax.training.step import Metrics, State, Trainer
+
+
+class Inputs(NamedTuple):
+    """What a step takes besides the state."""
+
+    whole: tuple[Any, ...] = ()
+    own: tuple[np.ndarray, ...] = ()
+
+
+class Resident:
+    """The step picks its own batch, so the host does nothing but start it."""
+
+    def __init__(self, trainer: Trainer, split: Split) -> None:
+        def step(state: State, data: tuple[Array, Array], order: Array) -> tuple[State, Metrics]:
+            chosen = devices.share(order[state.step % len(order)])
+            return trainer.step(state, data[0][chosen], data[1][chosen])
+
+        self.step = devices.OnAll(step, donate_first=True)
+        self._trainer, self._data = trainer, (split.images, split.labels)
+
+    def shapes(self) -> Inputs:
+        data = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._data)
+        return Inputs((data, jax.eval_shape(self._trainer.shuffle, 0)))
+
+    def inputs(self, start: int) -> Iterator[Inputs]:
+        data = devices.replicate(tuple(map(np.asarray, self._data)))
+        order_in = functools.lru_cache(maxsize=1)(devices.OnAll(self._trainer.shuffle))
+        for step in range(start, self._trainer.steps):
+            yield Inputs((data, order_in(step // self._trainer.steps_per_epoch)))
+
+
+class Streamed:
+    """Grain reads this host's share of each batch, a few steps ahead."""
+
+    def __init__(self, trainer: Trainer, split: Split) -> None:
+        self.step = devices.OnAll(trainer.step, donate_first=True)
+        self._trainer, self._split = trainer, split
+
+    def shapes(self) -> Inputs:
+        return self._read(np.zeros(self._trainer.config.batch_size, int))
+
+    def inputs(self, start: int) -> Iterator[Inputs]:
+        import grain  # Slow to import, and most runs do without it.
+
+        epoch, position = divmod(start, self._trainer.steps_per_epoch)
+        while True:
+            order = np.asarray(self._trainer.shuffle(epoch))
+            batches = grain.MapDataset.source(order)[position:].map(self._read)
+            yield from batches.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
+            epoch, position = epoch + 1, 0
+
+    def _read(self, batch: Int[np.ndarray, " batch"]) -> Inputs:
+        ours = devices.host_share(batch)
+        return Inputs(own=(self._split.images[ours], self._split.labels[ours]))
+
+
+Feed = Resident | Streamed

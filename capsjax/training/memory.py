@@ -1,0 +1,81 @@
+"""Finding out whether a run fits, before anything is allocated."""
+
+import math
+from pathlib import Path
+
+import jax
+import psutil
+from jaxtyping import PyTree
+from ml_collections import ConfigDict
+
+from capsjax.data.dataset import Split
+from capsjax.errors import InputError
+from capsjax.ops import forms
+from capsjax.training import devices
+from capsjax.training.feed import Feed, Resident, Streamed
+from capsjax.training.step import Trainer
+
+_GIB = 2**30
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class DoesNotFit(InputError):
+    """`accumulation` is a value at which the run is likely to fit, if there is one."""
+
+    def __init__(self, message: str, accumulation: int | None = None) -> None:
+        super().__init__(message)
+        self.accumulation = accumulation
+
+
+def host_bytes() -> float:
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    total = min(psutil.virtual_memory().total, math.inf if limit == "max" else int(limit))
+    return 0.75 * total  # The rest is for the system, Python and the compiler.
+
+
+def device_bytes(config: ConfigDict) -> float:
+    stats = jax.local_devices()[0].memory_stats() or {}
+    own = stats.get("bytes_limit", host_bytes() / jax.local_device_count())
+    return config.memory_gib * _GIB or own
+
+
+def choose_feed(trainer: Trainer, split: Split) -> Feed:
+    """Keeps data on the devices if it takes a small part of them, and there is one host."""
+    stream = trainer.config.data.stream
+    if stream is None:
+        room = min(device_bytes(trainer.config), host_bytes()) / (32 if forms.on_cpu() else 4)
+        stream = devices.hosts() > 1 or split.images.nbytes + split.labels.nbytes > room
+    return (Streamed if stream else Resident)(trainer, split)
+
+
+def require_room(trainer: Trainer, feed: Feed) -> float:
+    """The bytes that a step needs on each device, by the compiler's plan."""
+    config, state, limit = trainer.config, trainer.state_shapes, device_bytes(trainer.config)
+    # The gradients, and their running sum.
+    fixed = _bytes(state) + 2 * _bytes(state.variables["params"])
+    smaller = f"--config.data.image_size={max(trainer.preprocessing.shape[:2]) // 2}"
+    if fixed > limit:
+        raise DoesNotFit(
+            f"The {trainer.parameters:,} weights need {fixed / _GIB:.3g} GiB to train, and a device "
+            f"has {limit / _GIB:.3g} GiB. Try {smaller}, or a narrower model."
+        )
+    whole, own = feed.shapes()
+    plan = feed.step.compiled(state, *whole, own=own).memory_analysis()
+    needed = plan.argument_size_in_bytes + plan.temp_size_in_bytes if plan else fixed
+    if needed <= limit:
+        return needed
+    fixed, each = fixed + _bytes(whole), config.batch_size // devices.count()
+    per_image = 1.25 * (needed - _bytes(state)) * config.accumulation / each
+    fitting = [
+        n for n in range(1, each + 1) if not each % n and fixed + per_image * each / n <= limit
+    ]
+    cure = f"--config.accumulation={fitting[0]}" if fitting else "--config.remat=true"
+    raise DoesNotFit(
+        f"A step of {trainer.parameters:,} weights needs about {needed / _GIB:.3g} GiB, and a "
+        f"device has {limit / _GIB:.3g} GiB. Try {cure}, or {smaller}.",
+        fitting[0] if fitting else None,
+    )
+
+
+def _bytes(tree: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,24 @@
+"""Rematerialisation of any model, layer by layer."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+
+
+def remat_each_layer() -> contextlib.AbstractContextManager[None]:
+    """In this block a model keeps only its layers' inputs, and redoes the rest on the way back."""
+    inside = False
+
+    def intercept(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
+        nonlocal inside
+        if inside or context.method_name != "__call__" or len(context.module.path) != 1:
+            return call(*args, **kwargs)
+        inside = True
+        try:
+            return nn.remat(lambda layer, x: layer(x, *args[1:], **kwargs))(context.module, args[0])
+        finally:
+            inside = False
+
+    return nn.intercept_methods(intercept)
