@@ -14,5 +14,5 @@ def get_config() -> ConfigDict:
     config.data.update(source="mnist", standardize=False)
     config.augment.shift = 0.07
     config.loss.reconstruction_weight = 0.392  # The paper has 0.0005 on the sum over 784 pixels.
-    config.optimizer.warmup = 0.02
+    config.optimizer.update(learning_rate=2e-3, warmup=0.02)
     return config

@@ -6,21 +6,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.errors import require_count
+from capsjax.ops import forms
 from capsjax.ops.squash import length, normalize
 from capsjax.ops.windows import Window, extract_windows
+from capsjax.routing import tiling
 from capsjax.routing.capsules import Capsules
-from capsjax.routing.registry import route
+from capsjax.routing.rules.group import group
+from capsjax.routing.stored import StackedVotes
 
-Rotations = Float[Array, "... 2"]
-
-_CORNERS = ((-1, -1), (-1, 1), (1, -1), (1, 1))  # Of a 2×2 block, as (down, right).
+_HIDDEN = 32
 _FAINTEST_EDGE = 1e-3  # The direction of a fainter one is rounding noise.
-
-
-def compose(a: Rotations, b: Rotations) -> Rotations:
-    """The product of the two as complex numbers."""
-    (ax, ay), (bx, by) = jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -1, 0)
-    return jnp.stack([ax * bx - ay * by, ax * by + ay * bx], -1)
 
 
 def edge_capsules(images: Float[Array, "batch height width channels"]) -> Capsules:
@@ -47,20 +42,30 @@ class AlignedPooling(nn.Module):
 
     @nn.compact
     def __call__(self, children: Capsules) -> Capsules:
-        require_count(capsules=self.capsules)
-        poses, activations = (extract_windows(x, Window(2, 2)) for x in children[:2])
-        *blocks, corners, types = activations.shape
-        mean = jax.lax.stop_gradient(normalize((poses * activations[..., None]).sum(3)))
-        seen = compose(jnp.array(_CORNERS)[:, None], mean[:, :, :, None] * jnp.array([1, -1]))
-        hidden = nn.Dense(32, use_bias=False)(seen.reshape(*blocks, corners, 2 * types))
-        angles = nn.Dense(types * self.capsules, use_bias=False)(hidden)
-        angles = angles.reshape(*blocks, corners * types, self.capsules)
-        turns = jnp.stack([jnp.cos(angles), jnp.sin(angles)], -1)
-        return route(
-            compose(poses.reshape(*blocks, corners * types, 1, 2), turns),
-            "group",
-            self.iterations,
-            activations=activations.reshape(*blocks, corners * types),
-            alpha=self.param("alpha", nn.initializers.ones, ()),
-            beta=self.param("beta", nn.initializers.ones, ()),
-        )
+        require_count(capsules=self.capsules, iterations=self.iterations)
+        _, height, width, types = children.activations.shape
+        start = nn.initializers.normal
+        first = self.param("kernel", start(types**-0.5), (2 * types, _HIDDEN))
+        second = self.param("transforms", start(_HIDDEN**-0.5), (types, _HIDDEN, self.capsules))
+        learned = {name: self.param(name, nn.initializers.ones, ()) for name in ("alpha", "beta")}
+
+        def route(children: Capsules) -> Capsules:
+            poses, activations, _ = jax.tree.map(lambda x: extract_windows(x, Window(2, 2)), children)
+            blocks = poses.shape[:3]
+            mean = jax.lax.stop_gradient(normalize((poses * activations[..., None]).sum(3)))
+            down, right = mean.reshape(-1, types, 2).transpose(2, 0, 1)
+            # Two corners as seen from the mean pose. The others lie opposite them.
+            seen = jnp.block([[-down - right, right - down], [right - down, down + right]])
+            angles = jnp.broadcast_to(seen @ first, (types, seen.shape[0], _HIDDEN)) @ second
+            angles = angles.reshape(types, 2, -1, 1, self.capsules)
+            cos, sin = jnp.cos(angles), jnp.sin(angles)
+            cos, sin = jnp.concatenate([cos, cos[:, ::-1]], 1), jnp.concatenate([sin, -sin[:, ::-1]], 1)
+            cos, sin = jax.lax.collapse(cos, 0, 2), jax.lax.collapse(sin, 0, 2)
+            poses = poses.transpose(4, 3, 0, 1, 2, 5).reshape(4 * types, -1, 2, 1)
+            votes = cos * poses + sin * (poses[..., ::-1, :] * jnp.array([[-1.0], [1.0]]))
+            voters = Capsules(poses, activations.mT.reshape(*blocks, -1))
+            stacked = StackedVotes(votes.reshape(4 * types, *blocks, 2, -1), children=voters)
+            return group(stacked, self.iterations, **learned)._replace(couplings=None)
+
+        per_example = 2 * height * width * types * self.capsules
+        return tiling.over_examples(route, children._replace(couplings=None), forms.tile_size() // per_example)

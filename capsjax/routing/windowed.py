@@ -9,7 +9,7 @@ from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing import tiling
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.competition import Reach
-from capsjax.routing.stored import StoredVotes
+from capsjax.routing.stored import StackedVotes
 from capsjax.routing.votes import Router
 
 
@@ -28,11 +28,11 @@ def route_windowed(
 
     def route(children: Capsules) -> Capsules:
         voters = jax.tree.map(in_windows, children)
-        votes = jnp.einsum("bhwid,idje->bhwjie", voters.poses, kernel)
-        return router(StoredVotes(votes, children=voters, reach=Reach(window)))
+        votes = _stack(voters.poses, kernel)
+        return router(StackedVotes(votes, children=voters, reach=Reach(window)))
 
     per_example = window.count(height) * window.count(width) * kernel[:, 0].size
-    return tiling.over_examples(route, children, forms.stored_size() // per_example)
+    return tiling.over_examples(route, children, forms.tile_size() // per_example)
 
 
 def route_with_coordinates(
@@ -46,9 +46,19 @@ def route_with_coordinates(
     count = height * width * types
 
     def route(children: Capsules) -> Capsules:
-        votes = jnp.einsum("bhwid,idje->bjhwie", children.poses, kernel)
-        votes += coordinates[:, :, None].astype(votes.dtype)
+        votes = _stack(children.poses, kernel)
+        votes = (votes + coordinates[..., None].astype(votes.dtype)).transpose(2, 3, 0, 1, 4, 5)
         voters = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[4:]), children)
-        return router(StoredVotes(votes.reshape(-1, parents, count, dim), children=voters))
+        return router(StackedVotes(votes.reshape(count, -1, dim, parents), children=voters))
 
-    return tiling.over_examples(route, children, forms.stored_size() // (count * parents * dim))
+    return tiling.over_examples(route, children, forms.tile_size() // (count * parents * dim))
+
+
+def _stack(
+    poses: Float[Array, "batch rows columns children child_dim"],
+    kernel: Float[Array, "children child_dim parents dim"],
+) -> Float[Array, "children batch rows columns dim parents"]:
+    count, child_dim, parents, dim = kernel.shape
+    rows = jnp.moveaxis(poses, 3, 0).reshape(count, -1, child_dim)
+    votes = rows @ kernel.mT.reshape(count, child_dim, -1)
+    return votes.reshape(count, *poses.shape[:3], dim, parents)

@@ -119,7 +119,7 @@ def _checkpointer() -> ocp.Checkpointer:
         variables=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
         optimizer=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
     )
-    options = ocp.handlers.CompositeOptions(multiprocessing_options=alone)
+    options = ocp.CompositeOptions(multiprocessing_options=alone)
     handler = ocp.CompositeCheckpointHandler(handler_registry=handlers, composite_options=options)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 

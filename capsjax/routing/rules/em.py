@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from capsjax.ops.squash import at_least_float32
 from capsjax.routing.capsules import Capsules, Couplings, Poses, Sizes
+from capsjax.routing.stored import squared_about
 from capsjax.routing.votes import Tile, Votes
 
 # A parent with one child would otherwise have no variance, and an infinite density.
@@ -18,11 +19,12 @@ _NO_MASS = 1e-9
 PerParent = Float[Array, "... parents"]
 
 
-def em(votes: Votes, iterations: int, *, beta_u: ArrayLike = 0, beta_a: ArrayLike = 0) -> Capsules:
+def em(votes: Votes, iterations: int, *, beta_u: ArrayLike = 0, beta_a: ArrayLike = 0, sharpness: ArrayLike = 1) -> Capsules:
     """EM routing (Hinton et al., 2018). Each parent is a Gaussian, and pass t does
 
         μ[j], σ²[j], N[j] = the mean, variance and mass of the votes, weighted by c[i,j] · a[i]
-        a[j] = sigmoid((1 − 0.95^t) · (β_a − N[j] / N₀[j] · Σ_h (β_u + ½ log σ²[j,h])))
+        cost[j] = N[j] / N₀[j] · Σ_h (β_u + ½ log σ²[j,h])
+        a[j] = sigmoid(sharpness · (1 − 0.95^t) · (β_a − cost[j]))
         c[i] = softmax(log a[j] + log Normal(vote[i,j]; μ[j], σ²[j]))
 
     The softmax covers all positions that a child reaches. N₀ is the mass under equal couplings
@@ -35,16 +37,16 @@ def em(votes: Votes, iterations: int, *, beta_u: ArrayLike = 0, beta_a: ArrayLik
         return tile.select(uniform)
 
     def assign(mean: Poses, variance: Poses, logit: PerParent, tile: Tile) -> Couplings:
-        distances = jnp.einsum("...ije,...je->...ji", _squares(tile, mean), 1 / variance)
+        distances = squared_about(tile, mean).agreement(1 / variance)
         offsets = jax.nn.log_sigmoid(logit) - jnp.log(2 * jnp.pi * variance).sum(-1) / 2
-        return tile.softmax((offsets[..., None] - distances / 2).mT)
+        return tile.softmax(offsets[..., None, :] - distances / 2)
 
     couple: Callable[[Tile], Couplings] = start
     mean = jax.lax.stop_gradient(at_least_float32(votes.total()) / votes.shape[-3])
     for t in range(1, iterations + 1):
         mass, mean, variance = fit_gaussians(votes, couple, mean)
         cost = mass / uniform.sum(-2) * (beta_u * votes.shape[-1] + jnp.log(variance).sum(-1) / 2)
-        logit = (1 - 0.95**t) * (beta_a - cost)
+        logit = sharpness * (1 - 0.95**t) * (beta_a - cost)
         if t < iterations:
             couple = functools.partial(assign, mean, variance, logit)
     return Capsules(mean + votes.bias, jax.nn.sigmoid(logit), votes.couplings(couple))
@@ -57,18 +59,13 @@ def fit_gaussians(
 
     def moments(tile: Tile) -> tuple[PerParent, Poses, Poses]:
         weights = couple(tile) * tile.select(votes.children.activations[..., None])
-        first = jnp.einsum("...ij,...ije->...je", weights, at_least_float32(tile.explicit()))
-        second = jnp.einsum("...ij,...ije->...je", weights, _squares(tile, centre))
-        return weights.sum(-2), first, second
+        first = at_least_float32(tile.combine(weights))
+        return weights.sum(-2), first, squared_about(tile, centre).combine(weights)
 
     mass, first, second = votes.sweep(moments)
     shift = (first - mass[..., None] * centre) / (mass[..., None] + _NO_MASS)
     variance = second / (mass[..., None] + _NO_MASS) - jnp.square(shift)
     return mass, centre + shift, jax.nn.relu(variance) + VARIANCE_FLOOR
-
-
-def _squares(tile: Tile, centre: Poses) -> Float[Array, "... children parents dim"]:
-    return jnp.square(tile.explicit().swapaxes(-2, -3) - centre[..., None, :]).swapaxes(-2, -3)
 
 
 def learned(sizes: Sizes) -> dict[str, Array]:
