@@ -9,7 +9,7 @@ from typing import NoReturn
 import jax
 
 import capsjax
-from capsjax.cli import bench, evaluate, export, hosts, predict, process, train
+from capsjax.cli import bench, compare, evaluate, export, hosts, predict, process, report, train
 from capsjax.errors import InputError, TrainingError, printable
 
 _COMMANDS = {
@@ -17,6 +17,8 @@ _COMMANDS = {
     "evaluate": evaluate,
     "predict": predict,
     "export": export,
+    "report": report,
+    "compare": compare,
     "bench": bench,
 }
 _FAILED, _MISTAKE, _SIGNALLED = 1, 2, 128
@@ -50,8 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.argv[1:] if arguments is None else arguments
         )
         options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
-        if overrides and options.command != "train":
-            parser.error("only train takes --config.KEY")
+        if overrides and options.command not in ("train", "compare"):
+            parser.error("only train and compare take --config.KEY")
         process.tune()
         _COMMANDS[options.command].run(options)
     except (InputError, OSError) as error:

@@ -50,7 +50,9 @@ class AlignedPooling(nn.Module):
         learned = {name: self.param(name, nn.initializers.ones, ()) for name in ("alpha", "beta")}
 
         def route(children: Capsules) -> Capsules:
-            poses, activations, _ = jax.tree.map(lambda x: extract_windows(x, Window(2, 2)), children)
+            poses, activations, _ = jax.tree.map(
+                lambda x: extract_windows(x, Window(2, 2)), children
+            )
             blocks = poses.shape[:3]
             mean = jax.lax.stop_gradient(normalize((poses * activations[..., None]).sum(3)))
             down, right = mean.reshape(-1, types, 2).transpose(2, 0, 1)
@@ -59,7 +61,10 @@ class AlignedPooling(nn.Module):
             angles = jnp.broadcast_to(seen @ first, (types, seen.shape[0], _HIDDEN)) @ second
             angles = angles.reshape(types, 2, -1, 1, self.capsules)
             cos, sin = jnp.cos(angles), jnp.sin(angles)
-            cos, sin = jnp.concatenate([cos, cos[:, ::-1]], 1), jnp.concatenate([sin, -sin[:, ::-1]], 1)
+            cos, sin = (
+                jnp.concatenate([cos, cos[:, ::-1]], 1),
+                jnp.concatenate([sin, -sin[:, ::-1]], 1),
+            )
             cos, sin = jax.lax.collapse(cos, 0, 2), jax.lax.collapse(sin, 0, 2)
             poses = poses.transpose(4, 3, 0, 1, 2, 5).reshape(4 * types, -1, 2, 1)
             votes = cos * poses + sin * (poses[..., ::-1, :] * jnp.array([[-1.0], [1.0]]))
@@ -68,4 +73,6 @@ class AlignedPooling(nn.Module):
             return group(stacked, self.iterations, **learned)._replace(couplings=None)
 
         per_example = 2 * height * width * types * self.capsules
-        return tiling.over_examples(route, children._replace(couplings=None), forms.tile_size() // per_example)
+        return tiling.over_examples(
+            route, children._replace(couplings=None), forms.tile_size() // per_example
+        )

@@ -70,7 +70,9 @@ class StackedVotes(SingleTile):
 
     def _add_planes(self, planes: Array) -> Poses:
         """As a product, since XLA reduces a first axis slowly on a CPU."""
-        total = jnp.matmul(jnp.ones(len(planes)), planes.reshape(len(planes), -1), precision="highest")
+        total = jnp.matmul(
+            jnp.ones(len(planes)), planes.reshape(len(planes), -1), precision="highest"
+        )
         return total.reshape(self.array.shape[1:]).mT
 
 

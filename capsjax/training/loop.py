@@ -53,7 +53,7 @@ def train_and_evaluate(
         plan, needed = _fitted(plan, may_accumulate=config.accumulation is None)
         with folder.claim(plan.description) if devices.is_leader() else contextlib.nullcontext():
             _introduce(plan, needed, folder.path)
-            result = _train(plan, folder if devices.is_leader() else None)
+            result = _train(plan, needed, folder if devices.is_leader() else None)
     say(
         f"Test {describe_measures(result, 'test')}, on {result['test_count']:,} images, with the "
         f"checkpoint of step {result['best_step']}."
@@ -106,7 +106,7 @@ def _introduce(plan: Plan, needed: float, path: Path) -> None:
     say("\n".join(map(printable, lines)))
 
 
-def _train(plan: Plan, folder: RunFolder | None) -> dict[str, Any]:
+def _train(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
     fit = Fit(plan, folder)
     if fit.step:
         say(f"Resuming from step {fit.step}.")
@@ -131,6 +131,7 @@ def _train(plan: Plan, folder: RunFolder | None) -> dict[str, Any]:
         "steps": plan.trainer.steps,
         "parameters": plan.trainer.parameters,
         "images_per_second": statistics.median(speeds) if speeds else None,
+        "memory_gib": needed / 2**30,
         "devices": devices.describe(),
     }
     if folder:

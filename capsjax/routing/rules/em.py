@@ -19,7 +19,14 @@ _NO_MASS = 1e-9
 PerParent = Float[Array, "... parents"]
 
 
-def em(votes: Votes, iterations: int, *, beta_u: ArrayLike = 0, beta_a: ArrayLike = 0, sharpness: ArrayLike = 1) -> Capsules:
+def em(
+    votes: Votes,
+    iterations: int,
+    *,
+    beta_u: ArrayLike = 0,
+    beta_a: ArrayLike = 0,
+    sharpness: ArrayLike = 1,
+) -> Capsules:
     """EM routing (Hinton et al., 2018). Each parent is a Gaussian, and pass t does
 
         μ[j], σ²[j], N[j] = the mean, variance and mass of the votes, weighted by c[i,j] · a[i]

@@ -1,0 +1,185 @@
+"""The figures of the report. One that does not apply to a model is None."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
+
+from capsjax.analysis import probe
+from capsjax.errors import printable
+from capsjax.inference.classifier import Classifier
+from capsjax.training.metrics import read_rows
+from capsjax.training.run_folder import RunFolder
+from capsjax.training.tally import Tally
+
+_WIDTH = 7
+_EXAMPLES = 6
+_MOST_CLASSES = 25
+
+
+def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
+    """The loss and accuracy of a run folder, by step."""
+    if not (rows := read_rows(RunFolder(Path(run).expanduser()).metrics)):
+        return None
+    figure, [[left, right]] = _panels(1, 2, 2.6)
+    for name in dict.fromkeys(name for row in rows for name in row):
+        if name in ("loss", "accuracy") or name.startswith("validation"):
+            points = np.array([(row["step"], row[name]) for row in rows if name in row]).T
+            label = name.replace("_", " ") if "_" in name else f"training {name}"
+            marker = "." if "_" in name or len(rows) < 10 else ""
+            (left if name == "loss" else right).plot(*points, marker=marker, label=label)
+    for axes in (left, right):
+        axes.set_xlabel("step")
+        axes.legend(fontsize="small")
+    return figure
+
+
+def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
+    """Of many classes, it shows those with the most mistakes."""
+    if model.task != "one_label":
+        return None
+    shown = np.sort(np.argsort(tally.hits - tally.actual, kind="stable")[:_MOST_CLASSES])
+    counts = tally.confusion[np.ix_(shown, shown)]
+    shares = counts / np.maximum(tally.actual[shown, None], 1)
+    figure, [[axes]] = _panels(1, 1, min(2.5 + 0.3 * len(shown), _WIDTH))
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    names = [_name(model.class_names[number]) for number in shown]
+    axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(range(len(shown)), names, parse_math=False)
+    axes.set(xlabel="predicted", ylabel="true")
+    for row, column in np.argwhere(counts):
+        colour, size = "white" if shares[row, column] > 0.5 else "black", min(130 / len(shown), 9)
+        axes.text(
+            column, row, counts[row, column], ha="center", va="center", color=colour, size=size
+        )
+    return figure
+
+
+def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Figure | None:
+    """The images on which the model is most wrong. For masks, with the truth and the prediction."""
+    images, labels = model.conform(images), np.asarray(labels)
+    scores = model.predict(images)
+    if model.task == "masks":
+        worst = np.argsort(-((scores > 0.5) != labels).sum((1, 2)))[:_EXAMPLES]
+        rows = {
+            "image": _pixels(model, images[worst]),
+            "true": labels[worst],
+            "predicted": scores[worst],
+        }
+        return _gallery(rows)[0]
+    if model.task == "one_label":
+        errors = scores.max(1) - scores[np.arange(len(labels)), labels]
+        true, said = (np.eye(scores.shape[1], dtype=bool)[x] for x in (labels, scores.argmax(1)))
+    else:
+        errors, true, said = np.abs(scores - labels).max(1) - 0.5, labels, scores > 0.5
+    if not len(worst := np.argsort(-errors)[: min((errors > 0).sum(), 2 * _EXAMPLES)]):
+        return None
+    figure, grid = _panels(
+        -(-len(worst) // _EXAMPLES), _EXAMPLES, 1.6 * -(-len(worst) // _EXAMPLES)
+    )
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
+        texts = (
+            ", ".join(np.array(model.class_names)[x[number]]) or "nothing" for x in (true, said)
+        )
+        _show(axes, pixels)
+        axes.set_title("{}\n→ {}".format(*map(_name, texts)), size=8, parse_math=False)
+    return figure
+
+
+def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
+    images = model.conform(images)[:_EXAMPLES]
+    if (decoded := probe.outputs(model, images).reconstruction) is None:
+        return None
+    both = _stretched(np.stack([model.preprocessing.to_unit_range(images), decoded]))
+    return _gallery({"image": both[0], "decoded": both[1]})[0]
+
+
+def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> Figure | None:
+    """Decodes one image's pose with each entry in turn changed by up to `reach`."""
+    changes = np.linspace(-reach, reach, 5)
+    if (sweep := probe.pose_sweep(model, model.conform([image])[0], changes)) is None:
+        return None
+    dim, steps, height, width, channels = sweep.shape
+    columns = min(-(-dim // 4), 4)
+    figure, grid = _panels(
+        rows := -(-dim // columns), columns, min(1.7 * rows / columns * height / width, 9)
+    )
+    for axes in grid.flat:
+        axes.set_axis_off()
+    for entry, (axes, strip) in enumerate(zip(grid.flat, _stretched(sweep), strict=False)):
+        _show(axes, strip.swapaxes(0, 1).reshape(height, steps * width, channels))
+        axes.text(-0.01, 0.5, entry, ha="right", va="center", size=8, transform=axes.transAxes)
+    return figure
+
+
+def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
+    """What each position gives to the predicted class, pass by pass, as a multiple of an equal share."""
+    images = model.conform(images)[:_EXAMPLES]
+    if (shares := probe.class_couplings(model, images)) is None:
+        return None
+    shares = shares * len(model.class_names)
+    reach = max(np.abs(shares - 1).max(), 0.01)
+    pixels = _pixels(model, images)
+    rows = {"image": pixels} | {f"pass {n + 1}": pixels.mean(-1) for n in range(shares.shape[1])}
+    figure, grid = _gallery(rows)
+    for (number, image), axes in np.ndenumerate(grid[1:]):
+        style = {"cmap": "coolwarm", "vmin": 1 - reach, "vmax": 1 + reach, "alpha": 0.75}
+        heat = axes.imshow(shares[image, number], extent=axes.images[0].get_extent(), **style)
+    figure.colorbar(heat, ax=grid, shrink=0.7, label="× an equal share")
+    return figure
+
+
+def plot_robustness(
+    curves: Mapping[str, Mapping[float, float]], measure: str = "accuracy"
+) -> Figure:
+    """Draws what `robustness` returns."""
+    units = {"rotation": "rotation, degrees", "shift": "shift, of a side", "scale": "scale"}
+    figure, [row] = _panels(1, len(curves), 2.3, sharey=True)
+    for axes, (name, curve) in zip(row, curves.items(), strict=True):
+        axes.plot(list(curve), list(curve.values()), marker=".")
+        axes.set(xlabel=units[name], ylim=(0, 1.03))
+    row[0].set_ylabel(measure)
+    row[0].yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def _gallery(rows: Mapping[str, Sequence[np.ndarray] | np.ndarray]) -> tuple[Figure, Any]:
+    count, height, width = np.shape(next(iter(rows.values())))[:3]
+    figure, grid = _panels(len(rows), count, len(rows) * np.clip(1.1 * height / width, 0.7, 2))
+    for row, (name, images) in zip(grid, rows.items(), strict=True):
+        for axes, image in zip(row, images, strict=True):
+            _show(axes, image)
+        row[0].set_ylabel(name)
+    return figure, grid
+
+
+def _show(axes: Any, image: np.ndarray) -> None:
+    image = np.atleast_3d(image).astype(float).clip(0, 1)
+    axes.imshow(image if image.shape[2] == 3 else image.mean(2), cmap="gray", vmin=0, vmax=1)
+    axes.set(xticks=[], yticks=[])
+
+
+def _pixels(model: Classifier, images: Any) -> np.ndarray:
+    return _stretched(np.asarray(model.preprocessing.to_unit_range(images)))
+
+
+def _stretched(pixels: np.ndarray) -> np.ndarray:
+    """Scans often use a small part of their 16 bits."""
+    return pixels / max(pixels.max(), 1e-6)
+
+
+def _name(text: str) -> str:
+    text = printable(text)
+    return text if len(text) <= 18 else f"{text[:17]}…"

@@ -1,0 +1,99 @@
+"""Whether capsules are alive, and whether their routing does anything."""
+
+import collections
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+from numpy.typing import ArrayLike
+from scipy import special
+
+from capsjax.analysis.probe import Call, iterates, trace
+from capsjax.inference.classifier import Classifier
+from capsjax.routing.capsules import Capsules
+
+_DEAD_BELOW = 0.01
+_IMAGES_AT_ONCE = 16
+
+
+class LayerHealth:
+    """Gathers one layer's statistics, batch by batch."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._peaks: Any = 0
+        self._sums: dict[str, Any] = collections.defaultdict(float)
+
+    def add(self, capsules: Capsules) -> None:
+        activations = np.asarray(capsules.activations, float)
+        self._count += len(activations)
+        self._peaks = np.maximum(self._peaks, activations.reshape(-1, activations.shape[-1]).max(0))
+        self._sums["length"] += activations.mean() * len(activations)
+        if capsules.couplings is not None and capsules.couplings.shape[-1] > 1:
+            shares = np.maximum(np.asarray(capsules.couplings, float), 1e-30)
+            shares /= shares.sum(-1, keepdims=True)
+            entropy = special.entr(shares).sum(-1).mean() / np.log(shares.shape[-1])
+            self._sums["entropy"] += entropy * len(shares)
+            self._sums["shares"] += shares.sum(0)
+            self._sums["squares"] += np.square(shares).sum(0)
+
+    def summary(self) -> dict[str, float | None]:
+        means = {name: total / self._count for name, total in self._sums.items()}
+        variation = None
+        if "shares" in means:
+            deviation = np.sqrt(np.maximum(means["squares"] - np.square(means["shares"]), 0))
+            variation = float(deviation.mean() / means["shares"].mean())
+        return {
+            "mean_length": float(means["length"]),
+            "dead": float(np.mean(self._peaks < _DEAD_BELOW)),
+            "entropy": float(means["entropy"]) if "entropy" in means else None,
+            "variation": variation,
+        }
+
+
+def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, float | None]]:
+    """For each capsule layer, in order, these figures. One that does not apply is None.
+
+    mean_length: the mean activation.
+    dead: the share of capsule types that stay below 0.01 on every image.
+    entropy: of a child's couplings, from 0 (one parent) to 1 (all alike).
+    variation: a coupling's standard deviation between images, over the mean coupling.
+    changed: the share of predictions that differ when this layer alone makes one pass.
+    """
+    images = model.conform(images)
+    names: list[str] = []
+    routed: list[str] = []
+
+    @jax.jit
+    def run(variables: PyTree, images: Array, off: Array) -> tuple[Array, list[Capsules]]:
+        """`off` is the number of the layer to cut to one pass, so that one program serves all."""
+        routed.clear()
+
+        def change(call: Call) -> Any:
+            if not iterates(call.layer):
+                return call.result
+            routed.append(call.layer.name)
+            cut = off == len(routed) - 1
+            return jax.lax.cond(cut, lambda: call.again(iterations=1), lambda: call.result)
+
+        output, calls = trace(model, variables, images, change)
+        names[:] = [name for name, call in calls.items() if isinstance(call.result, Capsules)]
+        return _verdicts(model, output.scores), [calls[name].result for name in names]
+
+    layers: dict[str, LayerHealth] = collections.defaultdict(LayerHealth)
+    changed: dict[str, float] = collections.defaultdict(float)
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        batch = images[start : start + _IMAGES_AT_ONCE]
+        verdicts, results = run(model.variables, batch, -1)
+        for name, capsules in zip(names, results, strict=True):
+            layers[name].add(capsules)
+        for number, name in enumerate(routed):
+            differs = run(model.variables, batch, number)[0] != verdicts
+            changed[name] += float(differs.mean()) * len(batch) / len(images)
+    return {name: x.summary() | {"changed": changed.get(name)} for name, x in layers.items()}
+
+
+def _verdicts(model: Classifier, scores: Array) -> Array:
+    return jnp.argmax(scores, -1) if model.task == "one_label" else scores > 0.5

@@ -1,0 +1,46 @@
+"""How a model fares when its images are turned, shifted or scaled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from capsjax.data.dataset import Split
+from capsjax.data.rows import Rows
+from capsjax.inference.classifier import Classifier
+
+
+def robustness(
+    model: Classifier,
+    images: ArrayLike,
+    labels: ArrayLike,
+    rotation: Sequence[float] = (0, 15, 30, 45, 60, 90, 135, 180),
+    shift: Sequence[float] = (0, 0.05, 0.1, 0.2, 0.3),
+    scale: Sequence[float] = (0.5, 0.7, 0.85, 1, 1.2, 1.5),
+) -> dict[str, dict[float, float]]:
+    """The accuracy, or Dice for masks, at each amount of each change.
+
+    Rotations are in degrees, and shifts are diagonal, as a fraction of each side.
+    """
+    images, labels = model.conform(images), np.asarray(labels)
+
+    def measure(**change: float) -> float:
+        truth = moved(labels.astype(np.float32), **change) > 0.5 if labels.ndim == 3 else labels
+        tally = model.evaluate(Split(Rows.of(moved(images, **change)), truth))
+        return tally.merit[1] if labels.ndim == 3 else tally.accuracy
+
+    amounts = {"rotation": rotation, "shift": shift, "scale": scale}
+    return {name: {x: measure(**{name: x}) for x in xs} for name, xs in amounts.items() if len(xs)}
+
+
+def moved(
+    images: np.ndarray, rotation: float = 0, shift: float = 0, scale: float = 1
+) -> np.ndarray:
+    """Moves images or masks about their centre. Pixels from outside repeat the nearest one."""
+    sides = np.array(images.shape[1:3])
+    cos, sin = np.cos(np.radians(rotation)), np.sin(np.radians(rotation))
+    matrix, offset = np.eye(images.ndim), np.zeros(images.ndim)
+    matrix[1:3, 1:3] = np.array([[cos, sin], [-sin, cos]]) / scale
+    offset[1:3] = (sides - 1) / 2 - matrix[1:3, 1:3] @ ((sides - 1) / 2 + shift * sides)
+    return ndimage.affine_transform(images, matrix, offset, order=1, mode="nearest")
