@@ -13,6 +13,7 @@ import capsjax
 from benchmarks import baselines, training
 from capsjax.bench import report, routing, timing
 from capsjax.cli import process
+from capsjax.files import write_json
 from capsjax.ops import forms
 
 ACCELERATOR_SET = ("routing", "baselines", "step", "models")
@@ -30,7 +31,7 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
 
     seconds = options.seconds
     if part == "routing":
-        for case in routing.plan(capsjax.list_rules(), options.sizes, [3], options.batch, False):
+        for case in routing.plan(options.rules, options.sizes, [3], options.batch, False):
             yield from routing.measure(*case, forms.compute_dtype("auto"), matrix_gflops, 0.5)
     elif part == "baselines":
         yield from baselines.routing(options.sizes, options.batch, options.torch_compile, seconds)
@@ -38,10 +39,11 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
         paper = config("cifar10_paper", dtype="float32")
         yield from baselines.step(paper, options.torch_compile, 5 * seconds)
     elif part == "models":
-        yield from training.steps(configs("cifar10", "cifar10_small", "demo"), "auto", 2 * seconds)
+        for name in options.configs:
+            yield from training.steps(configs(name), "auto", seconds)
     elif part == "claim":
         for form in ("stored", "auto"):
-            variants = configs("cifar10_paper", "cifar10_paper_modified")
+            variants = configs("cifar10_paper", "cifar10_paper_modified", "capsnet_cifar10")
             yield from training.steps(variants, form, 3 * seconds)
     elif part == "loop":
         yield from training.loop(config("cifar10_small"), steps_per_epoch=100)
@@ -53,13 +55,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=ACCELERATOR_SET)
+    add("--rules", nargs="+", default=capsjax.list_rules(), help="for the part called routing")
     add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as for capsjax bench")
+    add("--configs", nargs="+", default=["cifar10"], help='for the part called models, or "all"')
     add("--batch", type=int, default=64)
     add("--seconds", type=float, default=3, help="scales the time spent timing")
     add("--torch-compile", action="store_true", help="adds that baseline, which compiles slowly")
     add("--data", default="cifar10", help="the data for the part called start")
     add("--output", type=Path, default="benchmarks.json")
     options = parser.parse_args()
+    if options.configs == ["all"]:
+        options.configs = [
+            "cifar10",
+            *(name for name in capsjax.list_models() if name != "rescaps"),
+        ]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -68,10 +77,10 @@ def main() -> None:
     environment = timing.environment(forms.compute_dtype("auto")) | {"batch": options.batch}
     results: dict[str, Any] = {"environment": environment}
     print(report.caption(environment))
-    report.write_json(options.output, results)
+    write_json(options.output, results)
     for part in options.parts:
         results[part] = list(measure(part, options, environment["matrix_gflops"]))
-        report.write_json(options.output, results)
+        write_json(options.output, results)
         print(f"\n{part}\n{report.table(results[part])}", flush=True)
 
 

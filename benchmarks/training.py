@@ -9,59 +9,62 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 import capsjax
 from capsjax.bench.timing import Job, compile_job, seconds_of, time_interleaved
-from capsjax.data.dataset import Dataset, Split
-from capsjax.data.images import Preprocessing
+from capsjax.models.registry import segments
 from capsjax.training import devices
-from capsjax.training.checkpoints import Checkpoints
-from capsjax.training.evaluation import Scorer
 from capsjax.training.fit import Fit
 from capsjax.training.metrics import MetricsLog, Row
+from capsjax.training.plan import Plan, make_plan
 from capsjax.training.run_folder import RunFolder
-from capsjax.training.step import State, Trainer
+from capsjax.training.step import State
 
-_CLASSES, _CIFAR_IMAGES = 10, 50_000
+_CLASSES = 10
 
 
-def noise(count: int) -> Split:
-    """Images of CIFAR-10's shape."""
-    images = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8)
-    return Split(images, np.arange(count, dtype=np.int32) % _CLASSES)
+def on_noise(config: ConfigDict, examples: int) -> Plan:
+    """A run on random images: of MNIST's shape if the config is for that, else of CIFAR-10's."""
+    random, arrays = np.random.default_rng(0), {}
+    shape = (28, 28, 1) if config.data.source == "mnist" else (32, 32, 3)
+    held_out = max(round(config.data.validation_fraction * examples), 1)
+    for split, count in {"train": examples, "val": held_out, "test": 1}.items():
+        arrays[f"x_{split}"] = images = random.integers(0, 256, (count, *shape), np.uint8)
+        masks = segments(config.model.name)
+        arrays[f"y_{split}"] = images[..., 0] > 127 if masks else np.arange(count) % _CLASSES
+    return make_plan(config, arrays, None)
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
     """The update alone, on one fixed batch."""
 
-    trainer: Trainer
+    plan: Plan
     state: State
     images: Float[np.ndarray, "batch height width channels"]
-    labels: Int[np.ndarray, " batch"]
+    labels: np.ndarray
 
     @classmethod
-    def of(cls, config: ConfigDict, examples: int = _CIFAR_IMAGES) -> Self:
-        images, labels = noise(config.batch_size)
-        preprocessing = Preprocessing.fit(images, config.data.standardize)
-        trainer = Trainer(config, preprocessing, _CLASSES, examples)
+    def of(cls, config: ConfigDict, examples: int = 1000) -> Self:
+        plan, first = on_noise(config, examples), slice(config.batch_size)
+        train = plan.dataset.splits["train"]
         return cls(
-            trainer, devices.on_all(trainer.initial_state)(), images / np.float32(255), labels
+            plan, plan.first_state(), train.images[first] / np.float32(255), train.labels[first]
         )
 
     def job(self) -> Job:
         def update(state: State, images: Array, labels: Array) -> tuple[State, Array]:
-            state, metrics = self.trainer.update(
+            state, metrics = self.plan.trainer.update(
                 state, devices.share(images), devices.share(labels)
             )
             return state, metrics.loss
 
-        return compile_job(devices.on_all(update), self.state, self.images, self.labels, carry=True)
+        return compile_job(devices.OnAll(update), self.state, self.images, self.labels, carry=True)
 
 
 def steps(configs: Mapping[str, ConfigDict], routing: str, seconds: float) -> Iterator[Row]:
@@ -79,14 +82,12 @@ def steps(configs: Mapping[str, ConfigDict], routing: str, seconds: float) -> It
 
 def loop(config: ConfigDict, steps_per_epoch: int) -> Iterator[Row]:
     """A second epoch, with augmentation, logs, validation and checkpoint, against bare steps."""
-    examples, config.steps = steps_per_epoch * config.batch_size, 2 * steps_per_epoch
-    validation = noise(round(config.data.validation_fraction * examples))
-    dataset = Dataset({"train": noise(examples), "validation": validation}, (), "noise")
-    step = Step.of(config, examples)
-    trainer, bare = step.trainer, step.job()
+    config.update(steps=2 * steps_per_epoch, checkpoint_every_steps=steps_per_epoch)
+    step = Step.of(config, steps_per_epoch * config.batch_size)
+    bare = step.job()
     bare.run()
     bare_seconds: list[float] = []
-    started = []
+    saved_at = []
 
     class Log(MetricsLog):
         def write(self, row: Row) -> None:
@@ -95,18 +96,16 @@ def loop(config: ConfigDict, steps_per_epoch: int) -> Iterator[Row]:
             if row["step"] > steps_per_epoch:
                 bare_seconds.extend(seconds_of(bare.run) for _ in range(config.log_every_steps))
 
-    class TimedCheckpoints(Checkpoints):
-        def save(self, *arguments: Any) -> None:
-            super().save(*arguments)
-            started.append(time.perf_counter())
+    class TimedFit(Fit):
+        def _save(self) -> None:
+            super()._save()
+            saved_at.append(time.perf_counter())
 
-    config.checkpoint_every_steps = steps_per_epoch
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
         folder = RunFolder(Path(name))
-        scorer = Scorer(trainer.model, trainer.preprocessing, config.batch_size)
-        with contextlib.closing(Log(folder, 0)) as log:
-            Fit(trainer, dataset, scorer, TimedCheckpoints(folder.checkpoints)).run(log)
-    per_step = (started[1] - started[0] - sum(bare_seconds)) / steps_per_epoch
+        with contextlib.closing(Log(folder.metrics, 0)) as log:
+            TimedFit(step.plan, folder).run(log)
+    per_step = (saved_at[1] - saved_at[0] - sum(bare_seconds)) / steps_per_epoch
     per_bare_step = sum(bare_seconds) / len(bare_seconds)
     yield {
         "loop_ms": per_step * 1e3,

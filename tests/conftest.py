@@ -10,6 +10,7 @@ import capsjax
 from helpers import tiny_config, write_npz
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share a GPU.
 
 

@@ -1,21 +1,26 @@
 """Small data, small configs and comparisons that several test files share."""
 
-import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import capsjax
+from capsjax.routing.registry import get_rule
+from capsjax.training import metrics
 from capsjax.training.checkpoints import Checkpoints
 from capsjax.training.config import complete, flatten
 
 ROOT = Path(__file__).parents[1]
+
+VECTOR_RULES = [rule for rule in capsjax.list_rules() if not get_rule(rule).needs_rotations]
 
 TINY_MODEL = {
     "stem_channels": 8,
@@ -27,6 +32,20 @@ TINY_MODEL = {
     "iterations": 2,
     "class_iterations": 2,
     "decoder_widths": (8,),
+}
+
+
+# A model that is not named here is tested at its default size.
+TINY_MODELS = {
+    "rescaps": TINY_MODEL,
+    "deepcaps": TINY_MODEL | {"dims": (4, 4), "strides": (2, 2)},
+    "capsnet": {"stem_channels": 8, "types": 2, "dim": 4, "class_dim": 4, "decoder_widths": (8,)},
+    "fast_capsnet": {"stem_channels": 8, "dim": 16, "class_dim": 4},
+    "matrix_caps": {"stem_channels": 8, "types": (2, 2, 2), "iterations": 1},
+    "group_caps": {"types": (8,)},
+    "segcaps": {"dim": 2, "kernel_size": 1, "iterations": 1},
+    "resnet": {"depth": 8, "width": 0.5},
+    "resnet_caps": {"depth": 8, "width": 0.5, "dim": 4, "iterations": 2},
 }
 
 
@@ -78,12 +97,25 @@ def write_npz(path, **changes):
     return path
 
 
-def tiny_config(source, **changes):
+def save_image(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.squeeze(pixels)).save(path, **options)
+    return path
+
+
+def tiny_config(source, model="rescaps", **changes):
     """Keys are written with two underscores for a dot."""
-    values = flatten(capsjax.get_config("rescaps"))
-    values |= {f"model.{name}": value for name, value in TINY_MODEL.items()}
+    values = flatten(capsjax.get_config(model))
+    values |= {f"model.{name}": value for name, value in TINY_MODELS.get(model, {}).items()}
     values |= {"data.source": str(source), "data.validation_fraction": 0.2, "augment.shift": 0}
-    values |= {"batch_size": 8, "steps": 3, "log_every_steps": 1, "dtype": "float32"}
+    values |= {
+        "batch_size": 8,
+        "steps": 3,
+        "log_every_steps": 1,
+        "dtype": "float32",
+        "accumulation": 1,
+        "loss.balanced": False,
+    }
     values |= {"optimizer.name": "adam", "optimizer.learning_rate": 0.01}
     return complete(values | {key.replace("__", "."): value for key, value in changes.items()})
 
@@ -92,14 +124,36 @@ def as_flags(config):
     return ["--config=rescaps", *(f"--config.{k}={v}" for k, v in flatten(config).items())]
 
 
-def python(*arguments, devices=1, status=0, **options):
-    """Runs Python in a new process, on this many simulated devices."""
+def start(*arguments, devices=1, **options):
+    """Starts Python in a new process, on this many simulated devices."""
     paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))
     env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": paths}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, **options)
-    assert done.returncode == status, done.stdout + done.stderr
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | env, **options)
+
+
+def finish(process, status=0):
+    try:
+        done = subprocess.CompletedProcess(process.args, status, *process.communicate(timeout=300))
+    finally:
+        process.kill()
+    assert process.returncode == status, done.stdout + done.stderr
     return done
+
+
+def python(*arguments, status=0, **options):
+    return finish(start(*arguments, **options), status)
+
+
+def start_training(config, run, *flags, **options):
+    return start("-m", "capsjax", "train", *as_flags(config), f"--workdir={run}", *flags, **options)
+
+
+def wait_for_step(process, run, step):
+    """Until the metrics have reached this step."""
+    while not any(row["step"] >= step for row in read_rows(run)):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
 
 
 def stop_after(step, config, run):
@@ -116,12 +170,12 @@ def stop_after(step, config, run):
 
 
 def read_rows(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return metrics.read_rows(run / "metrics.jsonl")
 
 
 def newest_variables(run):
-    checkpoints = Checkpoints(run / "checkpoints", read_only=True)
-    return checkpoints.restore_variables(checkpoints.newest)
+    checkpoints = Checkpoints(run / "checkpoints")
+    return checkpoints._first_whole(checkpoints.steps[-1:], "variables").arrays["variables"]
 
 
 def contents(folder):

@@ -3,8 +3,12 @@
 Votes are `[batch, positions, children, parents, dim]`. Dense votes have one position.
 """
 
+import itertools
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def norm(s):
@@ -35,9 +39,34 @@ def conv3d_votes(u, w, stride, padding):
     return votes.reshape(batch, -1, children, parents, dim)
 
 
-def softmax(logits, axes, leaky, stop_gradients):
-    shares = jnp.exp(jax.lax.stop_gradient(logits) if stop_gradients else logits)
-    return shares / (shares.sum(axes, keepdims=True) + leaky)
+def transposed_votes(u, w, stride):
+    def of_type(i):
+        kernel = w.reshape(*w.shape[:3], -1)
+        return jax.lax.conv_transpose(u[:, :, :, i], kernel, (stride, stride), "SAME")
+
+    votes = jnp.stack([of_type(i) for i in range(u.shape[3])], 3)
+    return votes.reshape(len(u), -1, u.shape[3], *w.shape[3:])
+
+
+def window_members(height, width, types, size, stride, padding):
+    """For each position and each child in its window, that capsule's number in the padded map."""
+    pads = jax.lax.padtype_to_pads((height, width), (size, size), (stride, stride), padding)
+    height, width = height + sum(pads[0]), width + sum(pads[1])
+    numbers = np.arange(height * width * types).reshape(height, width, types)
+    corners = itertools.product(*(range(0, side - size + 1, stride) for side in (height, width)))
+    return np.array([numbers[y : y + size, x : x + size].ravel() for y, x in corners]), pads
+
+
+def softmax(logits, leaky=False, stop_gradients=False, rivals=None):
+    """Over the parent types, and over the entries [position, child] that `rivals` numbers alike."""
+    logits = jax.lax.stop_gradient(logits) if stop_gradients else logits
+    _, positions, children, _ = logits.shape
+    rivals = np.arange(positions * children) if rivals is None else np.ravel(rivals)
+    flat = logits.reshape(len(logits), 1, len(rivals), -1)
+    compete = (rivals[:, None] == rivals)[..., None]
+    total = jax.nn.logsumexp(flat + np.where(compete, 0, -np.inf), (2, 3))
+    total = jnp.logaddexp(total, 0) if leaky else total
+    return jnp.exp(logits - total.reshape(-1, positions, children, 1))
 
 
 def weighted_sum(couplings, votes):
@@ -48,36 +77,130 @@ def agreement(votes, poses):
     return (votes * poses[:, :, None]).sum(-1)
 
 
-def dynamic(votes, iterations, bias=0, leaky=False, stop_gradients=False, axes=3):
-    logits = jnp.zeros(votes.shape[:-1])
-    for _ in range(iterations):
-        couplings = softmax(logits, axes, leaky, stop_gradients)
-        poses = squash(weighted_sum(couplings, votes) + bias)
-        logits += agreement(votes, poses)
-    return poses, couplings
+class Layer(NamedTuple):
+    """What a rule may use. It returns poses, activations and couplings."""
+
+    votes: jax.Array
+    activations: jax.Array  # [batch, positions, children]
+    poses: jax.Array  # [batch, positions, children, child_dim]
+    iterations: int
+    bias: jax.Array | int = 0
+    leaky: bool = False
+    stop_gradients: bool = False
+    rivals: np.ndarray | None = None
+
+    def softmax(self, logits, across_positions=False):
+        logits = jnp.broadcast_to(logits, self.votes.shape[:-1])
+        rivals = self.rivals if across_positions else None
+        return softmax(logits, self.leaky, self.stop_gradients, rivals)
+
+    def sum(self, couplings):
+        return weighted_sum(couplings, self.votes) + self.bias
 
 
-def dynamic3d(votes, iterations, **options):
-    return dynamic(votes, iterations, axes=(1, 3), **options)
+def with_lengths(poses, couplings):
+    return poses, norm(poses)[..., 0], couplings
 
 
-def uniform(votes, iterations, **options):
-    return dynamic(votes, 1, **options)
+def dynamic(x, across_positions=False):
+    logits = 0.0
+    for _ in range(x.iterations):
+        couplings = x.softmax(logits, across_positions)
+        poses = squash(x.sum(couplings))
+        logits += agreement(x.votes, poses)
+    return with_lengths(poses, couplings)
 
 
-def optim(votes, iterations, bias=0, leaky=False, stop_gradients=False, alpha=1.0):
-    logits = jnp.zeros(votes.shape[:-1])
-    for _ in range(iterations):
-        couplings = softmax(logits, 3, leaky, stop_gradients)
-        z = weighted_sum(couplings, votes) + bias
-        logits = agreement(votes, z / norm(z)) / alpha
-    return z / (1 + norm(z).max(2, keepdims=True)), couplings
+def dynamic3d(x):
+    return dynamic(x, across_positions=True)
 
 
-def random(votes, iterations, bias=0, leaky=False, stop_gradients=False):
-    draw = jax.random.uniform(jax.random.key(0), votes.shape[2:4], minval=0.8, maxval=1.2)
-    couplings = jnp.broadcast_to(draw / (draw.sum(1, keepdims=True) + leaky), votes.shape[:-1])
-    return squash(weighted_sum(couplings, votes) + bias), couplings
+def uniform(x):
+    return dynamic(x._replace(iterations=1))
 
 
-RULES = {rule.__name__: rule for rule in (dynamic, dynamic3d, optim, uniform, random)}
+def optim(x):
+    logits = 0.0
+    for _ in range(x.iterations):
+        couplings = x.softmax(logits)
+        z = x.sum(couplings)
+        logits = agreement(x.votes, z / norm(z))
+    return with_lengths(z / (1 + norm(z).max(2, keepdims=True)), couplings)
+
+
+def random(x):
+    draw = jax.random.uniform(jax.random.key(0), x.votes.shape[2:4], minval=0.8, maxval=1.2)
+    couplings = jnp.broadcast_to(draw / (draw.sum(1, keepdims=True) + x.leaky), x.votes.shape[:-1])
+    return with_lengths(squash(x.sum(couplings)), couplings)
+
+
+def em(x, beta_u=0, beta_a=0):
+    logits, usual_mass = 0.0, x.softmax(0.0, across_positions=True).sum(2)
+    for t in range(1, x.iterations + 1):
+        couplings = x.softmax(logits, across_positions=True)
+        weights = couplings * x.activations[..., None]
+        mass = weights.sum(2)
+        mean = weighted_sum(weights, x.votes) / (mass[..., None] + 1e-9)
+        squares = (x.votes - mean[:, :, None]) ** 2
+        variance = weighted_sum(weights, squares) / (mass[..., None] + 1e-9) + 1e-4
+        cost = mass / usual_mass * (jnp.asarray(beta_u)[..., None] + jnp.log(variance) / 2).sum(-1)
+        activations = jax.nn.sigmoid((1 - 0.95**t) * (beta_a - cost))
+        densities = jax.scipy.stats.norm.logpdf(
+            x.votes, mean[:, :, None], variance[:, :, None] ** 0.5
+        )
+        logits = jnp.log(activations)[:, :, None] + densities.sum(-1)
+    return mean + x.bias, activations, couplings
+
+
+def group(x, alpha=1, beta=1):
+    def mean(weights):
+        return x.sum(weights) / norm(x.sum(weights))
+
+    def nearness(poses):
+        return 1 - (1 - agreement(x.votes, poses)) / 2
+
+    poses = mean(x.activations[..., None])
+    for _ in range(x.iterations):
+        weights = nearness(poses) * x.activations[..., None]
+        poses = mean(weights)
+    support = (nearness(poses) * weights).sum(2) / (x.activations > 0).sum(2, keepdims=True)
+    return poses, jax.nn.sigmoid(alpha * support + beta - 1), weights
+
+
+def self_attention(x, prior=0):
+    pairs = jnp.einsum("bpije,bpkje->bpikj", x.votes, x.votes)
+    couplings = x.softmax(pairs.sum(3) / x.votes.shape[-1] ** 0.5) + prior
+    s = x.sum(couplings)
+    return with_lengths((1 - jnp.exp(-norm(s))) * s / norm(s), couplings)
+
+
+def self_routing(x, router=None, router_bias=0.0):
+    logits = 0 if router is None else (x.poses[:, :, :, None] * router).sum(-1)
+    couplings = x.softmax(logits + router_bias)
+    weights = couplings * x.activations[..., None]
+    poses = weighted_sum(weights, x.votes) / weights.sum(2)[..., None] + x.bias
+    return poses, weights.sum(2) / x.activations.sum(2, keepdims=True), couplings
+
+
+def inverted(x, scale=1, shift=0, readout=None):
+    logits = 0.0
+    for _ in range(x.iterations):
+        couplings = x.softmax(logits)
+        poses = jax.nn.standardize(x.sum(couplings), epsilon=1e-5) * scale + shift
+        logits = agreement(x.votes, poses) / x.votes.shape[-1] ** 0.5
+    return poses, jax.nn.sigmoid(poses[..., 0] if readout is None else poses @ readout), couplings
+
+
+RULES = (
+    dynamic,
+    dynamic3d,
+    optim,
+    uniform,
+    random,
+    em,
+    group,
+    self_attention,
+    self_routing,
+    inverted,
+)
+RULES = {rule.__name__: rule for rule in RULES}

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.data import dataset
+from capsjax.data import arrays, holdout
 from capsjax.data.augment import augment
 from capsjax.data.images import Preprocessing
+from capsjax.data.rows import Rows
 from capsjax.data.sources import load_dataset
+from capsjax.training.plan import make_plan
 
-from helpers import assert_close, easy_images, write_npz
+from helpers import assert_close, easy_images, tiny_config, write_npz
 
 X, Y = easy_images(60)
 
@@ -53,7 +55,8 @@ def test_labels_from_one_are_remapped_openly(tmp_path):
         ({"y_train": Y + 0.5}, "holds 0.5"),
         ({"y_train": Y * 0, "y_test": np.zeros(13)}, "one class"),
         ({"y_test": np.full(13, 7)}, "'7' is in the test split"),
-        ({"x_train": X * np.nan}, "NaN"),
+        ({"x_train": np.where(Y[:, None, None, None] == 2, np.inf, X)}, "NaN or infinite"),
+        ({"groups_train": Y, "groups_test": np.zeros(13, int)}, "Group '0' is in both"),
         ({"x_train": X.astype(object)}, "pickled"),
         ({"x_train": X.transpose(0, 3, 1, 2)}, "channels first"),
         ({"x_train": X.reshape(60, -1)}, "count, height, width, channels"),
@@ -61,7 +64,7 @@ def test_labels_from_one_are_remapped_openly(tmp_path):
 )
 def test_mistakes_are_named(tmp_path, changes, message):
     with pytest.raises(capsjax.InputError, match=message):
-        load(tmp_path, **changes)
+        make_plan(tiny_config(write_npz(tmp_path / "data.npz", **changes)), None, None)
 
 
 def test_a_truncated_file_is_named(tmp_path, npz):
@@ -70,21 +73,33 @@ def test_a_truncated_file_is_named(tmp_path, npz):
         load_dataset(str(tmp_path / "cut.npz"))
 
 
-def test_data_past_the_limit_is_refused(npz, monkeypatch):
-    monkeypatch.setattr(dataset, "MAX_BYTES", 1000)
-    with pytest.raises(capsjax.InputError, match="the limit is"):
-        load_dataset(str(npz))
+def test_a_large_file_is_mapped_from_the_cache_and_reads_the_same(tmp_path, monkeypatch):
+    whole = load(tmp_path).fingerprint()
+    monkeypatch.setattr(arrays, "_MOST_BYTES_READ_WHOLE", 1000)
+    assert isinstance(load(tmp_path).splits["train"].images.array, np.memmap)
+    assert load(tmp_path).fingerprint() == whole
+    assert load(tmp_path, x_train=X[::-1]).fingerprint() != whole
+    with pytest.raises(capsjax.InputError, match="pickled"):
+        load(tmp_path, x_train=X.astype(object))
+
+
+def test_groups_stay_on_one_side():
+    groups = np.arange(50) // 5
+    for labels in (groups % 2, np.arange(50) % 2):
+        held = holdout.by_group(labels, groups, 0.2)
+        assert (held.sum(), set(labels[held])) == (10, {0, 1})
+        assert not set(groups[held]) & set(groups[~held])
 
 
 def test_missing_splits_are_stratified_and_share_no_image(tmp_path):
     splits = load(tmp_path, x_test=None, y_test=None).splits
     counts = {name: np.bincount(split.labels).tolist() for name, split in splits.items()}
     assert counts == {"train": [14] * 3, "validation": [4] * 3, "test": [2] * 3}
-    assert len({image.tobytes() for split in splits.values() for image in split.images}) == 60
+    assert len({image.tobytes() for split in splits.values() for image in split.images[:]}) == 60
 
 
 def test_every_pixel_type_gives_the_same_input():
-    preprocessing = Preprocessing.fit(X, standardize=True)
+    preprocessing = Preprocessing.fit(Rows.of(X), standardize=True)
     for images in (X, X.astype(np.uint16) * 257, np.float32(X / 255)):
         assert_close(preprocessing.to_unit_range(images), X / 255)
     standardized = preprocessing.standardize(X / 255)

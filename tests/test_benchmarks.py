@@ -36,7 +36,9 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
 
 
 def test_the_plan_covers_every_rule_and_sweeps_to_ten_times():
-    cases = routing.plan(capsjax.list_rules(), ["6x2-3x4", "2x2x5x2-3x4"], [1, 3], 2, sweeps=True)
+    cases = routing.plan(
+        capsjax.list_rules(), ["6x2-3x4", "windowed:2x2x5x2-3x4"], [1, 3], 2, sweeps=True
+    )
     for is_conv, children in [(False, 6), (True, 5)]:
         kind = [case for _, case in cases if bool(case.grid) == is_conv]
         assert {case.rule for case in kind} == set(capsjax.list_rules())

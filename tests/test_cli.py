@@ -44,7 +44,7 @@ def test_evaluate_scores_the_runs_data_or_other_data(finished_run, tmp_path, cap
     ("command", "message"),
     [
         ("train", "Try --config=demo"),
-        ("train --config=cifar", "Choose from: cifar10"),
+        ("train --config=cifar", "cifar10, cifar10_paper"),
         ("train --config=demo --config.model.rule=best", "Choose from: dynamic"),
         ("train --config=demo --config.seed", "needs a value"),
         ("train --config=demo --steps=1 --epochs=1", "not allowed with"),

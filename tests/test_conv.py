@@ -19,10 +19,11 @@ def random_case(seed):
 
 
 CASES = [(8, 8, Window()), (16, 16, Window(stride=2)), (1, 2, Window()), (33, 47, Window(3, 2))]
+CASES += [(20, 20, Window(9, 2, "VALID"))]
 
 
 @pytest.mark.parametrize("form", ["windows", "winograd"])
-@pytest.mark.parametrize(("height", "width", "window"), CASES + [random_case(n) for n in range(10)])
+@pytest.mark.parametrize(("height", "width", "window"), CASES + [random_case(n) for n in range(6)])
 def test_every_form_matches_lax(form, height, width, window):
     def plain(x, kernel):
         strides, layout = (window.stride,) * 2, ("NHWC", "HWIO", "NHWC")

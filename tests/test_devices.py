@@ -2,37 +2,45 @@
 
 import json
 import shutil
+import socket
 
 import jax
-import numpy as np
 import pytest
 
 import capsjax
-from capsjax.data.images import Preprocessing
-from capsjax.training import devices
-from capsjax.training.step import Trainer
+from capsjax.training.plan import make_plan
 
 from helpers import (
-    as_flags,
     assert_close,
     easy_images,
+    finish,
     newest_variables,
     python,
     read_rows,
+    start_training,
     stop_after,
     tiny_config,
+    wait_for_step,
 )
 
 
-def train(config, run, devices, **options):
-    flags = [*as_flags(config), f"--workdir={run}"]
-    return python("-m", "capsjax", "train", *flags, devices=devices, **options)
+def train(config, run, devices, status=0):
+    return finish(start_training(config, run, devices=devices), status)
+
+
+def start_hosts(config, folder):
+    """Two processes, which share no folder."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--hosts=2"
+    return [start_training(config, folder / str(n), *flags, f"--host={n}") for n in (0, 1)]
 
 
 @pytest.fixture(scope="module")
 def config(npz):
     changes = {"augment__shift": 0.2, "model__rule": "random", "optimizer__learning_rate": 1e-3}
-    return tiny_config(npz, steps=4, checkpoint_every_steps=2, **changes)
+    return tiny_config(
+        npz, steps=4, checkpoint_every_steps=2, batch_size=16, accumulation=2, **changes
+    )
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +59,26 @@ def assert_same_run(run, expected):
 def test_any_device_count_gives_the_same_run(config, one_device, tmp_path, count):
     assert f"on {count} × cpu" in train(config, tmp_path, count).stdout
     assert_same_run(tmp_path, one_device)
+
+
+def test_two_hosts_give_the_same_run_and_one_writes(config, one_device, tmp_path):
+    first, second = map(finish, start_hosts(config, tmp_path))
+    assert "2 × cpu on 2 hosts" in first.stdout
+    assert "accuracy" not in second.stdout
+    assert not (tmp_path / "1").exists()
+    assert_same_run(tmp_path / "0", one_device)
+
+
+def test_when_a_host_dies_the_other_exits_and_a_restart_resumes(npz, tmp_path):
+    config = tiny_config(npz, steps=150, checkpoint_every_steps=5)
+    first, second = start_hosts(config, tmp_path)
+    wait_for_step(first, tmp_path / "0", 6)
+    second.kill()
+    assert "A host was lost" in finish(first, status=1).stderr
+    finish(second, status=-9)
+    first, _ = map(finish, start_hosts(config, tmp_path))
+    assert "Resuming from step" in first.stdout
+    assert [row["step"] for row in read_rows(tmp_path / "0")] == list(range(1, 151))
 
 
 def test_checkpoints_move_between_device_counts(config, one_device, tmp_path):
@@ -81,23 +109,21 @@ def normalise(x):
     variables = Norm().init(jax.random.key(0), x)
     return devices.gather(Norm().apply(variables, devices.share(x), mutable=True)[0])
 
-print(devices.on_all(normalise)(np.array([[0.0], [0], [2], [2]])).ravel().tolist())
+print(devices.OnAll(normalise)(np.array([[0.0], [0], [2], [2]])).ravel().tolist())
 """
     assert_close(json.loads(python("-c", script, devices=2).stdout), [-1, -1, 1, 1])
 
 
 def test_a_batch_that_does_not_divide_names_one_that_does(config, tmp_path):
-    assert "--config.batch_size=9" in train(config, tmp_path, devices=3, status=2).stderr
+    assert "--config.batch_size=18" in train(config, tmp_path, devices=3, status=2).stderr
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
-    data = easy_images(16)
     config = tiny_config("", dtype="auto", optimizer__name="muon", augment__shift=0.2)
     with capsjax.use_forms(backend=platform):
-        trainer = Trainer(config, Preprocessing.fit(data[0], True), 3, 16)
-        arguments = jax.eval_shape(trainer.initial_state), data, np.zeros((2, 8), np.int32)
-        traced = jax.jit(devices.on_all(trainer.step)).trace(*arguments)
+        plan = make_plan(config, easy_images(60), None)
+        traced = jax.jit(plan.feed.step).trace(plan.trainer.state_shapes, *plan.feed.shapes().whole)
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
     assert convolutions

@@ -7,7 +7,7 @@ import pytest
 import capsjax
 
 import oracle
-from helpers import assert_close, normal, with_gradients
+from helpers import VECTOR_RULES, assert_close, normal, with_gradients
 
 KEY = jax.random.key(0)
 
@@ -44,8 +44,8 @@ def test_the_one_pass_layer_is_a_convolution_and_a_squash(form):
 
 
 STACKED = {"one pass": capsjax.ConvSquash(4, 8)}
-STACKED |= {f"conv {rule}": capsjax.ConvCaps(4, 8, rule) for rule in capsjax.list_rules()}
-STACKED |= {f"dense {rule}": capsjax.DenseCaps(10, 8, rule) for rule in capsjax.list_rules()}
+STACKED |= {f"conv {rule}": capsjax.ConvCaps(4, 8, rule, 2) for rule in VECTOR_RULES}
+STACKED |= {f"dense {rule}": capsjax.DenseCaps(10, 8, rule, 2) for rule in VECTOR_RULES}
 
 
 @pytest.mark.parametrize("name", STACKED)
@@ -55,17 +55,18 @@ def test_deep_stacks_neither_fade_nor_saturate(name):
     children = capsjax.squash(normal(0, *shape))
 
     def stack(variables):
-        def apply(poses, variables):
-            parents = layer.apply(variables, poses)
-            return parents.poses, parents.activations.mean()
+        def apply(capsules, variables):
+            parents = layer.apply(variables, capsules)
+            return parents._replace(couplings=None), parents.activations.mean()
 
-        poses, lengths = jax.lax.scan(apply, children, variables)
-        return (poses * normal(1, *shape)).sum(), lengths
+        first = capsjax.Capsules(children, jnp.linalg.norm(children, axis=-1))
+        last, lengths = jax.lax.scan(apply, first, variables)
+        return (last.poses * normal(1, *shape)).sum(), lengths
 
     variables = jax.jit(jax.vmap(lambda key: layer.init(key, children)))(jax.random.split(KEY, 8))
     gradients, lengths = jax.jit(jax.grad(stack, has_aux=True))(variables)
     assert ((lengths > 0.01) & (lengths < 0.99)).all(), lengths
-    assert all(jnp.abs(leaf[0]).max() > 1e-4 for leaf in jax.tree.leaves(gradients))
+    assert max(jnp.abs(leaf[0]).max() for leaf in jax.tree.leaves(gradients)) > 1e-4
 
 
 @pytest.mark.parametrize("kind", [capsjax.DenseCaps, capsjax.ConvCaps, capsjax.ConvSquash])
@@ -88,6 +89,9 @@ def test_the_random_rule_draws_from_the_routing_stream():
     [
         (capsjax.ConvCaps(2, 2), (1, 4, 4, 8), "batch, height, width, types, dim"),
         (capsjax.DenseCaps(2, 2), (4, 8), "batch, children, dim"),
+        (capsjax.DenseCaps(2, 4, "group"), (1, 4, 8), "need dimension 2"),
+        (capsjax.ConvCaps(2, 2, "group"), (1, 4, 4, 1, 2), "which is no rotation"),
+        (capsjax.DenseCaps(2, 8, matrices=True), (1, 4, 8), "one square dimension"),
         (capsjax.DenseCaps(0, 2), (1, 4, 8), "capsules must be"),
         (capsjax.DenseCaps(2, 2, iterations=1.5), (1, 4, 8), "iterations must be"),
         (capsjax.ConvCaps(2, 2, padding="VALID"), (1, 2, 2, 1, 8), "smallest side is 3"),

@@ -36,6 +36,7 @@ def test_reconstruction_is_summed_over_each_image(batch):
     [
         ("margin", False, 0.03),
         ("margin", True, 0.15**2 + 0.8 * 0.25**2),
+        ("spread", False, 0.05**2),  # Halfway, the margin is 0.55.
         ("cross_entropy", False, np.log(np.exp([8, 3, 0.5]).sum()) - 8),
     ],
 )
@@ -44,4 +45,15 @@ def test_the_objective_adds_the_decoders_mean_error(name, hard, expected):
     config.name = name
     images = jnp.ones((1, 4, 6, 3))
     output = Output(jnp.array([[0.8, 0.3, 0.05]]), None, images / 2)
-    assert_close(objective(config, output, images, jnp.array([0]), hard), [expected + 0.4 * 0.25])
+    loss = objective(config, output, images, jnp.array([0]), hard, 0.5, jnp.array([3, 1, 1]))
+    assert_close(loss, [3 * expected + 0.4 * 0.25])
+
+
+def test_several_labels_and_masks_weigh_what_is_present():
+    config, scores = capsjax.get_config().loss, jnp.array([[0.8, 0.3, 0.7]])
+    present, images = jnp.array([[True, False, True]]), jnp.ones((1, 1, 3, 1))
+    loss = objective(config, Output(scores), images, present, False, 0, jnp.array([2, 5, 1]))
+    assert_close(loss, [2 * 0.01 + 0.02 + 0.04])
+    output = Output(scores[:, None], None, 0 * images)
+    loss = objective(config, output, images, present[:, None], False, 0, jnp.array([2]))
+    assert_close(loss, [(2 * 0.01 + 0.02 + 2 * 0.04) / 3 + 0.4 * 2 / 3])

@@ -5,69 +5,141 @@ import pytest
 
 import capsjax
 from capsjax.layers.decoder import select_capsule
+from capsjax.layers.pooling import AlignedPooling
+from capsjax.models.registry import segments
 
-from helpers import TINY_MODEL, all_finite, assert_close, normal
+import oracle
+from helpers import TINY_MODELS, VECTOR_RULES, all_finite, assert_close, normal, with_gradients
 
 KEY = jax.random.key(0)
 
 
-def tiny(**options):
-    return capsjax.create_model("rescaps", num_classes=3, **TINY_MODEL | options)
+every_model = pytest.mark.parametrize("name", capsjax.list_models())
 
 
-def count_weights(**options):
-    model = capsjax.create_model("rescaps", **options)
-    variables = jax.eval_shape(model.init, KEY, jnp.zeros((1, 32, 32, 3)))
-    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+def tiny(name="rescaps", **options):
+    return capsjax.create_model(name, num_classes=3, **TINY_MODELS.get(name, {}) | options)
 
 
-@pytest.mark.parametrize("last_dim", [8, 32])
-def test_weight_counts_of_the_base_and_modified_models(last_dim):
-    assert count_weights(last_dim=last_dim) == 9_890_624
-    assert count_weights(last_dim=last_dim, decoder="masked") == 9_890_624 + 9 * 32 * 512
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "weights"),
+    [
+        ("rescaps", (32, 32, 3), {}, 9_890_624),
+        ("rescaps", (32, 32, 3), {"last_dim": 8, "decoder": "masked"}, 9_890_624 + 9 * 32 * 512),
+        ("deepcaps", (32, 32, 3), {}, 8_510_851),
+        ("deepcaps", (64, 64, 3), {}, 13_426_995),
+        ("capsnet", (28, 28, 1), {}, 8_215_568),
+        ("capsnet", (32, 32, 3), {}, 11_749_120),
+        ("fast_capsnet", (32, 32, 1), {"num_classes": 2}, 5_858_833),
+        ("matrix_caps", (32, 32, 1), {"num_classes": 5}, 315_850),
+        ("group_caps", (28, 28, 1), {}, 144_970),
+        ("segcaps", (16, 16, 1), {}, 1_425_649),
+        ("resnet", (32, 32, 3), {}, 269_722),
+        ("resnet", (32, 32, 3), {"depth": 110}, 1_727_962),
+        (
+            "resnet",
+            (224, 224, 3),
+            {"depth": 34, "large_stem": True, "num_classes": 1000},
+            21_797_672,
+        ),
+        ("resnet_caps", (32, 32, 3), {}, 22_587_712),
+    ],
+)
+def test_published_weight_counts(name, shape, options, weights):
+    with capsjax.use_forms(conv="lax"):  # The quickest to trace.
+        variables = jax.eval_shape(
+            capsjax.create_model(name, **options).init, KEY, jnp.zeros((1, *shape))
+        )
+    assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == weights
 
 
-@pytest.mark.parametrize("shape", [(16, 16, 1), (33, 47, 3), (128, 40, 1), (9, 9, 200), (1, 1, 1)])
-def test_any_image_size(shape):
-    model = tiny(dims=(4, 4, 4), strides=(2, 2, 2))
-    output, _ = jax.jit(model.init_with_output)(KEY, normal(0, 2, *shape))
-    assert output.scores.shape == (2, 3)
-    assert output.reconstruction.shape == (2, *shape)
-    assert all_finite(output)
+@every_model
+def test_any_image_size(name):
+    for shape in [(16, 16, 1), (33, 47, 3), (128, 40, 1), (9, 9, 200), (1, 1, 1)]:
+        with capsjax.use_forms(conv="lax"):
+            output, _ = jax.eval_shape(tiny(name).init_with_output, KEY, jnp.zeros((2, *shape)))
+        assert output.scores.shape == ((2, *shape[:2]) if segments(name) else (2, 3))
+        assert output.reconstruction is None or output.reconstruction.shape == (2, *shape)
 
 
-@pytest.mark.parametrize("rule", capsjax.list_rules())
-def test_batch_mates_have_no_effect_in_evaluation(rule):
-    model, images = tiny(rule=rule, class_rule=rule, cell_norm=True), normal(0, 8, 6, 6, 1)
-    variables = jax.jit(model.init)(KEY, images)
-
-    def score(images):
-        scores = model.apply(variables, images).scores[0]
-        return scores.sum(), scores
-
-    gradient, among_others = jax.jit(jax.grad(score, has_aux=True))(images)
-    assert_close(jax.jit(score)(images[:1])[1], among_others)
-    assert gradient[0].any()
-    assert not gradient[1:].any()
+def random_variables(model, images):
+    """Quicker than compiling the initialisers."""
+    shapes = jax.eval_shape(model.init, KEY, images)
+    return jax.tree.map_with_path(
+        lambda path, x: normal(0, *x.shape, scale=0.3) + (path[-1].key == "var") * 2, shapes
+    )
 
 
-@pytest.mark.parametrize("rule", capsjax.list_rules())
-def test_a_black_batch_gives_finite_gradients(rule):
-    model, labels = tiny(rule=rule, class_rule=rule), jnp.array([0, 1])
+def check_batch_mates_and_black_images(model):
+    images = normal(0, 3, 7, 9, 1) * np.float32([1, 1, 0])[:, None, None, None]
+    variables = random_variables(model, images)
+    variables["params"] = jax.tree.map_with_path(
+        lambda path, x: x * (path[-1].key != "bias"), variables["params"]
+    )
 
     @jax.jit
-    def gradients(images):
-        variables = model.init(KEY, images)
+    def run(images):
+        output, pull_back = jax.vjp(model.apply, variables, images)
+        first = jax.tree.map(lambda x: jnp.zeros_like(x).at[0].set(normal(1, *x.shape[1:])), output)
+        return output.scores, pull_back(first)
 
-        def loss(params):
-            output, _ = model.apply(
-                variables | {"params": params}, images, labels, train=True, mutable=True
-            )
-            return capsjax.margin_loss(output.scores, labels).sum() + output.reconstruction.sum()
+    scores, (by_weights, by_images) = run(images)
+    assert all_finite((scores, by_weights, by_images))
+    assert by_images[0].any()
+    assert not by_images[1:].any()
+    assert_close(run(images[::-1])[0][::-1], scores)
 
-        return jax.value_and_grad(loss)(variables["params"])
 
-    assert all_finite(gradients(jnp.zeros((2, 6, 6, 1))))
+@every_model
+def test_batch_mates_have_no_effect_and_black_images_no_nan(name):
+    check_batch_mates_and_black_images(tiny(name))
+
+
+@pytest.mark.parametrize("rule", VECTOR_RULES)
+def test_the_same_under_every_rule(rule):
+    check_batch_mates_and_black_images(tiny("resnet_caps", rule=rule, width=0.125))
+
+
+def test_group_caps_turns_with_the_image():
+    model, images = capsjax.create_model("group_caps", types=(4, 4)), normal(0, 2, 8, 8, 1)
+    turned = np.concatenate([np.rot90(images, turns, (1, 2)) for turns in range(4)])
+    scores, poses, *_ = jax.jit(model.apply)(random_variables(model, images), turned)
+    assert np.abs(scores[0] - scores[1]).max() > 1e-3
+    for turns in range(1, 4):
+        assert_close(scores[2 * turns : 2 * turns + 2], scores[:2])
+        assert_close(
+            poses[2 * turns : 2 * turns + 2] @ np.array([1, 1j]),
+            poses[:2] @ np.array([1, 1j]) * 1j**turns,
+            1e-4,
+        )
+
+
+def test_aligned_pooling_follows_its_equations():
+    layer = AlignedPooling(3)
+    poses = normal(0, 2, 2, 2, 5, 2)
+    children = capsjax.Capsules(poses / oracle.norm(poses), jax.nn.sigmoid(normal(1, 2, 2, 2, 5)))
+
+    def plain(variables, children):
+        params, a = variables["params"], children.activations.reshape(2, 4, 5)
+        p = children.poses.reshape(2, 4, 5, 2) @ np.array([1, 1j])
+        mean = jax.lax.stop_gradient((p * a).sum(1, keepdims=True))
+        seen = np.array([-1 - 1j, -1 + 1j, 1 - 1j, 1 + 1j])[:, None] * abs(mean) / mean
+        hidden = jnp.concatenate([seen.real, seen.imag], -1) @ params["kernel"]
+        votes = p[..., None] * jnp.exp(
+            1j * jnp.einsum("bch,thj->bctj", hidden, params["transforms"])
+        )
+        votes = jnp.stack([votes.real, votes.imag], -1).reshape(2, 1, 20, 3, 2)
+        layer = oracle.Layer(votes, a.reshape(2, 1, 20), None, 1)
+        return tuple(x[:, None] for x in oracle.group(layer, params["alpha"], params["beta"])[:2])
+
+    arguments = random_variables(layer, children), children
+    ours = with_gradients(lambda *given: layer.apply(*given)[:2], *arguments)
+    assert_close(ours, with_gradients(plain, *arguments), 1e-4)
+
+
+def test_large_images_leave_few_capsules():
+    shapes = jax.eval_shape(tiny(largest_map=32).init, KEY, jnp.zeros((1, 180, 240, 1)))
+    assert shapes["params"]["classes"]["transforms"].shape[-1] == 12 * 15 * 2
 
 
 def test_the_label_picks_the_capsule_in_training_and_the_length_otherwise():
@@ -101,7 +173,7 @@ def test_every_layer_can_be_routed():
     ("options", "message"),
     [
         ({"width": 3}, "Unknown option 'width'"),
-        ({"decoder": "full"}, "reduced, masked, none"),
+        ({"decoder": "full"}, "reduced, masked, conv, none"),
         ({"strides": (2, 2)}, "one entry for each cell"),
         ({"last_dim": 3}, "last_dim must divide"),
         ({"stem_channels": 6}, "multiple of the first dim"),

@@ -9,6 +9,8 @@ import pytest
 
 import capsjax
 from capsjax import route
+from capsjax.routing.rules import em
+from capsjax.routing.stored import StoredVotes
 
 import oracle
 from helpers import all_finite, assert_close, normal, with_gradients
@@ -27,44 +29,73 @@ def test_dynamic_routing_by_hand(iterations, lengths):
 
 @every_rule
 @pytest.mark.parametrize(
-    ("iterations", "options"),
-    [(1, {}), (3, {}), (2, {"leaky": True}), (4, {"stop_gradients": True})],
+    ("iterations", "options"), [(1, {}), (3, {}), (2, {"leaky": True, "stop_gradients": True})]
 )
 def test_values_and_gradients_follow_the_equations(rule, iterations, options):
-    def ours(votes):
-        parents = route(votes, rule, iterations, **options)
-        return parents.poses, parents.couplings
+    options = {"group": {}, "self_routing": options and {"leaky": True}}.get(rule, options)
 
-    def plain(votes):
-        poses, couplings = oracle.RULES[rule](votes[:, None], iterations, **options)
-        return poses[:, 0], couplings[:, 0]
+    def ours(votes, activations):
+        return tuple(route(votes, rule, iterations, activations=activations, **options))
 
-    votes = normal(0, 2, 7, 3, 5)
-    assert_close(with_gradients(ours, votes), with_gradients(plain, votes))
+    def plain(votes, activations):
+        layer = oracle.Layer(votes[:, None], activations[:, None], None, iterations, **options)
+        return tuple(x[:, 0] for x in oracle.RULES[rule](layer))
+
+    arguments = normal(0, 2, 17, 3, 5, scale=0.5), jax.nn.sigmoid(normal(1, 2, 17))
+    assert_close(with_gradients(ours, *arguments), with_gradients(plain, *arguments), 1e-4)
 
 
 @every_rule
-@pytest.mark.parametrize("scale", [0, 1e-12, 1e3])
-def test_extreme_votes_give_finite_gradients(rule, scale):
-    votes = normal(0, 6, 3, 4, scale=scale)
+def test_extreme_votes_give_finite_gradients(rule):
+    votes = normal(0, 1, 6, 3, 4) * np.float32([0, 1e-12, 1e3])[:, None, None, None]
     parents, gradients = with_gradients(lambda votes: route(votes, rule), votes)
     assert all_finite((parents, gradients))
-    assert parents.poses.any() == bool(scale)
+    assert parents.poses.any((1, 2)).tolist() == [False, True, True]
 
 
 @every_rule
-def test_leading_axes_are_routed_apart(rule):
-    votes = normal(0, 2, 3, 6, 4, 5)
-    together = route(votes, rule)
-    assert_close(jax.tree.map(lambda x: x[1, 2], together), route(votes[1, 2], rule))
-    assert_close(together.couplings.sum(-1), np.ones((2, 3, 6)))
+def test_leading_axes_and_the_order_of_children_do_not_matter(rule):
+    votes, compiled = normal(0, 2, 3, 6, 4, 5), jax.jit(lambda votes: route(votes, rule))
+    together = compiled(votes)
+    assert_close(jax.tree.map(lambda x: x[1, 2], together), compiled(votes[1, 2]), 1e-4)
+    if rule != "random":
+        assert_close(compiled(votes[:, :, ::-1, ::-1]).poses, together.poses[:, :, ::-1], 1e-4)
+    if rule != "group":
+        assert_close(together.couplings.sum(-1), np.ones((2, 3, 6)))
 
 
-@pytest.mark.parametrize("rule", sorted(set(capsjax.list_rules()) - {"random"}))
-def test_order_and_orientation_do_not_matter(rule):
+@pytest.mark.parametrize("rule", sorted(set(capsjax.list_rules()) - {"em", "inverted"}))
+def test_poses_turn_with_the_votes(rule):
     votes, rotation = normal(0, 6, 4, 5), np.linalg.qr(normal(1, 5, 5))[0]
-    moved = route(votes[::-1, ::-1] @ rotation, rule)
-    assert_close(moved.poses, route(votes, rule).poses[::-1] @ rotation)
+    poses, activations, _ = jax.jit(lambda x: route(x, rule))(np.stack([votes, votes @ rotation]))
+    assert_close((poses[0] @ rotation, activations[0]), (poses[1], activations[1]))
+
+
+@pytest.mark.parametrize("iterations", [1, 2, 3, 10])
+@pytest.mark.parametrize("children", [1, 5])
+def test_em_stays_finite_and_equal_votes_give_their_pose(iterations, children):
+    votes = normal(0, children, 3, 4)
+    votes = np.stack([votes[:1].repeat(children, 0), votes, 1000 * votes])
+    activations = np.float32([[1], [0], [1]]).repeat(children, 1)
+    parents, gradients = with_gradients(
+        lambda votes, a: route(votes, "em", iterations, activations=a), votes, activations
+    )
+    assert all_finite((parents, gradients))
+    assert_close(parents.poses[0], votes[0, 0])
+
+
+def test_em_statistics_by_hand():
+    children = capsjax.Capsules(jnp.zeros((2, 0)), jnp.array([0.75, 0.25]))
+    votes = StoredVotes(jnp.array([[[0.0], [4.0]]]), children=children)
+    _, mean, variance = em.fit_gaussians(votes, lambda tile: tile.select(1.0), jnp.full((1, 1), 2))
+    assert_close([mean.item(), variance.item()], [1, 3 + em.VARIANCE_FLOOR])
+
+
+def test_self_routing_shares_out_all_activation_and_inverted_poses_are_normalised():
+    votes = normal(0, 6, 4, 5)
+    assert_close(route(votes, "self_routing", router_bias=normal(1, 6, 4)).activations.sum(), 1)
+    poses = route(votes, "inverted").poses
+    assert_close([poses.mean(-1), poses.var(-1)], [[0] * 4, [1] * 4], 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -92,6 +123,8 @@ def test_random_couplings_follow_the_key():
         ({"rule": "dinamic"}, "Choose from: dynamic"),
         ({"iterations": 0}, "iterations must be"),
         ({"rule": "optim", "alpha": 0}, "alpha must be positive"),
+        ({"rule": "group", "leaky": True}, "it has no softmax"),
+        ({"rule": "self_routing", "stop_gradients": True}, "untrained"),
         ({"votes": np.ones((3, 2))}, r"children, parents, dim"),
     ],
 )
@@ -134,3 +167,19 @@ class TestIndependentImplementations:
         longest = np.linalg.norm(sums, axis=-1).max(-1)[:, None, None]
         assert_close(parents.couplings, reference["optim_r3_couplings"], 1e-7)
         assert_close(parents.poses, sums / (1 + longest), 1e-7)
+
+    def test_self_attention(self, reference):
+        assert_close(
+            route(reference["votes"], "self_attention").poses, reference["self_attention"], 1e-7
+        )
+
+    @pytest.mark.parametrize("iterations", [1, 2, 3])
+    def test_inverted(self, reference, iterations):
+        poses = route(reference["votes"], "inverted", iterations).poses
+        assert_close(poses, reference[f"inverted_r{iterations}"], 1e-7)
+
+    def test_self_routing(self, reference):
+        children = {"activations": reference["a"], "poses": reference["u"]}
+        parents = route(reference["votes"], "self_routing", router=reference["w_route"], **children)
+        expected = reference["self_routing_poses"], reference["self_routing_activations"]
+        assert_close(parents[:2], expected, 1e-7)

@@ -15,6 +15,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import capsjax
+from capsjax.data.listing import Reading
 from capsjax.data.official import OFFICIAL
 from capsjax.data.sources import load_dataset
 
@@ -130,7 +131,7 @@ def test_any_prepared_image_set_is_read_by_name_or_path(tmp_path, monkeypatch):
     )
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     for source in (builder.name, builder.data_dir):
-        data = load_dataset(str(source), mixed_image_size=6)
-        images, labels = data.splits["train"]
+        data = load_dataset(source, Reading(image_size=6))
+        images, labels = data.splits["train"].images[:], data.splits["train"].labels
         assert (images.shape, data.class_names) == ((4, 6, 6, 3), ("cat", "dog"))
         np.testing.assert_array_equal(images[:, 3, 3, 0], labels)

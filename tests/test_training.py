@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -10,6 +11,7 @@ import pytest
 import capsjax
 from capsjax.data.dataset import Split
 from capsjax.data.images import Preprocessing
+from capsjax.data.rows import Rows
 from capsjax.models.common import Output
 from capsjax.training import devices
 from capsjax.training.checkpoints import Checkpoints
@@ -18,6 +20,7 @@ from capsjax.training.health import Watchdog
 from capsjax.training.step import Trainer
 
 from helpers import (
+    VECTOR_RULES,
     all_finite,
     as_flags,
     assert_close,
@@ -64,14 +67,14 @@ def test_every_rule_loads_in_a_new_process_from_the_path_alone(tmp_path):
     names = np.array(["cat", "chèvre", "dog"])
     labels = {"y_train": names[np.arange(60) % 3], "y_test": names[np.arange(13) % 3]}
     data, expected = write_npz(tmp_path / "data.npz", **labels), {}
-    for rule in capsjax.list_rules():
-        config = tiny_config(data, model__rule=rule, model__class_rule=rule)
+    for rule, class_rule in itertools.zip_longest(*[iter(VECTOR_RULES)] * 2, fillvalue="dynamic"):
+        config = tiny_config(data, model__rule=rule, model__class_rule=class_rule)
         capsjax.train_and_evaluate(config, tmp_path / rule)
         expected[rule] = capsjax.load(tmp_path / rule).predict(easy_images(8)[0])
     data.unlink()
     script = """
-import capsjax, json, helpers
-models = {rule: capsjax.load(rule) for rule in capsjax.list_rules()}
+import capsjax, json, helpers, os
+models = {rule: capsjax.load(rule) for rule in os.listdir()}
 images = helpers.easy_images(8)[0]
 print(json.dumps({k: [m.class_names, m.predict(images).tolist()] for k, m in models.items()}))
 """
@@ -96,9 +99,9 @@ def test_the_last_batch_counts_once():
             return Output(images[:, 0, 0], None, None)
 
     images = np.eye(2, dtype=np.float32)[[0] * 8 + [1] * 2].reshape(10, 1, 1, 2)
-    scorer = Scorer(ReadsTheAnswer(), Preprocessing.fit(images, standardize=False), batch_size=4)
-    tally = scorer.tally({}, Split(images, np.zeros(10)))
-    assert (tally.total, tally.accuracy) == (10, 0.8)
+    scorer = Scorer(ReadsTheAnswer(), Preprocessing.fit(Rows.of(images), False), batch_size=4)
+    tally = scorer.tally({}, Split(Rows.of(images), np.zeros(10, int)))
+    assert (tally.count, tally.accuracy) == (10, 0.8)
 
 
 def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
@@ -106,10 +109,10 @@ def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
 
     def draws(seed):
         config = tiny_config("", seed=seed, batch_size=4, augment__zoom=0.3)
-        trainer = Trainer(config, Preprocessing.fit(images, True), 10, 10)
-        batch = devices.on_all(lambda *given: jax.tree.map(devices.gather, trainer.batch(*given)))
-        batches = [batch(n, (images, np.arange(10)), trainer.shuffle(n // 3)) for n in range(6)]
-        return [np.concatenate(part) for part in zip(*batches, strict=True)]
+        trainer = Trainer(config, Preprocessing.fit(Rows.of(images), True), 10, 10)
+        augmented = devices.OnAll(lambda n: trainer.augmented(n, images[:4] / 255, None)[0])
+        order = np.ravel([trainer.shuffle(epoch) for epoch in range(2)])
+        return [np.concatenate([augmented(step) for step in range(6)]), order]
 
     drawn, order = draws(0)
     assert len({image.tobytes() for image in drawn}) == 24
@@ -119,8 +122,8 @@ def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
     assert (draws(1)[1] != order).any()
 
 
-@pytest.mark.parametrize("changes", [{"optimizer__name": "muon"}, {"loss__hard_phase": True}])
-def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path, changes):
+def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path):
+    changes = {"optimizer__name": "muon", "loss__hard_phase": True}
     changes |= {"augment__shift": 0.2, "augment__flip": True, "model__rule": "random"}
     config = tiny_config(npz, steps=10, checkpoint_every_steps=4, loss__name="margin", **changes)
     whole, stopped = tmp_path / "whole", tmp_path / "stopped"
@@ -154,7 +157,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(npz, tmp_path, m
     monkeypatch.setattr(Trainer, "update", spoil)
     with pytest.raises(capsjax.TrainingError, match="(?s)nan at step 6.*of step 4, is kept"):
         capsjax.train_and_evaluate(tiny_config(npz, steps=9, checkpoint_every_steps=2), tmp_path)
-    assert Checkpoints(tmp_path / "checkpoints").newest == 4
+    assert Checkpoints(tmp_path / "checkpoints").steps[-1] == 4
     assert all_finite(newest_variables(tmp_path))
 
 

@@ -25,7 +25,7 @@ def plot_routing(path: Path, rows: Rows, environment: Mapping[str, Any]) -> None
     panels: dict[str, dict[str, float]] = {}
     for row in (row for row in rows if row["direction"] == "both"):
         rule = f"{row['rule']}, {row['passes']} pass{'es' if row['passes'] > 1 else ''}"
-        title, bar = row["size"], rule
+        title, bar = f"{row['size']}, {row['votes']} votes", rule
         if row["sweep"] != "grid":
             title = f"larger {row['votes']} layers: {rule}"
             bar = f"{row['size']}, batch {row['batch']}"

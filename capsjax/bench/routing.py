@@ -19,6 +19,8 @@ from capsjax.routing.registry import get_rule
 
 # The class capsules of DeepCaps and of CapsNet, and the routed layer of the paper's modified model.
 USUAL_SIZES = ("640x8-10x32", "1152x8-10x16", "4x4x32x8-8x32")
+# Like the layers of matrix capsules and of SegCaps.
+OTHER_SIZES = ("windowed:4x4x8x16-8x16", "transposed:4x4x4x16-4x16")
 _SWEEP_FACTORS = (3, 10)
 _WINDOW_OFFSETS = 9
 _MOST_VALUES = 2**29
@@ -36,23 +38,31 @@ class Case:
     batch: int = 64
     rule: str = "dynamic"
     passes: int = 3
+    votes: str = "3d"
 
     @classmethod
     def parse(cls, size: str, **options: Any) -> Self:
-        if not re.fullmatch(r"(\d+x\d+x)?\d+x\d+-\d+x\d+", size.lower().replace("×", "x")):
+        pattern = r"(?:(?:(windowed|transposed):)?\d+x\d+x)?\d+x\d+-\d+x\d+"
+        if not (found := re.fullmatch(pattern, size.lower().replace("×", "x"))):
             raise InputError(
                 f"Cannot read the size {size!r}. Write CHILDRENxDIM-PARENTSxDIM, as in "
-                "640x8-10x32, with HEIGHTxWIDTHx in front for a convolutional layer."
+                "640x8-10x32, with HEIGHTxWIDTHx in front for a convolutional layer, and windowed: or transposed: before that for those votes."
             )
         *grid, children, child_dim, parents, dim = map(int, re.findall(r"\d+", size))
-        return cls(tuple(grid), children, child_dim, parents, dim, **options)
+        if get_rule(options.get("rule", "dynamic")).needs_rotations:
+            child_dim = dim = 2
+        votes = (found[1] or "3d") if grid else "dense"
+        return cls(tuple(grid), children, child_dim, parents, dim, votes=votes, **options)
 
     def __post_init__(self) -> None:
         get_rule(self.rule)
         sizes = (*self.grid, self.children, self.child_dim, self.parents, self.dim)
         require_count(size=min(sizes), batch=self.batch, passes=self.passes)
         rows = self.batch * math.prod(self.grid)
-        transforms = self.parents * (_WINDOW_OFFSETS if self.grid else self.children)
+        shared = self.votes in ("3d", "transposed")
+        transforms = (
+            self.parents * (_WINDOW_OFFSETS if self.grid else 1) * (1 if shared else self.children)
+        )
         values = rows * (self.children * self.child_dim + self.parents * self.dim)
         if values + transforms * self.child_dim * self.dim > _MOST_VALUES:
             raise InputError(
@@ -66,8 +76,11 @@ class Case:
         return f"{children}-{self.parents}x{self.dim}"
 
     def layer(self, dtype: DTypeLike | None = None) -> nn.Module:
+        options: dict[str, Any] = {"init_scale": 0.3, "dtype": dtype}
+        if self.grid:
+            options |= {"votes": self.votes, "stride": 2 if self.votes == "transposed" else 1}
         kind = ConvCaps if self.grid else DenseCaps
-        return kind(self.parents, self.dim, self.rule, self.passes, init_scale=0.3, dtype=dtype)
+        return kind(self.parents, self.dim, self.rule, self.passes, **options)
 
     def arguments(self) -> tuple[PyTree, Float[np.ndarray, "batch *children child_dim"]]:
         """Seeded weights and children."""
@@ -84,11 +97,12 @@ class Case:
         return compile_job(function, *self.arguments())
 
     def least_operations(self, backward: bool) -> int:
-        """The arithmetic of the products, in the exact form that needs the least."""
+        """The products of dynamic routing at this size, in the exact form that needs the least."""
         further = 2 * (self.passes - 1)
         taps = self.child_dim * (_WINDOW_OFFSETS if self.grid else 1)
-        per_parent = self.children * self.dim * (taps + further)
-        if self.grid:
+        votes = {"windowed": _WINDOW_OFFSETS, "transposed": 4}.get(self.votes, 1)
+        per_parent = self.children * self.dim * (taps + votes * further)
+        if self.votes == "3d":
             per_parent = min(per_parent, taps * (self.dim + further * (self.children + self.dim)))
         return (
             (6 if backward else 2) * self.batch * math.prod(self.grid) * self.parents * per_parent
@@ -105,8 +119,11 @@ def plan(
         for rule in rules
         for count in (sorted(passes, reverse=True) if get_rule(rule).iterates else [1])
     ]
+    grid = [
+        x for x in grid if x.votes in ("dense", "windowed") or not get_rule(x.rule).needs_rotations
+    ]
     cases = [("grid", case) for case in grid]
-    firsts = {bool(case.grid): case for case in reversed(grid)} if sweeps else {}
+    firsts = {case.votes: case for case in reversed(grid)} if sweeps else {}
     for case in firsts.values():
         for axis in ("children", "parents", "batch"):
             for factor in _SWEEP_FACTORS:
@@ -124,7 +141,7 @@ def measure(
         job, gflop = jobs[direction], case.least_operations(direction == "both") / 1e9
         yield {
             "sweep": sweep,
-            "votes": "conv" if case.grid else "dense",
+            "votes": case.votes,
             "size": case.size,
             "batch": case.batch,
             "rule": case.rule,

@@ -15,7 +15,12 @@ from capsjax.ops import forms
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--rules", nargs="+", default=capsjax.list_rules(), help="default: all")
-    add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as in 640x8-10x32, 4x4x32x8-8x32")
+    add(
+        "--sizes",
+        nargs="+",
+        default=routing.USUAL_SIZES + routing.OTHER_SIZES,
+        help="as in 640x8-10x32, 4x4x32x8-8x32",
+    )
     add("--passes", nargs="+", type=int, default=[1, 3], help="default: 1 3")
     add("--batch", type=int, default=64, help="default: 64")
     add("--no-sweeps", action="store_true", help="skip the layers up to ten times as large")

@@ -1,0 +1,110 @@
+import base64
+import json
+import re
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import capsjax
+from capsjax import analysis
+from capsjax.analysis import compare, probe
+from capsjax.analysis.health import LayerHealth
+from capsjax.analysis.robustness import moved
+from capsjax.cli.main import main
+from capsjax.data.sources import load_dataset
+
+from helpers import as_flags, assert_close, easy_images, tiny_config, write_npz
+
+IMAGES, LABELS = easy_images(16)
+
+
+def test_health_by_hand():
+    health = LayerHealth()
+    for activations, shares in ([0.5, 0.0], [1, 0]), ([0.3, 0.0], [0, 1]):
+        health.add(capsjax.Capsules(None, np.array([activations]), np.array([[shares]])))
+    assert_close(health.summary(), {"mean_length": 0.2, "dead": 0.5, "entropy": 0, "variation": 1})
+
+
+def test_fixed_couplings_vary_by_nothing_and_a_silenced_capsule_is_dead(finished_run):
+    model = capsjax.load(finished_run)
+    model.module = model.module.clone(rule="uniform")
+    model.variables = jax.tree.map(np.array, model.variables)
+    for weights in model.variables["params"]["classes"].values():
+        weights[0] = 0
+    health = analysis.capsule_health(model, IMAGES)
+    assert list(health) == ["cell1_layer1", "cell1_layer2", "cell1_layer3", "classes"]
+    fixed, classes = health["cell1_layer3"], health["classes"]
+    assert_close([fixed["variation"], fixed["entropy"], classes["dead"]], [0, 1, 1 / 3])
+    assert classes["variation"] > 1e-3
+    one_pass = model.module.clone(class_iterations=1).apply(
+        model.variables, model.preprocessing(IMAGES)
+    )
+    differ = one_pass.scores.argmax(1) != probe.outputs(model, IMAGES).scores.argmax(1)
+    assert (fixed["changed"], classes["changed"]) == (None, differ.mean())
+
+
+def test_a_sweep_passes_through_the_reconstruction_and_couplings_start_equal(finished_run):
+    model = capsjax.load(finished_run)
+    sweep = probe.pose_sweep(model, IMAGES[0], np.array([0, 0.3]))
+    assert_close(sweep[:, 0], probe.outputs(model, IMAGES[:1]).reconstruction.repeat(4, 0))
+    assert len({image.tobytes() for image in sweep[:, 1]}) == 4
+    shares = probe.class_couplings(model, IMAGES[:2])
+    assert_close(shares[:, 0], np.full((2, 4, 4), 1 / 3))
+    assert shares[:, 1].mean() > 1 / 3
+
+
+def test_images_move_as_stated():
+    np.testing.assert_array_equal(moved(IMAGES, rotation=90), np.rot90(IMAGES, 1, (1, 2)))
+    np.testing.assert_array_equal(moved(IMAGES, shift=0.25)[:, 2:, 2:], IMAGES[:, :-2, :-2])
+    assert_close(moved(np.arange(5.0)[None, :, None], scale=2).ravel(), [1, 1.5, 2, 2.5, 3])
+
+
+def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "<i>run")
+    saved = json.loads((run / "config.json").read_text())
+    names = ["<script>", r"$\bad$", "猫"]
+    (run / "config.json").write_text(json.dumps(saved | {"class_names": names}))
+    data = write_npz(tmp_path / "wrong.npz", y_test=np.zeros(13))
+    assert main(["report", str(run), f"--data={data}"]) == 0
+    page = (run / "report.html").read_text("utf-8")
+    assert len(re.findall("<h2>", page)) == 8
+    assert not re.search("<i>|<script|http", re.sub('base64,[^"]+', "", page))
+    confusion = base64.b64decode(re.findall('base64,([^"]+)', page)[1]).decode()
+    assert all(f">{name}</text>" in confusion for name in ["&lt;script&gt;", *names[1:]])
+
+
+def test_compare_trains_the_baselines_and_resumes(npz, tmp_path, capsys):
+    flags = [*as_flags(tiny_config(npz)), "--rules=uniform", "--seeds=2", f"--workdir={tmp_path}"]
+    assert main(["compare", *flags]) == 0
+    assert capsys.readouterr().out.startswith("4 of 4 runs are left, likely to take about")
+    rows = json.loads((tmp_path / "compare.json").read_text())
+    assert [row["variant"] for row in rows] == ["uniform", "cnn"]
+    assert main(["compare", *flags]) == 0
+    assert "runs are left" not in capsys.readouterr().out
+    assert json.loads((tmp_path / "compare.json").read_text()) == rows
+
+
+def test_compare_sets_every_routed_layer_and_sizes_the_cnn():
+    data = load_dataset(easy_images(60, side=28))
+    with capsjax.use_forms(conv="lax"):
+        plans = compare.variants(capsjax.get_config("rescaps"), data, ["optim"], [2])
+    assert list(plans) == ["optim_2", "uniform", "cnn"]
+    model = plans["optim_2"].trainer.model
+    assert (model.rule, model.class_rule, model.class_iterations) == ("optim", "optim", 2)
+    assert 0.6 < plans["cnn"].trainer.parameters / plans["uniform"].trainer.parameters < 1.2
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "verdict", "interval"),
+    [([0.52, 0.63, 0.74], "better", 0.024841), ([0.58, 0.55, 0.76], "within noise", 0.173890)],
+)
+def test_differences_are_paired_by_seed(accuracies, verdict, interval):
+    rest = {"test_count": 1000, "seconds": 1, "memory_gib": 1, "weights": 1}
+    results = {"rule": accuracies, "uniform": [0.5, 0.6, 0.7]}
+    row, _ = compare.summarise(
+        {k: [rest | {"test_accuracy": x} for x in v] for k, v in results.items()}
+    )
+    assert row["verdict"] == verdict
+    assert_close([row["gain"], row["gain_interval"]], [0.03, interval])

@@ -1,0 +1,173 @@
+"""From a folder of images through train, evaluate, predict, export and fine-tuning."""
+
+import csv
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import capsjax
+from capsjax.cli.main import main
+from capsjax.data.listing import Reading
+from capsjax.data.sources import load_dataset
+from capsjax.models.registry import segments
+from capsjax.training.plan import make_plan
+from capsjax.training.tally import Tally
+
+from helpers import ROOT, as_flags, assert_close, easy_images, save_image, tiny_config
+
+NAMES = ["=1+1", "chèvre <b>", "dog"]
+FIXTURES = ROOT / "tests" / "formats"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Holds `data`, with images of two sizes, and `run`."""
+    home = tmp_path_factory.mktemp("own")
+    for number, (image, label) in enumerate(zip(*easy_images(60), strict=True)):
+        scale = 2 if number % 4 else 3
+        pixels = image.repeat(scale, 0).repeat(scale, 1).astype(np.uint16) * 16
+        save_image(home / "data" / NAMES[label] / f"@{number:02}.PNG", pixels)
+    config = tiny_config(home / "data", steps=60, data__image_size=8)
+    assert main(["train", *as_flags(config), f"--workdir={home / 'run'}"]) == 0
+    return home
+
+
+def test_evaluate_scores_the_held_out_images_or_all_of_another_folder(home, tmp_path, capsys):
+    assert main(["evaluate", str(home / "run")]) == 0
+    output = capsys.readouterr().out
+    assert "(6 of 6), balanced accuracy 100.00%" in output
+    assert {"precision", "recall", "predicted"} <= set(output.split())
+    shutil.copytree(home / "data" / NAMES[0], tmp_path / "Dog")
+    assert capsjax.load(home / "run").evaluate(tmp_path).confusion[2].tolist() == [20, 0, 0]
+
+
+def test_files_are_prepared_for_prediction_as_for_training(home):
+    model = capsjax.load(home / "run")
+    stored = load_dataset(home / "data", Reading(8))
+    np.testing.assert_array_equal(
+        model.predict(home / "data"), model.predict(stored.splits["train"].images)
+    )
+    path = home / "data" / "dog" / "@02.PNG"
+    assert_close(model.predict([np.asarray(Image.open(path))]), model.predict([str(path)]))
+
+
+def test_predict_writes_names_as_text(home, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(home / "data" / NAMES[0])
+    assert main(["predict", str(home / "run"), "@00.PNG", f"--output={tmp_path / 'p.csv'}"]) == 0
+    header, row = csv.reader((tmp_path / "p.csv").read_text("utf-8").splitlines())
+    assert header == ["path", "class", "'=1+1", *NAMES[1:]]
+    assert (row[:2], np.argmax(np.float32(row[2:]))) == (["'@00.PNG", "'=1+1"], 0)
+    assert main(["predict", str(home / "run"), ".", "gone.png"]) == 2
+    assert "gone.png: No such file" in capsys.readouterr().err
+    assert main(["predict", str(home / "run"), ".", "gone.png", "--skip-unreadable"]) == 0
+    assert capsys.readouterr().out.count("=1+1") == 20
+
+
+def test_a_rare_class_shows_in_the_balanced_accuracy():
+    tally = Tally()
+    for predicted, true in ([0, 1], [0, 1]), ([2, 0], [2, 2]):
+        tally.add(np.eye(3)[predicted], np.array(true))
+    assert_close([tally.accuracy, tally.merit[1]], [0.75, 0.833333])
+    assert_close([tally.precision, tally.recall], [[0.5, 1, 1], [1, 1, 0.5]])
+    assert tally.confusion.tolist() == [[1, 0, 0], [0, 1, 0], [1, 0, 1]]
+
+
+def test_dice_by_hand():
+    tally = Tally()
+    tally.add(np.array([[[0.9, 0.8, 0.6, 0.1]]]), np.array([[[True, False, False, False]]]))
+    assert (tally.merit, tally.accuracy, tally.count) == (("dice", 0.5), 0.5, 1)
+
+
+def test_what_a_recipe_leaves_open_is_decided_from_the_data():
+    images, labels = easy_images(200, classes=4)
+    plan = make_plan(capsjax.get_config("rescaps"), (images, labels == 0), None)
+    config = plan.trainer.config
+    assert (config.batch_size, config.model.types, config.augment.flip) == (16, 8, False)
+    assert_close(list(plan.trainer.class_weights), [2 / 3, 2], 0.01)
+
+
+def test_fine_tuning_keeps_the_body_and_renews_the_class_layer(home):
+    before = capsjax.load(home / "run").variables["params"]
+    config = tiny_config("", init_from=str(home / "run"), model__types=99)
+    params = make_plan(config, easy_images(60, side=12), None).first_state().variables["params"]
+    assert_close(params["cell1_layer1"], before["cell1_layer1"], 0)
+    assert (params["classes"]["transforms"] != before["classes"]["transforms"]).all()
+
+
+def test_several_labels_train_from_arrays_in_memory(tmp_path):
+    present = np.random.default_rng(0).random((100, 2)) < 0.5
+    images = (present[:, None, None] * np.ones((4, 4, 1))).astype(np.float32)
+    config = tiny_config("", steps=60, loss__balanced=True)
+    assert capsjax.train_and_evaluate(config, tmp_path, (images, present))["test_macro_f1"] == 1
+    assert (capsjax.load(tmp_path).predict(np.ones((1, 4, 4, 2))) > 0.5).all()
+
+
+@pytest.mark.parametrize("name", capsjax.list_models())
+def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
+    images, labels = easy_images(120)
+    data = images, images[..., 0] > 128 if segments(name) else labels
+    rate = capsjax.get_config(name).optimizer.learning_rate
+    config = tiny_config(
+        "", name, steps=60, batch_size=12, optimizer__learning_rate=max(rate, 0.01)
+    )
+    assert capsjax.train_and_evaluate(config, tmp_path, data)["test_accuracy"] > 0.65
+    expected = (model := capsjax.load(tmp_path)).predict(images[:12])
+    capsjax.export(model, tmp_path / "model.safetensors")
+    assert_close(capsjax.load(tmp_path / "model.safetensors").predict(images[:12]), expected, 0)
+    capsjax.export(model, tmp_path / "model.stablehlo")
+    exported = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
+    assert_close(exported.call(np.float32(images[:5] / 255)), expected[:5], 1e-3)
+    if segments(name):
+        path = save_image(tmp_path / "in" / "a.bmp", images[0].repeat(2, 1))
+        assert main(["predict", str(tmp_path), str(path), f"--output={tmp_path / 'out'}"]) == 0
+        assert Image.open(tmp_path / "out" / "a.png").size == (16, 8)
+
+
+def test_onnx_runs_the_same_in_onnxruntime(finished_run, tmp_path):
+    pytest.importorskip("jax2onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert main(["export", str(finished_run), f"--output={tmp_path / 'model.onnx'}"]) == 0
+    session = onnxruntime.InferenceSession(
+        tmp_path / "model.onnx", providers=["CPUExecutionProvider"]
+    )
+    for count in (1, 5):
+        images = np.float32(easy_images(count)[0] / 255)
+        assert_close(
+            session.run(None, {"images": images})[0], capsjax.load(finished_run).predict(images)
+        )
+
+
+def test_a_model_file_in_half_precision_is_close_and_names_no_folder(home, tmp_path):
+    model, path = capsjax.load(home / "run"), tmp_path / "half.safetensors"
+    capsjax.export(model, path, half=True)
+    assert str(home).encode() not in path.read_bytes()
+    assert capsjax.load(path).class_names == NAMES
+    assert_close(capsjax.load(path).predict(home / "data"), model.predict(home / "data"), 0.01)
+
+
+@pytest.mark.parametrize("name", ["run", "model.safetensors"])
+def test_format_1_still_opens(name):
+    model = capsjax.load(FIXTURES / "1" / name)
+    assert model.class_names == ["0", "1", "2"]
+    assert_close(
+        model.predict(easy_images(3)[0]), json.loads((FIXTURES / "1/scores.json").read_text()), 1e-2
+    )
+
+
+def test_a_run_of_format_1_still_resumes(npz, tmp_path, capsys):
+    run = shutil.copytree(FIXTURES / "1" / "run", tmp_path / "run")
+    assert capsjax.train_and_evaluate(capsjax.load(run).config, run, npz)["test_accuracy"] == 1
+    assert "Resuming from step 40" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["run/config.json", "model.safetensors"])
+def test_a_newer_format_is_refused_by_name(name, tmp_path):
+    path = shutil.copytree(FIXTURES / "1", tmp_path / "1") / name
+    head, key, tail = path.read_bytes().partition(b"format_version")
+    path.write_bytes(head + key + tail.replace(b"1", b"9", 1))
+    with pytest.raises(capsjax.InputError, match="has format 9, and this capsjax reads up to 1"):
+        capsjax.load(tmp_path / "1" / name.split("/")[0])

@@ -1,0 +1,81 @@
+"""Streaming, accumulation, rematerialisation, and refusing what cannot fit."""
+
+import re
+
+import jax
+import numpy as np
+import psutil
+import pytest
+
+import capsjax
+from capsjax.data.rows import Rows
+from capsjax.training import memory
+from capsjax.training.feed import Resident, Streamed
+from capsjax.training.plan import make_plan
+
+from helpers import assert_close, easy_images, newest_variables, stop_after, tiny_config
+
+
+def test_a_stream_gives_the_same_run_and_resumes_within_an_epoch(npz, tmp_path):
+    config = tiny_config(npz, steps=14, checkpoint_every_steps=4)
+    capsjax.train_and_evaluate(config, tmp_path / "resident")
+    config.data.stream = True
+    stop_after(8, config, tmp_path / "streamed")
+    capsjax.train_and_evaluate(config, tmp_path / "streamed")
+    assert_close(*(newest_variables(tmp_path / run) for run in ("streamed", "resident")))
+
+
+def test_data_streams_when_it_is_large_for_the_device():
+    for gib, kind in ((1, Resident), (1e-6, Streamed)):
+        assert isinstance(
+            make_plan(tiny_config("", memory_gib=gib), easy_images(60), None).feed, kind
+        )
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="other systems count mapped pages differently")
+def test_reading_a_mapped_file_leaves_nothing_in_memory(tmp_path):
+    np.save(tmp_path / "rows.npy", np.ones((200, 2**20), np.uint8))
+    rows = Rows.of(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    assert sum(chunk.sum() for chunk in rows.chunks()) == rows.nbytes
+    [mapped] = [x for x in psutil.Process().memory_maps() if x.path == str(tmp_path / "rows.npy")]
+    assert mapped.rss < 2**20
+
+
+def one_step(model, **changes):
+    config = tiny_config("", model, optimizer__warmup=0, **changes)
+    plan = make_plan(config, easy_images(60), None)
+    whole, own = next(plan.feed.inputs(0))
+    state, metrics = plan.feed.step(plan.first_state(), *whole, own=own)
+    return metrics.loss, jax.tree.leaves(state.optimizer), state.variables.get("batch_stats")
+
+
+def test_accumulation_gives_the_gradient_of_the_whole_batch():
+    assert_close(one_step("capsnet", accumulation=4), one_step("capsnet"))
+
+
+def test_remat_changes_no_value():
+    assert_close(one_step("rescaps", remat=True), one_step("rescaps"))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the sizes are a CPU's")
+def test_a_step_that_does_not_fit_names_a_setting_that_does(tmp_path):
+    def needed(**changes):
+        config = tiny_config("", "resnet", batch_size=256, model__depth=20, **changes)
+        plan = make_plan(config, easy_images(60, side=16), None)
+        with capsjax.use_forms(conv="lax"):
+            return memory.require_room(plan.trainer, plan.feed)
+
+    whole = needed()
+    assert needed(remat=True) < 0.75 * whole
+    with pytest.raises(capsjax.InputError) as refusal:
+        needed(memory_gib=whole / 3 / 2**30)
+    parts = int(re.search(r"--config.accumulation=(\d+)", str(refusal.value))[1])
+    assert needed(accumulation=parts) < whole / 3
+
+
+def test_capsnet_on_large_images_is_refused_before_anything_is_allocated(tmp_path):
+    config = capsjax.get_config("capsnet")
+    config.update(batch_size=128, memory_gib=6)
+    with pytest.raises(capsjax.InputError, match=r"4\d\d,\d+,\d+ weights need .*image_size=112"):
+        capsjax.train_and_evaluate(config, tmp_path / "run", easy_images(30, side=224))
+    assert not (tmp_path / "run").exists()
