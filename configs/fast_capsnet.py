@@ -9,5 +9,4 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("capsnet", model="fast_capsnet")
-    return config
+    return capsjax.get_config("capsnet", model="fast_capsnet")

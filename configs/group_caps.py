@@ -13,5 +13,5 @@ def get_config() -> ConfigDict:
     config.update(batch_size=32, epochs=10, min_steps=200)
     config.data.update(source="mnist", standardize=False)
     config.loss.name = "cross_entropy"
-    config.optimizer.update(learning_rate=3e-3, bias_rate_factor=20)
+    config.optimizer.update(learning_rate=1e-2, bias_rate_factor=10)
     return config

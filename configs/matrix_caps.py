@@ -10,9 +10,9 @@ import capsjax
 
 def get_config() -> ConfigDict:
     config = capsjax.get_config(model="matrix_caps")
-    config.update(batch_size=32, epochs=10, min_steps=200)
+    config.update(batch_size=16, epochs=10, min_steps=200)
     config.data.source = "mnist"
     config.model.update(stem_channels=64, types=(8, 16, 16), iterations=2)
     config.loss.name = "spread"
-    config.optimizer.update(learning_rate=2e-2, warmup=0.02)
+    config.optimizer.update(learning_rate=1.5e-2, warmup=0.02)
     return config

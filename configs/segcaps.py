@@ -13,5 +13,5 @@ def get_config() -> ConfigDict:
     config.update(batch_size=8, epochs=2, min_steps=200, accumulation=None)
     config.data.source = "shape_masks"
     config.loss.update(name="cross_entropy", reconstruction_weight=0.1)
-    config.optimizer.warmup = 0.02
+    config.optimizer.update(learning_rate=5e-3, warmup=0.02)
     return config

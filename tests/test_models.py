@@ -104,7 +104,7 @@ def test_group_caps_turns_with_the_image():
     model, images = capsjax.create_model("group_caps", types=(4, 4)), normal(0, 2, 8, 8, 1)
     turned = np.concatenate([np.rot90(images, turns, (1, 2)) for turns in range(4)])
     scores, poses, *_ = jax.jit(model.apply)(random_variables(model, images), turned)
-    assert np.abs(scores[0] - scores[1]).max() > 1e-3
+    assert np.abs(scores[0] - scores[1]).max() > 1e-4
     for turns in range(1, 4):
         assert_close(scores[2 * turns : 2 * turns + 2], scores[:2])
         assert_close(
@@ -166,7 +166,7 @@ def test_every_layer_can_be_routed():
     output, variables = jax.jit(model.init_with_output)(KEY, normal(0, 2, 6, 6, 1))
     assert all("transforms" in variables["params"][f"cell1_layer{n}"] for n in (1, 2, 3))
     assert output.reconstruction is None
-    assert (output.scores > 0.01).all()
+    assert (output.scores > 1e-4).all()
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ class RoutedCaps(nn.Module):
         iterations: the number of routing passes.
         leaky: lets a child give part of its share to no parent.
         stop_gradients: differentiates the last pass only. The values are the same.
-        rule_options: the rule's own options, such as `alpha` for "optim".
+        rule_options: the rule's own options, such as `alpha` for "optim". For one that the
+            layer learns, this is where it starts.
         transform_norm: the Frobenius norm at which "optim" holds each transform. The published
             rule has 1, at which deep stacks fade, so the default is the expected initial norm.
         matrices: poses are square matrices, and a vote is pose · W (Hinton et al., 2018).
@@ -86,9 +87,8 @@ class RoutedCaps(nn.Module):
         if rule.learned:
             sizes = Sizes(voting.children, child_dim * voting.joined, self.capsules, self.dim)
             for name, first in rule.learned(sizes).items():
-                options[name] = self.param(
-                    name, nn.initializers.constant(first), first.shape, self.param_dtype
-                )
+                start = nn.initializers.constant(options.get(name, first))
+                options[name] = self.param(name, start, first.shape, self.param_dtype)
         bias: Array | float = 0.0
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.capsules, self.dim), self.param_dtype)

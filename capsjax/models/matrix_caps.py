@@ -14,6 +14,9 @@ from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
 
 _DIM = 16  # A 4×4 matrix.
+# With a negative cost for each child, a parent that wins children grows more active from the start.
+_EM_HIDDEN = {"sharpness": 3, "beta_u": -0.3}
+_EM_CLASSES = {"sharpness": 2, "beta_u": -1, "beta_a": -8}
 
 
 class MatrixCaps(Model):
@@ -45,8 +48,6 @@ class MatrixCaps(Model):
         x = primary(nn.relu(stem(padded(images, smallest=17))))
         x = x.reshape(*x.shape[:3], self.types[0], _DIM + 1)
         capsules = Capsules(x[..., :_DIM], nn.sigmoid(at_least_float32(x[..., _DIM])))
-        routing: dict[str, Any] = {"rule": self.rule, "iterations": self.iterations}
-        routing |= {"dim": _DIM, "matrices": True, "dtype": self.dtype}
         for number, stride in ((1, 2), (2, 1)):
             capsules = ConvCaps(
                 self.types[number],
@@ -54,8 +55,15 @@ class MatrixCaps(Model):
                 padding="VALID",
                 votes="windowed",
                 name=f"layer{number}",
-                **routing,
+                **self._routing(_EM_HIDDEN),
             )(capsules)
-        layer = DenseCaps(self.num_classes, coordinate_addition=True, name="classes", **routing)
+        layer = DenseCaps(self.num_classes, coordinate_addition=True, name="classes", **self._routing(_EM_CLASSES))
         classes = layer(capsules)
         return Output(classes.activations, classes.poses)
+
+    @nn.nowrap
+    def _routing(self, em_options: dict[str, float]) -> dict[str, Any]:
+        options = {"rule": self.rule, "iterations": self.iterations, "dim": _DIM, "matrices": True}
+        if self.rule == "em":
+            options |= {"rule_options": em_options, "kernel_init": nn.initializers.normal(1)}
+        return options | {"dtype": self.dtype}

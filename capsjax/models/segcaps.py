@@ -33,7 +33,7 @@ class SegCaps(Model):
         require_count(dim=self.dim, kernel_size=self.kernel_size)
         dim, size = self.dim, self.kernel_size
 
-        def layer(x: Array, types: int, dim: int, passes: int = 0, **window: int | str) -> Array:
+        def layer(x: Array, types: int, dim: int, passes: int = 0, **window: float | str) -> Array:
             options: dict = {"kernel_size": size, "use_bias": True, "dtype": self.dtype} | window
             return ConvCaps(types, dim, self.rule, passes or self.iterations, **options)(x).poses
 
@@ -48,7 +48,7 @@ class SegCaps(Model):
         x = layer(layer(quarter, 8, 4 * dim, stride=2), 8, 2 * dim)
         x = layer(enlarge(x, 8, quarter), 4, 2 * dim)
         x = layer(enlarge(x, 4, half), 4, dim)
-        x = layer(enlarge(x, 2, whole), 1, dim, passes=1, kernel_size=1)
+        x = layer(enlarge(x, 2, whole), 1, dim, passes=1, kernel_size=1, init_scale=0.3)
         poses = x[:, : images.shape[1], : images.shape[2], 0]
         scores = length(poses)
 

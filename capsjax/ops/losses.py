@@ -36,12 +36,12 @@ def margin_loss(
     T_c is 1 for the labelled class and 0 for the others. For several labels, give T as booleans.
     A class number outside the classes gives NaN.
     """
-    lengths = at_least_float32(lengths)
+    lengths, labels = at_least_float32(lengths), jnp.asarray(labels)
     present = presence(labels, lengths.shape)
     too_short = present_weight * jnp.square(jax.nn.relu(upper - lengths))
     too_long = absent_weight * jnp.square(jax.nn.relu(lengths - lower))
     loss = jnp.where(present, too_short, too_long).sum(-1)
-    return jnp.where(present.any(-1) | (jnp.ndim(labels) == lengths.ndim), loss, jnp.nan)
+    return jnp.where(present.any(-1) | (labels.ndim == lengths.ndim), loss, jnp.nan)
 
 
 def spread_loss(
