@@ -22,6 +22,8 @@ def configure_jax(**settings):
 
 
 # The arrays are tiny, so nearly all of the time goes into compiling.
+if jax.__version_info__ < (0, 11):  # The older code generator takes half as long.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 configure_jax(jax_disable_most_optimizations=jax.default_backend() == "cpu")
 configure_jax(jax_default_matmul_precision="highest")
 

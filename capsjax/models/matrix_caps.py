@@ -57,7 +57,9 @@ class MatrixCaps(Model):
                 name=f"layer{number}",
                 **self._routing(_EM_HIDDEN),
             )(capsules)
-        layer = DenseCaps(self.num_classes, coordinate_addition=True, name="classes", **self._routing(_EM_CLASSES))
+        layer = DenseCaps(
+            self.num_classes, coordinate_addition=True, name="classes", **self._routing(_EM_CLASSES)
+        )
         classes = layer(capsules)
         return Output(classes.activations, classes.poses)
 
