@@ -104,7 +104,7 @@ print(decode_once(sys.argv[1], 1, decode)[0]["rows"][:, 0])
     assert python("-c", script, tmp_path, "live").stdout == "[0 1 2]\n"
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:9], lambda data: data[:-40] + bytes(40)])
+@pytest.mark.parametrize("damage", [lambda data: data[:9], lambda data: data[::-1]])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     config, unbroken, stopped, damage, capsys
 ):

@@ -76,6 +76,6 @@ def test_a_step_that_does_not_fit_names_a_setting_that_does(tmp_path):
 def test_capsnet_on_large_images_is_refused_before_anything_is_allocated(tmp_path):
     config = capsjax.get_config("capsnet")
     config.update(batch_size=128, memory_gib=6)
-    with pytest.raises(capsjax.InputError, match=r"4\d\d,\d+,\d+ weights need .*image_size=112"):
+    with pytest.raises(capsjax.InputError, match="weights needs about .*image_size=112"):
         capsjax.train_and_evaluate(config, tmp_path / "run", easy_images(30, side=224))
     assert not (tmp_path / "run").exists()

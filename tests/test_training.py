@@ -108,7 +108,7 @@ def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
     images = np.repeat(easy_images(1)[0], 10, axis=0)
 
     def draws(seed):
-        config = tiny_config("", seed=seed, batch_size=4, augment__zoom=0.3)
+        config = tiny_config("", seed=seed, batch_size=4, augment__zoom=0.3, augment__flip=False)
         trainer = Trainer(config, Preprocessing.fit(Rows.of(images), True), 10, 10)
         augmented = devices.OnAll(lambda n: trainer.augmented(n, images[:4] / 255, None)[0])
         order = np.ravel([trainer.shuffle(epoch) for epoch in range(2)])

@@ -68,7 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not jax.distributed.is_initialized():
             raise
         cause = str(error).partition("\n")[0]
-        return _report(f"error: A host was lost ({cause}). Start all again to resume.", _FAILED)
+        return _report(
+            f"error: A host was lost or failed: {cause}\nStart all again to resume.", _FAILED
+        )
     finally:
         signal.signal(signal.SIGTERM, before)
     return 0

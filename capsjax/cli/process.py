@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+import sys
+from typing import Any
 
 import jax
 
@@ -21,8 +23,15 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
+def _drop_late_callbacks(unraisable: Any) -> None:
+    """After a checkpoint fails, which is reported, each of its other arrays prints a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def tune() -> None:
     keep_freed_memory()
+    sys.unraisablehook = _drop_late_callbacks
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))

@@ -47,6 +47,8 @@ class OnAll(Generic[T]):
 
     def compiled(self, *arguments: Any, own: tuple[np.ndarray, ...] = ()) -> Any:
         """For arguments that may be shapes alone."""
+        if hosts() > 1:  # There, pmap takes only real arrays.
+            arguments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), arguments)
         return self._mapped.lower(self._by_device(own), arguments[:1], arguments[1:]).compile()
 
     @staticmethod

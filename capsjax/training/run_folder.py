@@ -48,7 +48,7 @@ class RunFolder:
 
     def result(self) -> dict[str, Any] | None:
         """None until the run has finished. A damaged result is worked out again."""
-        with contextlib.suppress(FileNotFoundError, ValueError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
             return json.loads(self._result.read_bytes())
         return None
 
