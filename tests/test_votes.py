@@ -27,7 +27,7 @@ def random_options(seed):
 
 
 def compare(layer, shape, plain_votes, transform_axes, forms=({"tile_size": 200},)):
-    """`plain_votes` gives the votes, the voters' activations and poses, and which voters are one."""
+    """`plain_votes` gives the votes, the voters' activations and poses, and which are one."""
     children = capsjax.Capsules(
         normal(0, *shape, scale=0.5), jax.nn.sigmoid(normal(1, *shape[:-1]))
     )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -97,14 +98,16 @@ def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
     images = model.conform(images)[:_EXAMPLES]
     if (decoded := probe.outputs(model, images).reconstruction) is None:
         return None
-    both = _stretched(np.stack([model.preprocessing.to_unit_range(images), decoded]))
+    both = _stretched(np.stack([model.preprocessing.to_unit_range(jnp.asarray(images)), decoded]))
     return _gallery({"image": both[0], "decoded": both[1]})[0]
 
 
 def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> Figure | None:
     """Decodes one image's pose with each entry in turn changed by up to `reach`."""
     changes = np.linspace(-reach, reach, 5)
-    if (sweep := probe.pose_sweep(model, model.conform([image])[0], changes)) is None:
+    if (
+        sweep := probe.pose_sweep(model, model.conform(np.asarray(image)[None])[0], changes)
+    ) is None:
         return None
     dim, steps, height, width, channels = sweep.shape
     columns = min(-(-dim // 4), 4)
@@ -120,7 +123,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
 
 
 def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
-    """What each position gives to the predicted class, pass by pass, as a multiple of an equal share."""
+    """What each position gives to the predicted class in each pass. An equal share is 1."""
     images = model.conform(images)[:_EXAMPLES]
     if (shares := probe.class_couplings(model, images)) is None:
         return None

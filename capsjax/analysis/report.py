@@ -38,7 +38,8 @@ def render_report(model: Classifier, run: Path, test: Split) -> str:
     sample = test.take(np.random.default_rng(0).permutation(len(test))[:count])
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
-        f'<meta name="viewport" content="width=device-width, initial-scale=1"><style>{_STYLE}</style>',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<style>{_STYLE}</style>",
         f"<h1>{title}</h1><p>Test {describe_measures(tally.measures('test'), 'test')}, on "
         f"{tally.count:,} images. The pictures and diagnostics use {len(sample):,} of them.</p>",
     ]
@@ -78,7 +79,7 @@ def _sections(
     )
     yield (
         "Pose dimensions",
-        "Along each strip one entry of the first image's pose changes, which shows what it encodes.",
+        "Along each strip one entry of the first image's pose changes, to show what it encodes.",
         figures.plot_pose_sweep(model, images[0]),
     )
     yield (

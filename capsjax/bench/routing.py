@@ -46,7 +46,8 @@ class Case:
         if not (found := re.fullmatch(pattern, size.lower().replace("×", "x"))):
             raise InputError(
                 f"Cannot read the size {size!r}. Write CHILDRENxDIM-PARENTSxDIM, as in "
-                "640x8-10x32, with HEIGHTxWIDTHx in front for a convolutional layer, and windowed: or transposed: before that for those votes."
+                "640x8-10x32, with HEIGHTxWIDTHx in front for a convolutional layer, and "
+                "windowed: or transposed: before that for those votes."
             )
         *grid, children, child_dim, parents, dim = map(int, re.findall(r"\d+", size))
         if get_rule(options.get("rule", "dynamic")).needs_rotations:

@@ -1,6 +1,7 @@
 """Score a trained model on a test set."""
 
 import argparse
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from tabulate import tabulate
@@ -35,17 +36,15 @@ def run(options: argparse.Namespace) -> None:
         rows = [[names[i], names[j], mistakes[i, j]] for i, j in worst if mistakes[i, j]]
         _show(("true", "mistaken for", "images"), rows)
     if model.task == "one_label":
-        counts = f"{tally.correct:,} of {tally.count:,}"
-        print(
-            f"Test accuracy {tally.accuracy:.2%} ({counts}), balanced accuracy {tally.merit[1]:.2%}."
-        )
+        counts = f"{tally.accuracy:.2%} ({tally.correct:,} of {tally.count:,})"
+        print(f"Test accuracy {counts}, balanced accuracy {tally.merit[1]:.2%}.")
     else:
         print(
             f"Test {describe_measures(tally.measures('test'), 'test')}, on {tally.count:,} images."
         )
 
 
-def _show(headings: tuple[str, ...], rows: object) -> None:
+def _show(headings: tuple[str, ...], rows: Iterable[Sequence[object]]) -> None:
     aligned = ["left"] + ["right"] * (len(headings) - 1)
-    if table := list(rows):  # type: ignore[call-overload]
+    if table := list(rows):
         print(tabulate(table, headings, disable_numparse=True, colalign=aligned), end="\n\n")

@@ -1,6 +1,7 @@
 """Settings of the whole process, which the command makes and the library never does."""
 
 import ctypes
+import logging
 import os
 import platform
 import sys
@@ -32,6 +33,7 @@ def _drop_late_callbacks(unraisable: Any) -> None:
 def tune() -> None:
     keep_freed_memory()
     sys.unraisablehook = _drop_late_callbacks
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))

@@ -82,7 +82,7 @@ def configure(options: argparse.Namespace, recipe: str) -> ConfigDict:
     model = options.overrides.get("model.name", options.model)
     if model:
         require_one_of(capsjax.list_models(), model, "model")
-    changes = {}
+    changes: dict[str, str] = {}
     if options.epochs is not None or "epochs" in options.overrides:
         changes |= {"steps": "None", "min_steps": "1"}
     flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}

@@ -32,7 +32,11 @@ class Store:
 
     def append(self, name: str, row: np.ndarray) -> None:
         if name not in self._files:
-            header = {"descr": row.dtype.str, "fortran_order": False, "shape": (0, *row.shape)}
+            header: dict[str, Any] = {
+                "descr": row.dtype.str,
+                "fortran_order": False,
+                "shape": (0, *row.shape),
+            }
             self._files[name] = (self.folder / f"{name}.npy").open("wb"), header
             np.lib.format.write_array_header_1_0(*self._files[name])
         file, header = self._files[name]

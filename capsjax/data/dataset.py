@@ -92,7 +92,7 @@ class Dataset:
         else:
             splits["train"], splits["test"] = splits["train"].hold_out(_TEST_FRACTION)
             kind = "images" if splits["test"].groups is None else "whole groups"
-            note = f"There is no test split, so {kind} are held out: {_TEST_FRACTION:.0%} of each class."
+            note = f"{_TEST_FRACTION:.0%} of each class is held out as a test set, as {kind}."
             if not splits["test"]:
                 raise InputError(f"{self.source} has too few {kind} to spare a test set. Add one.")
         return dataclasses.replace(self, splits=splits, notes=(*self.notes, note))

@@ -76,8 +76,8 @@ def _with_classes(root: Path, images: Sequence[Path]) -> list[Entry]:
 
 
 def _with_masks(root: Path, files: Sequence[Path]) -> list[Entry]:
-    """Pairs `images/a.jpg` with `masks/a.png`, or `a.jpg` with `a_mask.png`, if that is the layout."""
-    images, masks = collections.defaultdict(list), collections.defaultdict(list)
+    """Pairs `images/a.jpg` with `masks/a.png`, or `a.jpg` with `a_mask.png`, if it can."""
+    images, masks = (collections.defaultdict[tuple[str, ...], list[Path]](list) for _ in range(2))
     for file in files:
         folders, stem = [names.plain(part) for part in file.parts[:-1]], names.plain(file.stem)
         is_mask = _MASK_ENDING.search(stem) or set(folders) & set(_MASK_FOLDERS)

@@ -42,7 +42,7 @@ def is_picture(name: str | Path) -> bool:
 
 
 def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """All files but the litter of operating systems, in order. Links are followed, not in circles."""
+    """All files but the litter of operating systems, in order. A circle of links is cut."""
     if (real := folder.resolve()) not in above:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if not is_litter(entry.name):
@@ -96,7 +96,9 @@ def conform(pixels: Picture, shape: Sequence[int]) -> Picture:
         result = pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)
     if pixels.shape[:2] != (height, width):
         planes = (Image.fromarray(x.astype(np.float32)) for x in np.moveaxis(result, -1, 0))
-        result = np.dstack([x.resize((width, height), Image.Resampling.BILINEAR) for x in planes])
+        result = np.dstack(
+            [np.asarray(x.resize((width, height), Image.Resampling.BILINEAR)) for x in planes]
+        )
     if result is not pixels and pixels.dtype.kind != "f":
         result = result.round().astype(pixels.dtype)
     return result.repeat(3, -1) if (result.shape[2], channels) == (1, 3) else result
@@ -130,11 +132,13 @@ def _dtype(mode: str) -> np.dtype:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            with Image.open(path, formats=sorted(set(SUFFIXES.values()))) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(path, formats=sorted(set(SUFFIXES.values()))) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError:
         raise Unreadable(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:

@@ -17,7 +17,7 @@ _CHUNK_BYTES = 2**24
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows of an array, which may be mapped from a file. They are converted as they are read."""
+    """Some rows of an array, which may be mapped from a file, converted as they are read."""
 
     array: np.ndarray
     numbers: Int[np.ndarray, " count"]
@@ -73,7 +73,7 @@ class Rows:
 
     def _read(self, numbers: np.ndarray) -> np.ndarray:
         rows, memory = self.array[numbers], self.array.base
-        if isinstance(memory, mmap.mmap) and not self.array.flags.writeable:
-            if hasattr(mmap, "MADV_DONTNEED"):  # Or the pages would count as ours for good.
-                memory.madvise(mmap.MADV_DONTNEED)
+        can_release = hasattr(mmap, "MADV_DONTNEED") and not self.array.flags.writeable
+        if can_release and isinstance(memory, mmap.mmap):
+            memory.madvise(mmap.MADV_DONTNEED)  # Or the pages would count as ours for good.
         return self.convert(rows)

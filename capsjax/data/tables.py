@@ -98,7 +98,7 @@ def _find_columns(
         return re.sub(r"[\W_]", "", names.plain(heading))
 
     headings = _HEADINGS | ({"group": (letters(group),)} if group else {})
-    columns = {}
+    columns: dict[str, int] = {}
     for role, known in headings.items():
         found = [column for column, name in enumerate(header) if name and letters(name) in known]
         if len(found) > 1:

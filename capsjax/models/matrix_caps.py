@@ -1,6 +1,6 @@
 """Matrix capsules with EM routing (Hinton, Sabour and Frosst, 2018)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -64,7 +64,7 @@ class MatrixCaps(Model):
         return Output(classes.activations, classes.poses)
 
     @nn.nowrap
-    def _routing(self, em_options: dict[str, float]) -> dict[str, Any]:
+    def _routing(self, em_options: Mapping[str, float]) -> dict[str, Any]:
         options = {"rule": self.rule, "iterations": self.iterations, "dim": _DIM, "matrices": True}
         if self.rule == "em":
             options |= {"rule_options": em_options, "kernel_init": nn.initializers.normal(1)}

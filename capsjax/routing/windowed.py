@@ -1,4 +1,4 @@
-"""The votes of matrix capsules (Hinton et al., 2018), in which each capsule of a map votes apart."""
+"""The votes of matrix capsules (Hinton et al., 2018), where each capsule of a map votes apart."""
 
 import jax
 import jax.numpy as jnp

@@ -61,7 +61,7 @@ _CHOICES = {
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("linear", "halving"),
 }
-# None leaves these to the run, which decides from the data and the devices. Else they have this type.
+# None leaves these to the run to decide. Otherwise they have the type of the value here.
 _OPEN = {
     **dict.fromkeys(("steps", "batch_size", "accumulation", "data.image_size", "data.channels"), 0),
     **dict.fromkeys(("data.stream", "augment.flip"), False),

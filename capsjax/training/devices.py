@@ -30,7 +30,7 @@ class OnAll(Generic[T]):
     """Compiles a function whose results are the same on every device.
 
     It gets the arguments whole, and then each device its part of `own`, the arrays that hold this
-    host's share of a batch. Inside it, `share` cuts up what is whole and the collectives join parts.
+    host's share of a batch. Inside it, `share` cuts up what is whole and `gather` joins parts.
     """
 
     def __init__(self, function: Callable[..., T], donate_first: bool = False) -> None:

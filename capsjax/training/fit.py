@@ -66,7 +66,7 @@ class Fit:
         return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._trainer.state_shapes)
 
     def _stretch(self, log: MetricsLog | None, progress: Progress) -> bool:
-        """Trains until the next thing is due, and does it. Returns whether a signal ends the run."""
+        """Trains until the next thing is due, and does it. Returns whether to stop."""
         config, held_out = self._config, self._plan.dataset.splits["validation"]
         if self.step == self._trainer.phase_steps:
             self._start_hard_phase()

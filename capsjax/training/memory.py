@@ -56,8 +56,8 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
     smaller = f"--config.data.image_size={max(trainer.preprocessing.shape[:2]) // 2}"
     if fixed > limit:
         raise DoesNotFit(
-            f"The {trainer.parameters:,} weights need {fixed / _GIB:.3g} GiB to train, and a device "
-            f"has {limit / _GIB:.3g} GiB. Try {smaller}, or a narrower model."
+            f"The {trainer.parameters:,} weights need {fixed / _GIB:.3g} GiB to train, and a "
+            f"device has {limit / _GIB:.3g} GiB. Try {smaller}, or a narrower model."
         )
     whole, own = feed.shapes()
     plan = feed.step.compiled(state, *whole, own=own).memory_analysis()

@@ -64,7 +64,7 @@ class Plan:
 
 def make_plan(config: ConfigDict, data: Source | None, earlier: Description | None) -> Plan:
     """A run that resumes keeps the choices of its `earlier` start, whatever machine it is on."""
-    values, parent, variables = flatten(config), None, {}
+    values, variables = flatten(config), dict[str, PyTree]()
     if config.init_from:
         parent, variables = read_model(Path(config.init_from).expanduser())
         inherited = {f"model.{key}": x for key, x in parent.config.model.items()}
@@ -74,10 +74,8 @@ def make_plan(config: ConfigDict, data: Source | None, earlier: Description | No
         values["data.channels"] = config.data.channels or channels
         config = complete(values)
     dataset = load_dataset(config.data.source if data is None else data, reading_of(config.data))
-    fingerprint, dataset = (
-        dataset.fingerprint(),
-        dataset.for_training(config.data.validation_fraction),
-    )
+    fingerprint = dataset.fingerprint()
+    dataset = dataset.for_training(config.data.validation_fraction)
     choices = _choices(dataset) | (flatten(earlier.config) if earlier else {})
     values |= {key: choices[key] for key in _choices(dataset) if values.get(key, 0) is None}
     config = complete(values | {"data.source": dataset.source})
@@ -123,8 +121,8 @@ def _require_a_match(config: ConfigDict, dataset: Dataset) -> None:
     if config.batch_size % (parts := devices.count() * config.accumulation):
         each = f" and {config.accumulation} accumulated parts" if config.accumulation > 1 else ""
         raise InputError(
-            f"A batch of {config.batch_size} does not divide among {devices.count()} devices{each}. "
-            f"Try --config.batch_size={config.batch_size + -config.batch_size % parts}."
+            f"A batch of {config.batch_size} does not divide among {devices.count()} devices"
+            f"{each}. Try --config.batch_size={config.batch_size + -config.batch_size % parts}."
         )
 
 

@@ -123,7 +123,7 @@ class Trainer:
         params, parts = state.variables["params"], self.config.accumulation
         statistics = {name: x for name, x in state.variables.items() if name != "params"}
 
-        def add_part(carry: PyTree, part: tuple[Images, Labels]) -> tuple[PyTree, Metrics]:
+        def add_part(carry: PyTree, part: tuple[Array, ...]) -> tuple[PyTree, Metrics]:
             gradients, (statistics, metrics) = jax.grad(self._loss, has_aux=True)(
                 params, carry[1], state.step, *part
             )

@@ -52,7 +52,7 @@ class Tally:
 
     @property
     def merit(self) -> tuple[str, float]:
-        """The measure that picks a checkpoint, which a common class cannot sway as it does accuracy."""
+        """The measure that picks a checkpoint, which a common class cannot sway."""
         if self._rank == 1:
             return "balanced_accuracy", float(np.nanmean(self.recall))
         sizes = self.predicted + self.actual

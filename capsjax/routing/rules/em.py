@@ -53,7 +53,7 @@ def em(
     for t in range(1, iterations + 1):
         mass, mean, variance = fit_gaussians(votes, couple, mean)
         cost = mass / uniform.sum(-2) * (beta_u * votes.shape[-1] + jnp.log(variance).sum(-1) / 2)
-        logit = sharpness * (1 - 0.95**t) * (beta_a - cost)
+        logit = jnp.asarray(sharpness) * (1 - 0.95**t) * (beta_a - cost)
         if t < iterations:
             couple = functools.partial(assign, mean, variance, logit)
     return Capsules(mean + votes.bias, jax.nn.sigmoid(logit), votes.couplings(couple))
