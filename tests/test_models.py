@@ -122,7 +122,7 @@ def test_aligned_pooling_follows_its_equations():
     def plain(variables, children):
         params, a = variables["params"], children.activations.reshape(2, 4, 5)
         p = children.poses.reshape(2, 4, 5, 2) @ np.array([1, 1j])
-        mean = jax.lax.stop_gradient((p * a).sum(1, keepdims=True))
+        mean = (p * a).sum(1, keepdims=True)
         seen = np.array([-1 - 1j, -1 + 1j, 1 - 1j, 1 + 1j])[:, None] * abs(mean) / mean
         hidden = jnp.concatenate([seen.real, seen.imag], -1) @ params["kernel"]
         votes = p[..., None] * jnp.exp(

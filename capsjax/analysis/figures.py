@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
@@ -133,7 +134,11 @@ def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
     rows = {"image": pixels} | {f"pass {n + 1}": pixels.mean(-1) for n in range(shares.shape[1])}
     figure, grid = _gallery(rows)
     for (number, image), axes in np.ndenumerate(grid[1:]):
-        style = {"cmap": "coolwarm", "vmin": 1 - reach, "vmax": 1 + reach, "alpha": 0.75}
+        style: dict[str, Any] = {
+            "cmap": "coolwarm",
+            "norm": TwoSlopeNorm(1, max(1 - reach, 0), 1 + reach),
+            "alpha": 0.75,
+        }
         heat = axes.imshow(shares[image, number], extent=axes.images[0].get_extent(), **style)
     figure.colorbar(heat, ax=grid, shrink=0.7, label="× an equal share")
     return figure

@@ -26,7 +26,7 @@ _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem;
   color: #222; background: white; overflow-wrap: break-word }
 h2 { margin: 2.2rem 0 0 } p { margin: .3rem 0 .8rem } div { overflow-x: auto }
-img { width: 100%; min-width: 30rem } table { border-collapse: collapse; white-space: nowrap }
+img { width: 100% } table { border-collapse: collapse; white-space: nowrap }
 td, th { padding: .2rem .6rem; border-bottom: 1px solid #ddd }
 """
 

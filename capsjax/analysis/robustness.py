@@ -40,7 +40,12 @@ def moved(
     """Moves images or masks about their centre. Pixels from outside repeat the nearest one."""
     sides = np.array(images.shape[1:3])
     cos, sin = np.cos(np.radians(rotation)), np.sin(np.radians(rotation))
-    matrix, offset = np.eye(images.ndim), np.zeros(images.ndim)
-    matrix[1:3, 1:3] = np.array([[cos, sin], [-sin, cos]]) / scale
-    offset[1:3] = (sides - 1) / 2 - matrix[1:3, 1:3] @ ((sides - 1) / 2 + shift * sides)
-    return ndimage.affine_transform(images, matrix, offset, order=1, mode="nearest")
+    matrix = np.array([[cos, sin], [-sin, cos]]) / scale
+    offset = (sides - 1) / 2 - matrix @ ((sides - 1) / 2 + shift * sides)
+    result = np.empty_like(images)
+    for number, *channel in np.ndindex(len(images), *images.shape[3:]):
+        plane = (number, ..., *channel)  # In four dimensions at once, SciPy takes much longer.
+        result[plane] = ndimage.affine_transform(
+            images[plane], matrix, offset, order=1, mode="nearest"
+        )
+    return result

@@ -15,6 +15,7 @@ from capsjax.routing.rules.group import group
 from capsjax.routing.stored import StackedVotes
 
 _HIDDEN = 32
+_STEEP = {"alpha": 6.0, "beta": -1.0}  # So that activations differ from the start.
 _FAINTEST_EDGE = 1e-3  # The direction of a fainter one is rounding noise.
 
 
@@ -44,17 +45,20 @@ class AlignedPooling(nn.Module):
     def __call__(self, children: Capsules) -> Capsules:
         require_count(capsules=self.capsules, iterations=self.iterations)
         _, height, width, types = children.activations.shape
-        start = nn.initializers.normal
-        first = self.param("kernel", start(types**-0.5), (2 * types, _HIDDEN))
-        second = self.param("transforms", start(_HIDDEN**-0.5), (types, _HIDDEN, self.capsules))
-        learned = {name: self.param(name, nn.initializers.ones, ()) for name in ("alpha", "beta")}
+        start, constant = nn.initializers.normal, nn.initializers.constant
+        # With larger angles, five layers are a chaotic function that does not train.
+        first = self.param("kernel", start(0.3 * types**-0.5), (2 * types, _HIDDEN))
+        second = self.param(
+            "transforms", start(0.3 * _HIDDEN**-0.5), (types, _HIDDEN, self.capsules)
+        )
+        learned = {name: self.param(name, constant(x), ()) for name, x in _STEEP.items()}
 
         def route(children: Capsules) -> Capsules:
             poses, activations, _ = jax.tree.map(
                 lambda x: extract_windows(x, Window(2, 2)), children
             )
             blocks = poses.shape[:3]
-            mean = jax.lax.stop_gradient(normalize((poses * activations[..., None]).sum(3)))
+            mean = normalize((poses * activations[..., None]).sum(3))
             down, right = mean.reshape(-1, types, 2).transpose(2, 0, 1)
             # Two corners as seen from the mean pose. The others lie opposite them.
             seen = jnp.block([[-down - right, right - down], [right - down, down + right]])

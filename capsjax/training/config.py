@@ -52,6 +52,7 @@ _DEFAULTS: dict[str, Any] = {
     "optimizer.bias_rate_factor": 1.0,
     "optimizer.muon_rate_factor": 25.0,
     "optimizer.weight_decay": 0.0,
+    "optimizer.clip_norm": 0.0,
     "optimizer.schedule": "linear",
     "optimizer.warmup": 0.0,
 }

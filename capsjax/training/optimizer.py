@@ -52,4 +52,7 @@ def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformati
         "biases": descend(optax.scale_by_adam(), config.bias_rate_factor, 0),
         "muon": descend(muon, config.muon_rate_factor, config.weight_decay),
     }
-    return optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
+    optimizer = optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
+    if config.clip_norm:
+        return optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
+    return optimizer
