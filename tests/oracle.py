@@ -129,7 +129,7 @@ def optim(x):
 
 
 def random(x):
-    draw = jax.random.uniform(jax.random.key(0), x.votes.shape[2:4], minval=0.8, maxval=1.2)
+    draw = np.random.RandomState(0).uniform(0.8, 1.2, x.votes.shape[2:4])
     couplings = jnp.broadcast_to(draw / (draw.sum(1, keepdims=True) + x.leaky), x.votes.shape[:-1])
     return with_lengths(squash(x.sum(couplings)), couplings)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.ops import forms
+from capsjax.ops import forms, maps
 from capsjax.ops.conv import conv2d
 from capsjax.ops.windows import Window, extract_windows
 
@@ -64,3 +64,11 @@ def test_an_override_reaches_a_function_that_is_already_compiled():
             assert ("stablehlo.convolution" in convolve.lower(*arguments).as_text()) == (
                 form == "lax"
             )
+
+
+@pytest.mark.parametrize("size", [(3, 11), (8, 2)])
+def test_padding_and_resizing_match_jax(size):
+    x = normal(0, 2, 5, 7, 3)
+    assert_close(maps.resize(x, *size), jax.image.resize(x, (2, *size, 3), "linear"))
+    pads = [(0, 0), size, (0, 1), (0, 0)]
+    assert_close(maps.repeat_edges(x, *pads[1:3]), np.pad(x, pads, "edge"), 0)

@@ -13,6 +13,7 @@ import capsjax
 from capsjax.cli.main import main
 from capsjax.data.listing import Reading
 from capsjax.data.sources import load_dataset
+from capsjax.inference.classifier import Classifier
 from capsjax.models.registry import segments
 from capsjax.training.plan import make_plan
 from capsjax.training.tally import Tally
@@ -127,18 +128,18 @@ def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
         assert Image.open(tmp_path / "out" / "a.png").size == (16, 8)
 
 
-def test_onnx_runs_the_same_in_onnxruntime(finished_run, tmp_path):
+@pytest.mark.parametrize("name", capsjax.list_models())
+def test_onnx_runs_the_same_in_onnxruntime(name, tmp_path):
     pytest.importorskip("jax2onnx")
-    onnxruntime = pytest.importorskip("onnxruntime")
-    assert main(["export", str(finished_run), f"--output={tmp_path / 'model.onnx'}"]) == 0
-    session = onnxruntime.InferenceSession(
-        tmp_path / "model.onnx", providers=["CPUExecutionProvider"]
-    )
+    images, labels = easy_images(60)
+    data = images, images[..., 0] > 128 if segments(name) else labels
+    plan = make_plan(tiny_config("", name), data, None)
+    model = Classifier(plan.description, plan.first_state().variables)
+    capsjax.export(model, path := tmp_path / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
     for count in (1, 5):
-        images = np.float32(easy_images(count)[0] / 255)
-        assert_close(
-            session.run(None, {"images": images})[0], capsjax.load(finished_run).predict(images)
-        )
+        [scores] = session.run(None, {"images": np.float32(images[:count] / 255)})
+        assert_close(scores, model.predict(images[:5])[:count], 1e-4)
 
 
 def test_a_model_file_in_half_precision_is_close_and_names_no_folder(home, tmp_path):

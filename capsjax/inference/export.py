@@ -1,5 +1,6 @@
 """A trained model as one file: safetensors for capsjax, StableHLO or ONNX for other runtimes."""
 
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ from capsjax.files import replacing
 from capsjax.inference.classifier import Classifier
 from capsjax.ops.forms import use_forms
 from capsjax.training.saved_model import model_file, shareable
+
+_ONNX_TOLERANCE = 0.01
 
 
 def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) -> None:
@@ -52,16 +55,26 @@ def _stablehlo(model: Classifier) -> bytes:
 
 
 def _onnx(model: Classifier) -> bytes:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import jax2onnx
+        import onnxruntime
     except ImportError:
-        raise InputError(
-            'ONNX needs an extra. Install it with: pip install "capsjax[onnx]"'
-        ) from None
+        raise InputError("ONNX needs the extra called onnx: pip install '.[onnx]'") from None
 
-    inputs = [("batch", *model.preprocessing.shape)]
+    logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)  # It warns of every constant.
+    scores, shape = _scores(model), model.preprocessing.shape
     graph = jax2onnx.to_onnx(
-        _scores(model), inputs, input_names=["images"], output_names=["scores"]
+        scores, [("batch", *shape)], input_names=["images"], output_names=["scores"]
     )
     graph.metadata_props.add(key="capsjax", value=shareable(model.description).to_json())
-    return graph.SerializeToString()
+    del graph.graph.value_info[:]  # The converter leaves some of these shapes out of date.
+    encoded = graph.SerializeToString()
+    # A user's own rule may hold operations that the converter gets wrong.
+    images = np.random.default_rng(0).uniform(0, 1, (3, *shape)).astype(np.float32)
+    session = onnxruntime.InferenceSession(encoded, providers=["CPUExecutionProvider"])
+    with jax.default_matmul_precision("highest"):
+        error = np.abs(session.run(None, {"images": images})[0] - jax.jit(scores)(images)).max()
+    if not error < _ONNX_TOLERANCE:
+        raise InputError(f"In ONNX this model's scores are off by {error:.2g}. Use .stablehlo.")
+    return encoded

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import require_count
 from capsjax.ops import forms
+from capsjax.ops.maps import repeat_edges
 from capsjax.ops.squash import length, normalize
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing import tiling
@@ -21,7 +22,7 @@ _FAINTEST_EDGE = 1e-3  # The direction of a fainter one is rounding noise.
 
 def edge_capsules(images: Float[Array, "batch height width channels"]) -> Capsules:
     """For each channel, the direction and the strength of the Sobel gradient."""
-    x = jnp.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
+    x = repeat_edges(images, (1, 1), (1, 1))
 
     def down(x: Array) -> Array:
         steps = x[:, 2:] - x[:, :-2]

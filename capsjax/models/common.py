@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
 from capsjax.errors import InputError
+from capsjax.ops.maps import repeat_edges
 
 Images = Float[Array, "batch height width channels"]
 # A class number for each image; or booleans, for each class or for each pixel.
@@ -40,4 +40,4 @@ def padded(images: Images, smallest: int = 1, multiple: int = 1) -> Images:
     if images.ndim != 4:
         raise InputError(f"Images must be [batch, height, width, channels], not {images.shape}.")
     pads = [(0, max(smallest - side, -side % multiple)) for side in images.shape[1:3]]
-    return jnp.pad(images, [(0, 0), *pads, (0, 0)], "edge")
+    return repeat_edges(images, *pads)

@@ -10,6 +10,7 @@ from capsjax.layers.decoder import chosen_classes
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.capsnet import primary_features
 from capsjax.models.common import Images, Labels, Model, Output
+from capsjax.ops.maps import resize
 from capsjax.ops.squash import at_least_float32, squash
 from capsjax.ops.windows import Window
 
@@ -61,7 +62,7 @@ class FastCapsNet(Model):
         """Enlarges the map of the votes for the chosen class fourfold."""
         batch, height, width, channels = images.shape
         start = (batch, -(-height // 4), -(-width // 4))
-        x = jax.image.resize(votes, (*start, self.class_dim), "linear")
+        x = resize(votes, *start[1:])
         x = jnp.concatenate([x, chosen[:, None, None] * jnp.ones((*start, 1), x.dtype)], -1)
         x = nn.relu(Conv(16, Window(4, 2), transposed=True, dtype=self.dtype, name="decode")(x))
         x = Conv(channels, Window(4, 2), transposed=True, dtype=self.dtype, name="pixels")(x)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import flax.linen as nn
-import jax
 
 from capsjax.layers.pooling import AlignedPooling, edge_capsules
 from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.ops.maps import resize
 
 
 class GroupCaps(Model):
@@ -28,9 +28,8 @@ class GroupCaps(Model):
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        batch, _, _, channels = padded(images).shape
         side = 2 ** (len(self.types) + 1)
-        capsules = edge_capsules(jax.image.resize(images, (batch, side, side, channels), "linear"))
+        capsules = edge_capsules(resize(padded(images), side, side))
         for number, types in enumerate(self.types, 1):
             capsules = AlignedPooling(types, self.iterations, name=f"layer{number}")(capsules)
         classes = AlignedPooling(self.num_classes, self.iterations, name="classes")(capsules)

@@ -62,11 +62,16 @@ def fold_windows(
     identity: float,
 ) -> Float[Array, "batch height width features"]:
     """Lays windows back on the padded map that they cover, joining the values that overlap."""
+    (batch, rows, columns, _, features), step = windows.shape, window.stride
+    pad = functools.partial(jnp.pad, constant_values=identity)
 
     def place(offset: int) -> Array:
-        starts = divmod(offset, window.size)
-        pads = [(start, window.size - 1 - start, window.stride - 1) for start in starts]
-        filler = jnp.array(identity, windows.dtype)
-        return jax.lax.pad(windows[:, :, :, offset], filler, [(0, 0, 0), *pads, (0, 0, 0)])
+        # ONNX cannot pad between entries, so each gets an axis of its own to pad.
+        x = windows[:, :, None, :, None, offset]
+        x = pad(x, [(0, step - 1 if axis in (2, 4) else 0) for axis in range(6)])
+        x = x.reshape(batch, rows * step, columns * step, features)
+        x = x[:, : (rows - 1) * step + 1, : (columns - 1) * step + 1]
+        pads = [(start, window.size - 1 - start) for start in divmod(offset, window.size)]
+        return pad(x, [(0, 0), *pads, (0, 0)])
 
     return functools.reduce(join, map(place, range(window.size**2)))

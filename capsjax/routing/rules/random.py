@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from capsjax.ops.squash import length, squash
@@ -15,8 +16,9 @@ def random(votes: Votes, iterations: int = 1, *, key: PRNGKeyArray | None = None
     All examples share one draw, so a result depends on neither batch-mates nor the device count.
     Without a key the draw is always the same, which makes predictions repeatable.
     """
-    key = jax.random.key(0) if key is None else key
-    logits = jnp.log(jax.random.uniform(key, votes.shape[-3:-1], minval=0.8, maxval=1.2))
+    shape = votes.shape[-3:-1]
+    draw = np.random.RandomState(0).random(shape) if key is None else jax.random.uniform(key, shape)
+    logits = jnp.log(0.8 + 0.4 * draw)
 
     def couple(tile: Tile) -> Couplings:
         return tile.softmax(tile.select(logits))

@@ -1,0 +1,28 @@
+"""Padding and resizing maps. JAX's own functions for these do not convert to ONNX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Map = Float[Array, "batch _height _width channels"]
+
+
+def repeat_edges(x: Map, rows: tuple[int, int], columns: tuple[int, int]) -> Map:
+    """`jnp.pad` in its edge mode, by this much before and after."""
+    for axis, (before, after) in ((1, rows), (2, columns)):
+        first, last = (jax.lax.index_in_dim(x, end, axis) for end in (0, x.shape[axis] - 1))
+        x = jnp.concatenate([first] * before + [x] + [last] * after, axis) if before or after else x
+    return x
+
+
+def resize(x: Map, height: int, width: int) -> Map:
+    """`jax.image.resize` by its linear method."""
+
+    def resampling(old: int, new: int) -> Float[Array, "new old"]:
+        centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+        weights = np.maximum(1 - abs(centres - np.arange(old)) / max(old / new, 1), 0)
+        return jnp.asarray(weights / weights.sum(1, keepdims=True), x.dtype)
+
+    x = jnp.einsum("yh,bhwc->bywc", resampling(x.shape[1], height), x, precision="highest")
+    return jnp.einsum("xw,bywc->byxc", resampling(x.shape[2], width), x, precision="highest")
