@@ -53,6 +53,13 @@ def loopback_only(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
 
+@pytest.fixture
+def plain_convolutions():
+    """These compile soonest, for tests that are about something else."""
+    with capsjax.use_forms(conv="lax"):
+        yield
+
+
 @pytest.fixture(scope="session")
 def npz(tmp_path_factory):
     return write_npz(tmp_path_factory.mktemp("data") / "easy.npz")

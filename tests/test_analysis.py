@@ -27,6 +27,7 @@ def test_health_by_hand():
     assert_close(health.summary(), {"mean_length": 0.2, "dead": 0.5, "entropy": 0, "variation": 1})
 
 
+@pytest.mark.usefixtures("plain_convolutions")
 def test_fixed_couplings_vary_by_nothing_and_a_silenced_capsule_is_dead(finished_run):
     model = capsjax.load(finished_run)
     model.module = model.module.clone(rule="uniform")
@@ -61,6 +62,7 @@ def test_images_move_as_stated():
     assert_close(moved(np.arange(5.0)[None, :, None], scale=2).ravel(), [1, 1.5, 2, 2.5, 3])
 
 
+@pytest.mark.usefixtures("plain_convolutions")
 def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "<i>run")
     saved = json.loads((run / "config.json").read_text())
@@ -75,6 +77,7 @@ def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path
     assert all(f">{name}</text>" in confusion for name in ["&lt;script&gt;", *names[1:]])
 
 
+@pytest.mark.usefixtures("plain_convolutions")
 def test_compare_trains_the_baselines_and_resumes(npz, tmp_path, capsys):
     flags = [*as_flags(tiny_config(npz)), "--rules=uniform", "--seeds=2", f"--workdir={tmp_path}"]
     assert main(["compare", *flags]) == 0

@@ -101,6 +101,7 @@ def test_a_baseline_with_other_numbers_is_refused(wrong):
         baselines.require_agreement({"capsjax": [np.ones(2)], "plain": [np.array([1, wrong])]})
 
 
+@pytest.mark.usefixtures("plain_convolutions")
 def test_the_loop_is_compared_with_the_bare_step():
     [row] = training.loop(tiny_config("noise", log_every_steps=25), steps_per_epoch=50)
     assert row["overhead_percent"] == pytest.approx(

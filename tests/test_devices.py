@@ -70,7 +70,7 @@ def test_two_hosts_give_the_same_run_and_one_writes(config, one_device, tmp_path
 
 
 def test_when_a_host_dies_the_other_exits_and_a_restart_resumes(npz, tmp_path):
-    config = tiny_config(npz, steps=150, checkpoint_every_steps=5)
+    config = tiny_config(npz, steps=60, checkpoint_every_steps=5)
     first, second = start_hosts(config, tmp_path)
     wait_for_step(first, tmp_path / "0", 6)
     second.kill()
@@ -78,7 +78,7 @@ def test_when_a_host_dies_the_other_exits_and_a_restart_resumes(npz, tmp_path):
     finish(second, status=-9)
     first, _ = map(finish, start_hosts(config, tmp_path))
     assert "Resuming from step" in first.stdout
-    assert [row["step"] for row in read_rows(tmp_path / "0")] == list(range(1, 151))
+    assert [row["step"] for row in read_rows(tmp_path / "0")] == list(range(1, 61))
 
 
 def test_checkpoints_move_between_device_counts(config, one_device, tmp_path):

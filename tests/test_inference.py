@@ -99,6 +99,7 @@ def test_fine_tuning_keeps_the_body_and_renews_the_class_layer(home):
     assert (params["classes"]["transforms"] != before["classes"]["transforms"]).all()
 
 
+@pytest.mark.usefixtures("plain_convolutions")
 def test_several_labels_train_from_arrays_in_memory(tmp_path):
     present = np.random.default_rng(0).random((100, 2)) < 0.5
     images = (present[:, None, None] * np.ones((4, 4, 1))).astype(np.float32)
@@ -108,6 +109,7 @@ def test_several_labels_train_from_arrays_in_memory(tmp_path):
 
 
 @pytest.mark.parametrize("name", capsjax.list_models())
+@pytest.mark.usefixtures("plain_convolutions")
 def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
     images, labels = easy_images(120)
     data = images, images[..., 0] > 128 if segments(name) else labels

@@ -149,7 +149,7 @@ def test_several_labels(tmp_path, content):
 
 
 def test_a_list_may_give_splits_and_groups(tmp_path):
-    data = read_list(tmp_path, "path,label,Split,Patient ID\na b.png,x,Train,7\nc.png,y,TEST,8")
+    data = read_list(tmp_path, "path,label,Split,Patient ID\na b.png,x,Train,7\nc.png,y,TEST,8.0")
     assert labels_of(data) == {"train": ["x"], "test": ["y"]}
     assert data.splits["test"].groups.tolist() == ["8"]
 

@@ -13,6 +13,7 @@ from capsjax.training.config import flatten
 from helpers import ROOT, TINY_MODEL, tiny_config, write_npz
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
 SETTINGS = {
     "benchmark": 'RULES, SIZES, BATCH = ["optim"], ["6x2-3x4"], 2',
     "cifar10": 'CONFIG = "tiny.py"',
@@ -25,6 +26,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.usefixtures("plain_convolutions")
 def test_the_examples_run(page, tmp_path, monkeypatch):
     def train_briefly(config, *arguments, train=capsjax.train_and_evaluate, **options):
         rules = {key: x for key, x in config.model.items() if key.endswith("rule")}
@@ -57,7 +59,7 @@ def test_a_notebook_has_no_outputs_and_runs(path, tmp_path):
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     [settings] = (x for x in notebook.cells if "parameters" in x.metadata.get("tags", ()))
-    settings.source += "\n" + SETTINGS[path.stem]
+    settings.source += f"\n{SETTINGS[path.stem]}\n{PLAIN_CONVOLUTIONS}"
     where = {"metadata": {"path": tmp_path}}
     nbclient.NotebookClient(notebook, skip_cells_with_tag="install", resources=where).execute()
     assert any((tmp_path / "capsjax_results").iterdir())

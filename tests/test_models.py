@@ -96,6 +96,7 @@ def test_batch_mates_have_no_effect_and_black_images_no_nan(name):
 
 
 @pytest.mark.parametrize("rule", VECTOR_RULES)
+@pytest.mark.usefixtures("plain_convolutions")
 def test_the_same_under_every_rule(rule):
     check_batch_mates_and_black_images(tiny("resnet_caps", rule=rule, width=0.125))
 

@@ -45,6 +45,7 @@ def test_a_run_learns_and_leaves_its_records(finished_run):
 
 
 @pytest.mark.parametrize("classes", [2, 10, 26])
+@pytest.mark.usefixtures("plain_convolutions")
 def test_any_class_count_is_fitted(tmp_path, classes):
     x, y = easy_images(32, classes)
     data = write_npz(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)

@@ -1,6 +1,7 @@
 """Settings of the whole process, which the command makes and the library never does."""
 
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -32,6 +33,8 @@ def _drop_late_callbacks(unraisable: Any) -> None:
 
 def tune() -> None:
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _drop_late_callbacks
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.

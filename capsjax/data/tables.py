@@ -44,7 +44,9 @@ def read_table(path: Path, reading: Reading) -> Dataset:
         labels = [header[column] for column in flags if _label(cells[column]) == "1"]
         labels += filter(None, map(_label, re.split("[|;]", cell.get("label", ""))))
         file, mask = locate(cell["path"]), locate(cell["mask"]) if "mask" in cell else None
-        group = names.plain(cell.get("group", "")) or group_of(Path(cell["path"]), reading.group)
+        group = _label(names.plain(cell.get("group", ""))) or group_of(
+            Path(cell["path"]), reading.group
+        )
         before = entries.get(file, Entry(file, (), mask, split, group))
         if before[2:] != (mask, split, group):
             raise InputError(f"Line {number} of {path} contradicts an earlier line on {file.name}.")
