@@ -65,10 +65,7 @@ def main() -> None:
     add("--output", type=Path, default="benchmarks.json")
     options = parser.parse_args()
     if options.configs == ["all"]:
-        options.configs = [
-            "cifar10",
-            *(name for name in capsjax.list_models() if name != "rescaps"),
-        ]
+        options.configs = [{"rescaps": "cifar10"}.get(x, x) for x in capsjax.list_models()]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -39,12 +39,8 @@ def variants(
     plans = {}
     for rule in dict.fromkeys([*rules, BASELINE]):
         for count in sorted(set(passes), reverse=True) if get_rule(rule).iterates else [1]:
-            routing = {
-                "rule": rule,
-                "iterations": count,
-                "class_rule": rule,
-                "class_iterations": count,
-            }
+            routing = {"rule": rule, "iterations": count}
+            routing |= {f"class_{key}": x for key, x in routing.items()}
             changes = {f"model.{key}": x for key, x in routing.items() if key in config.model}
             name = f"{rule}_{count}" if get_rule(rule).iterates else rule
             plans[name] = make_plan(complete(flatten(config) | changes), dataset, None)
@@ -90,13 +86,8 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
         gains = accuracies - [run["test_accuracy"] for run in results[BASELINE]]
         # Runs that agree by chance still leave the test set's resolution, one image.
         noise = max(_interval(gains), 1 / runs[0]["test_count"])
-        verdict = (
-            "within noise"
-            if abs(gains.mean()) <= noise
-            else "better"
-            if gains.mean() > 0
-            else "worse"
-        )
+        direction = "better" if gains.mean() > 0 else "worse"
+        verdict = direction if abs(gains.mean()) > noise else "within noise"
         row = {"variant": name, "accuracy": accuracies.mean(), "interval": _interval(accuracies)}
         row |= {"gain": gains.mean(), "gain_interval": noise, "verdict": verdict}
         row |= dict.fromkeys(("gain", "gain_interval", "verdict")) if name == BASELINE else {}

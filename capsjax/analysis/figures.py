@@ -81,9 +81,8 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
         errors, true, said = np.abs(scores - labels).max(1) - 0.5, labels, scores > 0.5
     if not len(worst := np.argsort(-errors)[: min((errors > 0).sum(), 2 * _EXAMPLES)]):
         return None
-    figure, grid = _panels(
-        -(-len(worst) // _EXAMPLES), _EXAMPLES, 1.6 * -(-len(worst) // _EXAMPLES)
-    )
+    lines = -(-len(worst) // _EXAMPLES)
+    figure, grid = _panels(lines, _EXAMPLES, 1.6 * lines)
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
@@ -112,9 +111,8 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
         return None
     dim, steps, height, width, channels = sweep.shape
     columns = min(-(-dim // 4), 4)
-    figure, grid = _panels(
-        rows := -(-dim // columns), columns, min(1.7 * rows / columns * height / width, 9)
-    )
+    rows = -(-dim // columns)
+    figure, grid = _panels(rows, columns, min(1.7 * rows / columns * height / width, 9))
     for axes in grid.flat:
         axes.set_axis_off()
     for entry, (axes, strip) in enumerate(zip(grid.flat, _stretched(sweep), strict=False)):

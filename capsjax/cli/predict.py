@@ -35,12 +35,6 @@ def run(options: argparse.Namespace) -> None:
             )
         print(f"Wrote {predictions.write_csv(output, model, results):,} rows to {output}.")
     else:
-        rows = [
-            (
-                printable(str(path)),
-                printable(predictions.verdict(model, scores)),
-                f"{scores.max():.3f}",
-            )
-            for path, scores in results
-        ]
-        print(tabulate(rows, ("path", "class", "score"), disable_numparse=True))
+        rows = [(str(x), predictions.verdict(model, y), f"{y.max():.3f}") for x, y in results]
+        cells = [list(map(printable, row)) for row in rows]
+        print(tabulate(cells, ("path", "class", "score"), disable_numparse=True))

@@ -27,10 +27,8 @@ def by_group(
     taken, held = np.zeros_like(totals), np.zeros(len(groups), bool)
     for group in _shuffled(len(members)) if fraction else ():
         classes, counts = np.unique(strata[members[group]], return_counts=True)
-        before, after = (
-            taken[classes] / totals[classes],
-            (taken[classes] + counts) / totals[classes],
-        )
+        before = taken[classes] / totals[classes]
+        after = (taken[classes] + counts) / totals[classes]
         nearer = np.square(after - fraction).sum() < np.square(before - fraction).sum()
         first_of_its_class = not before.any() and (after <= 0.5).all()
         if (nearer or first_of_its_class) and (after < 1).all():

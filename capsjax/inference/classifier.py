@@ -125,14 +125,12 @@ def find_pictures(paths: Iterable[PathLike]) -> list[Path]:
     """The files themselves, and the images in the folders."""
     found = []
     for path in (Path(path).expanduser() for path in paths):
-        inside = (
-            list(filter(pictures.is_picture, pictures.files_under(path)))
-            if path.is_dir()
-            else [path]
-        )
-        if not inside:
+        if not path.is_dir():
+            found.append(path)
+        elif inside := list(filter(pictures.is_picture, pictures.files_under(path))):
+            found += inside
+        else:
             raise InputError(f"{path} holds no images.")
-        found += inside
     return found
 
 

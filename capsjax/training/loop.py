@@ -44,12 +44,11 @@ def train_and_evaluate(
     config, folder = complete(config), RunFolder(Path(workdir).expanduser())
     alone = devices.hosts() == 1
     plan = make_plan(config, data, folder.description() if alone else None)
-    if alone and (result := folder.result()):
+    if alone:
         folder.refuse_another(plan.description)
+    if alone and (result := folder.result()):
         say(f"{folder.path} holds this run, finished.")
     else:
-        if alone:
-            folder.refuse_another(plan.description)
         plan, needed = _fitted(plan, may_accumulate=config.accumulation is None)
         with folder.claim(plan.description) if devices.is_leader() else contextlib.nullcontext():
             _introduce(plan, needed, folder.path)
