@@ -1,6 +1,8 @@
 """CapsNet on MNIST.
 
 python train.py --config=configs/capsnet.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """DeepCaps on CIFAR-10 at 32×32, with its own recipe at a smaller batch.
 
 python train.py --config=configs/deepcaps.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """Fast CapsNet on MNIST.
 
 python train.py --config=configs/fast_capsnet.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

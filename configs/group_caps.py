@@ -1,6 +1,8 @@
 """Group-equivariant capsules on upright MNIST.
 
 python train.py --config=configs/group_caps.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """The small matrix capsule network on MNIST.
 
 python train.py --config=configs/matrix_caps.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

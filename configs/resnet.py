@@ -1,6 +1,8 @@
 """ResNet-20 on CIFAR-10, with the optimiser of `cifar10`.
 
 python train.py --config=configs/resnet.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """A ResNet-34 with one capsule layer, on CIFAR-10.
 
 python train.py --config=configs/resnet_caps.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict

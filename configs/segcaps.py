@@ -1,6 +1,8 @@
 """SegCaps on the outlines of generated shapes.
 
 python train.py --config=configs/segcaps.py
+
+docs/models.md has the result of a short run.
 """
 
 from ml_collections import ConfigDict
