@@ -13,7 +13,7 @@ _MOST_CLASSES_IN_A_MATRIX = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
+    parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for train (default: the data of the run)")
     parser.add_argument("--skip-unreadable", action="store_true")
 

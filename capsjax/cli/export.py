@@ -6,7 +6,7 @@ import capsjax
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
+    parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--output", required=True, help="ends in .safetensors, .stablehlo or .onnx")
     parser.add_argument("--half", action="store_true", help="store safetensors in float16")
 

@@ -10,7 +10,7 @@ from capsjax.errors import InputError, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="a run folder, or an exported .safetensors file")
+    parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("paths", nargs="+", help="image files, and folders of them")
     parser.add_argument(
         "--output", type=Path, help="a .csv file; for masks, a folder (default: masks)"

@@ -9,7 +9,7 @@ from capsjax.files import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run folder, or an exported .safetensors file")
+    parser.add_argument("run", type=Path, help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for evaluate")
     parser.add_argument("--output", type=Path, help="default: report.html in the run folder")
 

@@ -23,7 +23,7 @@ _FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
-    parser.add_argument("--init", help="a run folder or model file to fine-tune")
+    parser.add_argument("--init", help="a model to fine-tune: a run folder, a file, or cifar10")
     parser.add_argument("--workdir", help="the run's folder (default: under runs/)")
     hosts.add_arguments(parser)
 

@@ -135,5 +135,5 @@ def find_pictures(paths: Iterable[PathLike]) -> list[Path]:
 
 
 def load(path: PathLike) -> Classifier:
-    """Opens a safetensors file that `export` wrote, or a run folder at its best checkpoint."""
+    """Opens a run folder at its best checkpoint, a file that `export` wrote, or "cifar10"."""
     return Classifier(*read_model(Path(path).expanduser()))

@@ -13,13 +13,19 @@ from capsjax.training.config import complete, flatten
 from capsjax.training.description import Description
 from capsjax.training.run_folder import RunFolder
 
+_SHIPPED = {x.stem: x for x in (Path(__file__).parents[1] / "pretrained").glob("*.safetensors")}
+
 
 def read_model(path: Path) -> tuple[Description, dict[str, PyTree]]:
+    """A shipped model's name counts only if it is not also that of a file or a run folder."""
     if not path.is_file():
-        folder = RunFolder(path)
-        if not (run := folder.description()):
-            raise InputError(f"{path} is not a run folder or a model file.")
-        return run, folder.checkpoints.chosen().arrays["variables"]
+        if run := (folder := RunFolder(path)).description():
+            return run, folder.checkpoints.chosen().arrays["variables"]
+        if str(path) not in _SHIPPED:
+            raise InputError(
+                f"{path} is not a run folder or a model file, nor one of: {', '.join(_SHIPPED)}."
+            )
+        path = _SHIPPED[str(path)]
     try:
         with safetensors.safe_open(path, "numpy") as file:
             run = Description.from_json((file.metadata() or {}).get("capsjax", ""), path)
