@@ -65,7 +65,7 @@ def main() -> None:
     add("--output", type=Path, default="benchmarks.json")
     options = parser.parse_args()
     if options.configs == ["all"]:
-        options.configs = [{"rescaps": "cifar10"}.get(x, x) for x in capsjax.list_models()]
+        options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in capsjax.list_models()]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -11,6 +11,6 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10", model="resnet")
-    config.update(batch_size=64, min_steps=200)
+    config = capsjax.get_config("cifar10_small", model="resnet")
+    config.update(epochs=40, min_steps=200)
     return config

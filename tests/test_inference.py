@@ -152,6 +152,17 @@ def test_a_model_file_in_half_precision_is_close_and_names_no_folder(home, tmp_p
     assert_close(capsjax.load(path).predict(home / "data"), model.predict(home / "data"), 0.01)
 
 
+@pytest.mark.usefixtures("plain_convolutions")
+def test_the_shipped_model_has_its_recipe_and_takes_green_noise_for_a_frog(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cifar10").mkdir()  # A folder of data does not hide it.
+    model, recipe = capsjax.load("cifar10"), capsjax.get_config("cifar10")
+    recipe.augment.flip = True
+    assert model.config == recipe
+    noise = np.random.default_rng(0).integers(0, [90, 200, 60], (1, 32, 32, 3), np.uint8)
+    assert model.class_names[model.predict(noise).argmax()] == "frog"
+
+
 @pytest.mark.parametrize("name", ["run", "model.safetensors"])
 def test_format_1_still_opens(name):
     model = capsjax.load(FIXTURES / "1" / name)
