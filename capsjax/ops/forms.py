@@ -75,12 +75,12 @@ def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
 
 def dense_routing_form(child_dim: int, dim: int) -> str:
     """Without votes, a pass works on the children's dimension instead of the parents'."""
-    return _routing_form(vote_free_is_faster=child_dim < dim)
+    return _routing_form(vote_free_is_faster=child_dim < dim or child_dim == dim <= 16)
 
 
 def conv_routing_form(children: int) -> str:
     """Without votes, the kernel is applied a few times in all instead of once for each child."""
-    return _routing_form(vote_free_is_faster=children > 16)
+    return _routing_form(vote_free_is_faster=children > 24)
 
 
 def _routing_form(vote_free_is_faster: bool) -> str:
