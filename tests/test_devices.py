@@ -30,6 +30,7 @@ def train(config, run, devices, status=0):
 
 def start_hosts(config, folder):
     """Two processes, which share no folder."""
+    pytest.importorskip("jax", "0.10")
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--hosts=2"
     return [start_training(config, folder / str(n), *flags, f"--host={n}") for n in (0, 1)]

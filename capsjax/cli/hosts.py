@@ -25,6 +25,8 @@ def join(options: argparse.Namespace) -> None:
         return
     if not options.distributed and (None in given or ":" not in options.coordinator):
         raise InputError("Give all of --coordinator=ADDRESS:PORT, --hosts and --host.")
+    if jax.__version_info__ < (0, 10):
+        raise InputError(f"Several hosts need JAX 0.10 or later, and this is {jax.__version__}.")
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
