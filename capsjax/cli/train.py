@@ -24,7 +24,9 @@ _FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
     parser.add_argument("--init", help="a model to fine-tune: a run folder, a file, or cifar10")
-    parser.add_argument("--workdir", help="the run's folder (default: under runs/)")
+    parser.add_argument(
+        "--workdir", help="the run's folder (default: under runs/); alone, resumes it"
+    )
     hosts.add_arguments(parser)
 
 
@@ -58,12 +60,12 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
 def run(options: argparse.Namespace) -> None:
     from capsjax.data.sources import load_dataset, reading_of
 
-    if not (options.config or options.data or options.model):
-        raise InputError("Say what to train, with --config or --data. Try --config=demo.")
     if options.init and (options.model or any(x.startswith("model.") for x in options.overrides)):
         raise InputError("--init brings its own model. Leave out --model and --config.model.KEY.")
-    hosts.join(options)
     recipe = options.config or options.model
+    if not (recipe or options.data):
+        recipe = _saved_config(options.workdir)
+    hosts.join(options)
     if options.init and not recipe:
         recipe = capsjax.load(options.init).config.model.name
     config, dataset = configure(options, recipe or "rescaps"), None
@@ -75,7 +77,15 @@ def run(options: argparse.Namespace) -> None:
     capsjax.train_and_evaluate(config, options.workdir or workdir, dataset)
 
 
-def configure(options: argparse.Namespace, recipe: str) -> ConfigDict:
+def _saved_config(workdir: str | None) -> ConfigDict:
+    from capsjax.training.run_folder import RunFolder
+
+    if workdir and (earlier := RunFolder(Path(workdir).expanduser()).description()):
+        return earlier.config
+    raise InputError("Say what to train, with --config or --data. Try --config=demo.")
+
+
+def configure(options: argparse.Namespace, recipe: str | ConfigDict) -> ConfigDict:
     """The recipe, changed by the flags that the command has and was given."""
     from capsjax.training.config import override
 
@@ -87,4 +97,5 @@ def configure(options: argparse.Namespace, recipe: str) -> ConfigDict:
         changes |= {"steps": "None", "min_steps": "1"}
     flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
     changes |= {key: str(value) for key, value in flags.items() if value is not None}
-    return override(capsjax.get_config(recipe, model=model), changes | options.overrides)
+    config = capsjax.get_config(recipe, model=model) if isinstance(recipe, str) else recipe
+    return override(config, changes | options.overrides)

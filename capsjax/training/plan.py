@@ -67,6 +67,8 @@ def make_plan(config: ConfigDict, data: Source | None, earlier: Description | No
     values, variables = flatten(config), dict[str, PyTree]()
     if config.init_from:
         parent, variables = read_model(Path(config.init_from).expanduser())
+        if earlier and earlier.config.init_from == config.init_from:
+            parent = earlier  # An upgrade may have replaced a shipped model since.
         inherited = {f"model.{key}": x for key, x in parent.config.model.items()}
         values = {key: x for key, x in values.items() if not key.startswith("model.")} | inherited
         *sides, channels = parent.preprocessing.shape

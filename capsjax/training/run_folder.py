@@ -58,11 +58,13 @@ class RunFolder:
     def refuse_another(self, run: Description) -> None:
         if saved := self.description():
             difference = saved.difference(run)
+            cure = ", or give capsjax train only that flag to carry on with the run that is there"
         else:
             ours = (self.path / "checkpoints", self.metrics, self._result)
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
+            cure = ""
         if difference:
             raise InputError(
-                f"{self.path} holds a different run: {difference}. Choose another --workdir."
+                f"{self.path} holds a different run: {difference}. Choose another --workdir{cure}."
             )
