@@ -99,6 +99,18 @@ def test_fine_tuning_keeps_the_body_and_renews_the_class_layer(home):
     assert (params["classes"]["transforms"] != before["classes"]["transforms"]).all()
 
 
+def test_fine_tuning_resumes_with_its_own_model_when_the_parent_has_changed(home, tmp_path):
+    data, parent = easy_images(60), tmp_path / "parent.safetensors"
+    config = tiny_config("", init_from=str(parent))
+    capsjax.export(capsjax.load(home / "run"), parent)
+    earlier = make_plan(config, data, None).description
+    other = make_plan(tiny_config("", model__pooled_cells=1), data, None)
+    parent.unlink()
+    capsjax.export(Classifier(other.description, other.first_state().variables), parent)
+    assert "pooled_cells" in earlier.difference(make_plan(config, data, None).description)
+    assert earlier.difference(make_plan(config, data, earlier).description) is None
+
+
 @pytest.mark.usefixtures("plain_convolutions")
 def test_several_labels_train_from_arrays_in_memory(tmp_path):
     present = np.random.default_rng(0).random((100, 2)) < 0.5
@@ -130,12 +142,15 @@ def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
         assert Image.open(tmp_path / "out" / "a.png").size == (16, 8)
 
 
-@pytest.mark.parametrize("name", capsjax.list_models())
-def test_onnx_runs_the_same_in_onnxruntime(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [*((name, {}) for name in capsjax.list_models()), ("rescaps", {"model__pooled_cells": 9})],
+)
+def test_onnx_runs_the_same_in_onnxruntime(name, options, tmp_path):
     pytest.importorskip("jax2onnx")
     images, labels = easy_images(60)
     data = images, images[..., 0] > 128 if segments(name) else labels
-    plan = make_plan(tiny_config("", name), data, None)
+    plan = make_plan(tiny_config("", name, **options), data, None)
     model = Classifier(plan.description, plan.first_state().variables)
     capsjax.export(model, path := tmp_path / "model.onnx")
     session = pytest.importorskip("onnxruntime").InferenceSession(path)
@@ -170,6 +185,14 @@ def test_format_1_still_opens(name):
     assert_close(
         model.predict(easy_images(3)[0]), json.loads((FIXTURES / "1/scores.json").read_text()), 1e-2
     )
+
+
+def test_a_folder_alone_resumes_with_its_own_config(home, tmp_path, capsys):
+    run = shutil.copytree(home / "run", tmp_path / "run")
+    (run / "result.json").unlink()
+    assert main(["train", f"--workdir={run}"]) == 0
+    assert "Resuming from step 60" in capsys.readouterr().out
+    assert main(["train", f"--workdir={tmp_path}"]) == 2
 
 
 def test_a_run_of_format_1_still_resumes(npz, tmp_path, capsys):

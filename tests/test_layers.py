@@ -25,17 +25,19 @@ def test_layers_take_capsules_or_bare_poses():
     assert_close(run(dense, first), run(dense, first.poses.reshape(2, 36, 6)))
 
 
+@pytest.mark.parametrize("pool", [False, True])
 @pytest.mark.parametrize("form", ["lax", "windows", "winograd"])
-def test_the_one_pass_layer_is_a_convolution_and_a_squash(form):
+def test_the_one_pass_layer_is_a_convolution_and_a_squash(form, pool):
     def ours(children, kernel):
-        layer = capsjax.ConvSquash(5, 2, stride=2)
+        layer = capsjax.ConvSquash(5, 2, stride=2, use_pool=pool)
         return layer.apply({"params": {"conv": {"kernel": kernel}}}, children).poses
 
     def plain(children, kernel):
         # The kernel's channels run [dim, types].
         kernel = kernel.reshape(3, 3, 4, 3, 2, 5).transpose(0, 1, 3, 2, 5, 4).reshape(3, 3, 12, 10)
-        conv = nn.Conv(10, (3, 3), 2, use_bias=False)
+        conv = nn.Conv(10, (3, 3), 1 if pool else 2, use_bias=False)
         sums = conv.apply({"params": {"kernel": kernel}}, children.reshape(2, 6, 7, 12))
+        sums = nn.max_pool(sums, (2, 2), (2, 2), "SAME") if pool else sums
         return oracle.squash(sums.reshape(2, 3, 4, 5, 2))
 
     arguments = normal(0, 2, 6, 7, 3, 4), normal(1, 3, 3, 12, 10, scale=0.1)
@@ -92,6 +94,7 @@ def test_the_random_rule_draws_from_the_routing_stream():
         (capsjax.DenseCaps(2, 4, "group"), (1, 4, 8), "need dimension 2"),
         (capsjax.ConvCaps(2, 2, "group"), (1, 4, 4, 1, 2), "which is no rotation"),
         (capsjax.DenseCaps(2, 8, matrices=True), (1, 4, 8), "one square dimension"),
+        (capsjax.DenseCaps(2, 2, init_correlation=2), (1, 4, 8), "from 0 to 1"),
         (capsjax.DenseCaps(0, 2), (1, 4, 8), "capsules must be"),
         (capsjax.DenseCaps(2, 2, iterations=1.5), (1, 4, 8), "iterations must be"),
         (capsjax.ConvCaps(2, 2, padding="VALID"), (1, 2, 2, 1, 8), "smallest side is 3"),

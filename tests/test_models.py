@@ -170,6 +170,21 @@ def test_every_layer_can_be_routed():
     assert (output.scores > 1e-4).all()
 
 
+@pytest.mark.usefixtures("plain_convolutions")
+def test_twelve_routed_layers_start_neither_chaotic_nor_deaf():
+    options = {"stem_channels": 32, "types": 16, "rule": "dynamic", "decoder": "none"}
+    model = capsjax.create_model("rescaps", routed_layers="all", **options)
+
+    def poses(images):
+        return model.init_with_output(KEY, images)[0].poses
+
+    images = normal(0, 2, 16, 16, 3)
+    nudged = images + 1e-3 * normal(1, *images.shape)
+    before, after = jax.jit(poses)(jnp.concatenate([images, nudged])).reshape(2, -1)
+    growth = jnp.linalg.norm(after - before) / jnp.linalg.norm(before) / 1e-3
+    assert 0.1 < growth < 30
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

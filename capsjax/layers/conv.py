@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from capsjax.errors import require_count
 from capsjax.layers.common import as_capsules, normal
 from capsjax.ops.conv import conv2d, conv2d_transposed
+from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import SQUARED_GAIN, length, squash
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
@@ -84,6 +85,8 @@ class ConvSquash(nn.Module):
         use_relu: applies ReLU before the squash.
         axis_name: the `pmap` axis over which batch statistics are shared.
         kernel_init: by default, normal with the variance that keeps capsule lengths alive.
+        use_pool: convolves at every position and then max-pools by `stride`, which costs more
+            than stepping by it, and loses less.
     """
 
     capsules: int
@@ -97,6 +100,7 @@ class ConvSquash(nn.Module):
     kernel_init: nn.initializers.Initializer | None = None
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
+    use_pool: bool = False
 
     @nn.compact
     def __call__(
@@ -109,7 +113,7 @@ class ConvSquash(nn.Module):
         variance = SQUARED_GAIN / (poses.shape[-2] * self.kernel_size**2 * self.dim)
         conv = Conv(
             self.capsules * self.dim,
-            Window(self.kernel_size, self.stride, self.padding),
+            Window(self.kernel_size, 1 if self.use_pool else self.stride, self.padding),
             use_bias=False,
             kernel_init=self.kernel_init or normal(variance),
             dtype=self.dtype,
@@ -119,6 +123,8 @@ class ConvSquash(nn.Module):
         # Channels run [dim, types], so that the squash vectorises over types. Between two such
         # layers the transposes cancel.
         y = conv(poses.swapaxes(-1, -2).reshape(*poses.shape[:3], -1))
+        if self.use_pool and self.stride > 1:
+            y = max_pool(y, self.stride)
         if self.use_norm:
             y = batch_norm(y, train, self.axis_name) * self.dim**-0.5
         if self.use_relu:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
-from capsjax.layers.common import as_capsules, normal
+from capsjax.layers.common import as_capsules, correlated, normal
 from capsjax.ops.squash import normalize
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules, Sizes
@@ -57,6 +57,8 @@ class RoutedCaps(nn.Module):
         use_bias: adds a learned vector to each parent's sum of votes.
         kernel_init: by default, normal with the variance that keeps capsule lengths alive.
         init_scale: multiplies those default weights.
+        init_correlation: how alike the parents' default weights are, from 0 to 1. Routing among
+            unlike parents magnifies small changes, so a deep stack of them may never learn.
         dtype: the type of the products. Norms and softmax are at least float32.
     """
 
@@ -75,10 +77,13 @@ class RoutedCaps(nn.Module):
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
+    init_correlation: float = dataclasses.field(default=0.0, kw_only=True)
 
     @nn.nowrap
     def _route(self, voting: _Voting, children: Capsules) -> Capsules:
         require_count(capsules=self.capsules, dim=self.dim, iterations=self.iterations)
+        if not 0 <= self.init_correlation <= 1:
+            raise InputError(f"init_correlation must be from 0 to 1, not {self.init_correlation}.")
         rule, options = get_rule(self.rule), dict(self.rule_options or {})
         child_dim = children.poses.shape[-1]
         kernel = self._kernel(voting, rule, child_dim)
@@ -114,9 +119,8 @@ class RoutedCaps(nn.Module):
         divisor = voting.children if rule.averages else divisor
         variance = rule.squared_gain * (divisor * self.init_scale) ** 2
         variance /= voting.children * voting.summed * columns
-        initializer = (
-            nn.initializers.uniform(2 * math.pi) if kind == "rotation" else normal(variance)
-        )
+        initializer = correlated(normal(variance), voting.axes.index("j"), self.init_correlation)
+        initializer = nn.initializers.uniform(2 * math.pi) if kind == "rotation" else initializer
         shape = [sizes[axis] for axis in voting.axes]
         kernel = self.param("transforms", self.kernel_init or initializer, shape, self.param_dtype)
         if rule.needs_fixed_norm:

@@ -15,6 +15,10 @@ from capsjax.ops.windows import Window
 
 CapsuleMap = Float[Array, "batch height width types dim"]
 
+# Routed layers inside the stack start with nearly equal parents, and so nearly equal couplings.
+# Those parents' votes then add up in full, and the weights shrink to match.
+_INNER_CORRELATION, _INNER_GAIN = 0.92, 1.4
+
 
 class ResCaps(Model):
     """A convolution, cells of three capsule layers, class capsules and a decoder.
@@ -43,6 +47,8 @@ class ResCaps(Model):
         decoder: "reduced" (one capsule), "masked" (all, with the others zeroed), "conv" (one
             capsule, and transposed convolutions) or "none".
         decoder_widths: the hidden layers of the first two.
+        pooled_cells: how many of the last cells shrink their map by max-pooling, not by a stride.
+            A routed layer always strides.
     """
 
     num_classes: int = 10
@@ -68,6 +74,7 @@ class ResCaps(Model):
     head_init_scale: float = 0.15
     decoder: str = "reduced"
     decoder_widths: Sequence[int] = (512, 1024)
+    pooled_cells: int = 0
 
     @nn.compact
     def __call__(
@@ -130,7 +137,8 @@ class ResCaps(Model):
                     leaky=self.leaky,
                     stop_gradients=self.stop_gradients,
                     use_bias=True,
-                    init_scale=self.head_init_scale if last else 1,
+                    init_scale=self.head_init_scale if last else _INNER_GAIN / self.types**0.5,
+                    init_correlation=0 if last else _INNER_CORRELATION,
                     dtype=self.dtype,
                     name=name,
                 )(x).poses
@@ -140,6 +148,7 @@ class ResCaps(Model):
                 stride=stride,
                 use_norm=self.cell_norm,
                 use_relu=self.cell_relu,
+                use_pool=cell >= len(self.dims) - self.pooled_cells,
                 axis_name=self.axis_name,
                 dtype=self.dtype,
                 name=name,

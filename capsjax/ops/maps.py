@@ -26,3 +26,13 @@ def resize(x: Map, height: int, width: int) -> Map:
 
     x = jnp.einsum("yh,bhwc->bywc", resampling(x.shape[1], height), x, precision="highest")
     return jnp.einsum("xw,bywc->byxc", resampling(x.shape[2], width), x, precision="highest")
+
+
+def max_pool(
+    x: Float[Array, "batch height width channels"], size: int
+) -> Float[Array, "batch rows columns channels"]:
+    """The largest value in each square of this side. The last squares may be cut short."""
+    x = repeat_edges(x, *((0, -side % size) for side in x.shape[1:3]))
+    batch, height, width, channels = x.shape
+    # On a CPU this differentiates faster than `flax.linen.max_pool`.
+    return x.reshape(batch, height // size, size, width // size, size, channels).max((2, 4))
