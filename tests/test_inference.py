@@ -49,9 +49,8 @@ def test_evaluate_scores_the_held_out_images_or_all_of_another_folder(home, tmp_
 def test_files_are_prepared_for_prediction_as_for_training(home):
     model = capsjax.load(home / "run")
     stored = load_dataset(home / "data", Reading(8))
-    np.testing.assert_array_equal(
-        model.predict(home / "data"), model.predict(stored.splits["train"].images)
-    )
+    # The last files make a smaller batch, which some CPUs round differently.
+    assert_close(model.predict(home / "data"), model.predict(stored.splits["train"].images), 1e-6)
     path = home / "data" / "dog" / "@02.PNG"
     assert_close(model.predict([np.asarray(Image.open(path))]), model.predict([str(path)]))
 
