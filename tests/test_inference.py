@@ -48,9 +48,11 @@ def test_evaluate_scores_the_held_out_images_or_all_of_another_folder(home, tmp_
 
 def test_files_are_prepared_for_prediction_as_for_training(home):
     model = capsjax.load(home / "run")
-    stored = load_dataset(home / "data", Reading(8))
-    # The last files make a smaller batch, which some CPUs round differently.
-    assert_close(model.predict(home / "data"), model.predict(stored.splits["train"].images), 1e-6)
+    stored = load_dataset(home / "data", Reading(8)).splits["train"].images
+    # In the same batches as the files, because some CPUs round each batch size differently.
+    size = model.config.batch_size
+    expected = [model.predict(stored[at : at + size]) for at in range(0, len(stored), size)]
+    np.testing.assert_array_equal(model.predict(home / "data"), np.concatenate(expected))
     path = home / "data" / "dog" / "@02.PNG"
     assert_close(model.predict([np.asarray(Image.open(path))]), model.predict([str(path)]))
 
