@@ -1,5 +1,6 @@
 """Small data, small configs and comparisons that several test files share."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -179,4 +180,6 @@ def newest_variables(run):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Digests, so that a failed comparison is short enough to read."""
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

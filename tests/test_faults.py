@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import time
+from unittest import mock
 
 import chex
 import filelock
@@ -12,6 +13,7 @@ import pytest
 
 import capsjax
 from capsjax.cli.main import main
+from capsjax.training.checkpoints import Checkpoints
 
 from helpers import (
     as_flags,
@@ -55,11 +57,19 @@ def train(config, run):
     return main(["train", *as_flags(config), f"--workdir={run}"])
 
 
+def finished_checkpoints(run):
+    """Without the temporary folder, which the writers of a failed save can bring back."""
+    steps = [x for x in (run / "checkpoints").iterdir() if x.name.isdecimal()]
+    assert steps
+    return {step.name: contents(step) for step in steps}
+
+
 def assert_ends_as_if_unbroken(config, run, unbroken):
     assert train(config, run) == 0
     chex.assert_trees_all_equal(newest_variables(run), newest_variables(unbroken))
     losses = [[(row["step"], row["loss"]) for row in read_rows(x)] for x in (run, unbroken)]
     assert losses[0] == losses[1]
+    assert not list(run.glob("checkpoints/*checkpoint-tmp*"))
 
 
 def test_ctrl_c_and_sigterm_save_and_exit(config, unbroken, tmp_path):
@@ -129,14 +139,26 @@ def save_on_a_full_disk(*arguments, save=Checkpoints.save):
 Checkpoints.save = save_on_a_full_disk
 sys.exit(main())
 """
-    before = contents(stopped / "checkpoints")
+    before = finished_checkpoints(stopped)
     error = python(
         "-c", script, "train", *as_flags(config), f"--workdir={stopped}", status=2
     ).stderr
     assert "Cannot write the checkpoint of step 12" in error
     assert "Traceback" not in error
-    assert contents(stopped / "checkpoints") == before
+    assert finished_checkpoints(stopped) == before
     assert_ends_as_if_unbroken(config, stopped, unbroken)
+
+
+def test_resuming_clears_what_a_failed_save_left(config, stopped):
+    before = finished_checkpoints(stopped)
+    left = shutil.copytree(
+        stopped / "checkpoints/8", stopped / "checkpoints/12.orbax-checkpoint-tmp"
+    )
+    # Before any save, since the next one may need the room.
+    with mock.patch.object(Checkpoints, "save", side_effect=SystemExit), pytest.raises(SystemExit):
+        capsjax.train_and_evaluate(config, stopped)
+    assert not left.exists()
+    assert finished_checkpoints(stopped) == before
 
 
 def test_a_folder_that_cannot_be_written_is_named(config, stopped, capsys):

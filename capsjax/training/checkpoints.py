@@ -54,7 +54,7 @@ class Checkpoints:
             items = ocp.args.Composite(record=ocp.args.JsonSave(record), **items)
             _checkpointer().save(self._folder / str(step), args=items)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            self._remove_unfinished()
+            self._remove_unfinished()  # Orbax's writers can outlast this; `resume` repeats it.
             raise OSError(
                 f"Cannot write the checkpoint of step {step} in {self._folder}: "
                 f"{str(error).partition(' [')[0] or error}"
