@@ -59,9 +59,9 @@ def train(config, run):
 
 def finished_checkpoints(run):
     """Without the temporary folder, which the writers of a failed save can bring back."""
-    steps = [x for x in (run / "checkpoints").iterdir() if x.name.isdecimal()]
+    steps = Checkpoints(run / "checkpoints").steps
     assert steps
-    return {step.name: contents(step) for step in steps}
+    return {step: contents(run / "checkpoints" / str(step)) for step in steps}
 
 
 def assert_ends_as_if_unbroken(config, run, unbroken):
