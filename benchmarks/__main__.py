@@ -1,6 +1,7 @@
 """Runs the accelerator set, or the parts named, and writes one result file."""
 
 import argparse
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from capsjax.bench import report, routing, timing
 from capsjax.cli import process
 from capsjax.files import write_json
 from capsjax.ops import forms
+from capsjax.outputs import require_replaceable
 
 ACCELERATOR_SET = ("routing", "baselines", "step", "models")
 PARTS = (*ACCELERATOR_SET, "claim", "loop", "start")
@@ -64,6 +66,7 @@ def main() -> None:
     add("--data", default="cifar10", help="the data for the part called start")
     add("--output", type=Path, default="benchmarks.json")
     options = parser.parse_args()
+    require_replaceable(options.output, lambda x: timing.are_results(json.loads(x.read_bytes())))
     if options.configs == ["all"]:
         options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in capsjax.list_models()]
 

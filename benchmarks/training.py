@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 import capsjax
-from capsjax.bench.timing import Job, compile_job, seconds_of, time_interleaved
+from capsjax.bench.timing import Job, job_of, seconds_of, time_interleaved
 from capsjax.models.registry import segments
 from capsjax.training import devices
 from capsjax.training.fit import Fit
@@ -64,7 +64,10 @@ class Step:
             )
             return state, metrics.loss
 
-        return compile_job(devices.OnAll(update), self.state, self.images, self.labels, carry=True)
+        step, started = devices.OnAll(update, donate_first=True), time.perf_counter()
+        arguments = self.state, self.images, self.labels
+        compiled = step.compiled(*arguments)
+        return job_of(step, compiled, time.perf_counter() - started, *arguments, carry=True)
 
 
 def steps(configs: Mapping[str, ConfigDict], routing: str, seconds: float) -> Iterator[Row]:

@@ -3,19 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from capsjax.errors import InputError, TrainingError
-from capsjax.layers.conv import ConvSquash
-from capsjax.layers.routed import ConvCaps, DenseCaps
-from capsjax.models.registry import create_model, list_models
-from capsjax.ops.forms import use_forms
-from capsjax.ops.losses import margin_loss
-from capsjax.ops.squash import squash
-from capsjax.routing.capsules import Capsules
-from capsjax.routing.registry import list_rules, register_rule, route
-
 if TYPE_CHECKING:
+    from capsjax.errors import InputError, TrainingError
     from capsjax.inference.classifier import load
     from capsjax.inference.export import export
+    from capsjax.layers.conv import ConvSquash
+    from capsjax.layers.routed import ConvCaps, DenseCaps
+    from capsjax.models.registry import create_model, list_models
+    from capsjax.ops.forms import use_forms
+    from capsjax.ops.losses import margin_loss
+    from capsjax.ops.squash import squash
+    from capsjax.routing.capsules import Capsules
+    from capsjax.routing.registry import list_rules, register_rule, route
     from capsjax.training.config import get_config
     from capsjax.training.loop import train_and_evaluate
 
@@ -42,19 +41,30 @@ __all__ = [
     "use_forms",
 ]
 
-# Imported on first use, so that the layers do not bring in Orbax and the rest of training.
-_LAZY = {
-    "export": "capsjax.inference.export",
-    "get_config": "capsjax.training.config",
-    "load": "capsjax.inference.classifier",
-    "train_and_evaluate": "capsjax.training.loop",
+# Names are imported on first use. So the layers bring in nothing of training, and the command is
+# ready for Ctrl-C before JAX loads.
+_HOMES = {
+    "errors": ("InputError", "TrainingError"),
+    "inference.classifier": ("load",),
+    "inference.export": ("export",),
+    "layers.conv": ("ConvSquash",),
+    "layers.routed": ("ConvCaps", "DenseCaps"),
+    "models.registry": ("create_model", "list_models"),
+    "ops.forms": ("use_forms",),
+    "ops.losses": ("margin_loss",),
+    "ops.squash": ("squash",),
+    "routing.capsules": ("Capsules",),
+    "routing.registry": ("list_rules", "register_rule", "route"),
+    "training.config": ("get_config",),
+    "training.loop": ("train_and_evaluate",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'capsjax' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"capsjax.{module}"), name)
+    raise AttributeError(f"module 'capsjax' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -36,6 +36,11 @@ def look_up(table: Mapping[str, T], name: str, kind: str) -> T:
     return table[name]
 
 
+def require_examples(shape: tuple[int, ...]) -> None:
+    if shape[0] == 0:
+        raise InputError(f"The batch is empty, of shape {shape}. Give at least one example.")
+
+
 def require_count(**values: object) -> None:
     """Refuses any of the named values that is not a whole number of at least 1."""
     for name, value in values.items():

@@ -1,13 +1,49 @@
-"""Where caches live, and how files are written."""
+"""Paths as users give them, where caches live, and how files are written."""
 
 import contextlib
+import errno
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+
+from capsjax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+:[/\\]", re.IGNORECASE)  # A drive's letter is only one.
+# These say something about a file. Any other says that the disk or the network has failed.
+_ABOUT_THE_FILE = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.EACCES, errno.EPERM, errno.EINVAL, None),
+)
+
+
+def local_path(given: PathLike) -> Path:
+    """A path that a user gave, with `~` expanded. One that can lead to no file is refused."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A path must be text or a Path, not {type(given).__name__}.")
+    if _URL.match(os.fspath(given)):
+        raise InputError(
+            f"{given} is a URL, and capsjax uses local files only. Mount it as a folder, or copy "
+            "the files."
+        )
+    path = Path(os.path.expanduser(given))  # noqa: PTH111  Path's own raises for an unknown user.
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise InputError(f"{given} is a link that leads back to itself.") from None
+    return path
+
+
+def is_io_failure(error: BaseException | None) -> bool:
+    """Whether reading failed for a reason that leaves open what the file holds."""
+    return isinstance(error, OSError) and error.errno not in _ABOUT_THE_FILE
 
 
 def cache_folder(kind: str) -> Path:

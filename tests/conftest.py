@@ -7,7 +7,7 @@ import pytest
 
 import capsjax
 
-from helpers import tiny_config, write_npz
+from helpers import tiny_config, write_folders, write_npz
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -71,3 +71,12 @@ def finished_run(npz, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     capsjax.train_and_evaluate(tiny_config(npz, steps=60, checkpoint_every_steps=10), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def folder_run(tmp_path_factory):
+    """Holds `data`, class folders that were split by patient, and `run`. Not to be changed."""
+    home = tmp_path_factory.mktemp("folders")
+    config = tiny_config(write_folders(home / "data"), steps=60, data__group="folder")
+    capsjax.train_and_evaluate(config, home / "run")
+    return home

@@ -1,9 +1,13 @@
 """Small data, small configs and comparisons that several test files share."""
 
+import contextlib
 import hashlib
+import http.server
+import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -104,6 +108,30 @@ def save_image(path, pixels, **options):
     return path
 
 
+def write_folders(root):
+    """Ninety easy images, as CLASS/PATIENT/NUMBER.png, with six to a patient."""
+    for number, (image, label) in enumerate(zip(*easy_images(90), strict=True)):
+        save_image(root / "abc"[label] / f"p{number // 6:02}" / f"{number:02}.png", image)
+    return root
+
+
+def edit_json(path, change):
+    record = json.loads(path.read_text())
+    change(record)
+    path.write_text(json.dumps(record, indent=2))
+
+
+def as_format_1(run):
+    """Takes from a run folder what format 2 has added."""
+
+    def downgrade(record):
+        del record["digest"], record["decoding"], record["routing_form"], record["class_order"]
+        record["format_version"] = 1
+
+    edit_json(run / "config.json", downgrade)
+    (run / "image_digests.npz").unlink()
+
+
 def tiny_config(source, model="rescaps", **changes):
     """Keys are written with two underscores for a dot."""
     values = flatten(capsjax.get_config(model))
@@ -183,3 +211,43 @@ def contents(folder):
     """Digests, so that a failed comparison is short enough to read."""
     files = filter(Path.is_file, folder.rglob("*"))
     return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+@contextlib.contextmanager
+def serving(content, *faults, ranges=True):
+    """A loopback server. Its first answers are the faults: a status, "slow", "cut" or "stall"."""
+    faults, closing = list(faults), threading.Event()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            fault = faults.pop(0) if faults else None
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if ranges else 0
+            server.starts.append(start)
+            if isinstance(fault, int):
+                return self.send_error(fault)
+            closing.wait(6 if fault == "slow" else 0)
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", len(content) - start)
+            if start:
+                self.send_header(
+                    "Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}"
+                )
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(
+                    content[start : len(content) // 2 if fault in ("cut", "stall") else None]
+                )
+            closing.wait(300 if fault == "stall" else 0)
+            return None
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.starts, server.url = [], f"http://127.0.0.1:{server.server_port}/data.bin"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            closing.set()
+            server.shutdown()

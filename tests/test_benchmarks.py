@@ -9,8 +9,9 @@ import pytest
 
 import capsjax
 from benchmarks import baselines, training
-from capsjax.bench import routing, timing
+from capsjax.bench import checks, routing, timing
 from capsjax.cli.main import main
+from capsjax.routing import dense
 
 from helpers import TINY_MODEL, python, tiny_config
 
@@ -33,6 +34,37 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
         jax.__version__,
     )
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+    assert all(row["ms"] == row[f"{row['form']}_ms"] for row in results["routing"])
+    assert all(row["stored_ms"] != row["vote_free_ms"] for row in results["routing"])
+    assert "8 of 8 fast forms match the plain one" in output
+    assert "On dense votes, vote_free wins" in output
+
+
+@pytest.mark.parametrize("size", ["3x2x5x2-3x4", "windowed:3x2x2x2-3x4", "transposed:2x3x2x2-3x4"])
+def test_each_kind_of_votes_passes_its_check(size):
+    rows = list(
+        checks.routing(routing.Case.parse(size, batch=2, rule="dynamic3d", passes=2), "float32")
+    )
+    assert rows
+    assert max(row["float32_error"] for row in rows) < 1e-5
+
+
+@pytest.mark.parametrize("spoil", [lambda x: 1.02 * x, jax.lax.stop_gradient, lambda x: np.nan * x])
+def test_a_form_with_wrong_values_or_gradients_fails_the_command(
+    spoil, tmp_path, monkeypatch, capsys
+):
+    combine = dense._DenseTile.combine
+    monkeypatch.setattr(dense._DenseTile, "combine", lambda *x: spoil(combine(*x)))
+    monkeypatch.setattr(checks, "convolution", lambda dtype: [])
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)  # Keeps the compile cache on.
+    flags = (
+        "--rules dynamic --sizes 6x2-3x4 --passes 2 --batch 2 --seconds 0 --no-sweeps --form stored"
+    )
+    assert main(["bench", *flags.split(), f"--output={tmp_path / 'a.json'}"]) == 1
+    assert (
+        "1 fast forms differ from the plain one on this device, such as vote_free"
+        in capsys.readouterr().err
+    )
 
 
 def test_the_plan_covers_every_rule_and_sweeps_to_ten_times():

@@ -50,6 +50,19 @@ def test_evaluate_scores_the_runs_data_or_other_data(finished_run, tmp_path, cap
         ("train --config=demo --steps=1 --epochs=1", "not allowed with"),
         ("train --data=missing.npz", "There is no file missing.npz"),
         ("evaluate .", "not a run folder"),
+        ("evaluate ~nobody-at-all/run", "not a run folder"),
+        ("train --config=demo --workdir=gs://bucket/run", "is a URL"),
+        ("compare --config=demo --workdir=s3://bucket/run", "is a URL"),
+        ("export cifar10 --output=gs://bucket/a.safetensors", "is a URL"),
+        ("train --config=demo --config.seed=1e30", "seed must be at most"),
+        ("train --config=demo --config.batch_size=1e30", "batch_size must be at most"),
+        ("train --config=demo --config.batch_size=0", "at least 1"),
+        ("train --config=demo --epochs=1e30", "over the limit"),
+        (f"train --config=demo --config.epochs={10**400}", "must be a number"),
+        ("train --data=shapes --config.data.source=mnist", "--data and --config.data.source"),
+        ("train --config=demo --steps=1 --config.steps=2", "--steps and --config.steps"),
+        ("train --config=demo --epochs=1 --config.steps=2", "--epochs and --config.steps"),
+        ("train --model=capsnet --config.model.name=resnet", "--model and --config.model.name"),
     ],
 )
 def test_a_mistake_ends_in_one_line_and_writes_nothing(
@@ -62,11 +75,56 @@ def test_a_mistake_ends_in_one_line_and_writes_nothing(
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["train --data=loop", "train --config=demo --workdir=loop/run", "evaluate loop", "report loop"],
+)
+def test_a_link_to_itself_is_named(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "loop").symlink_to("loop")
+    assert main(command.split()) == 2
+    assert "is a link that leads back to itself" in capsys.readouterr().err
+
+
+def test_ctrl_c_while_jax_is_imported_ends_in_one_line():
+    script = """
+import runpy, signal, sys
+
+def interrupt(event, details):
+    if event == "import" and details[0] == "jax":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+runpy.run_module("capsjax", run_name="__main__")
+"""
+    assert python("-c", script, "--version", status=130).stderr == "capsjax: stopped.\n"
+
+
+def test_ctrl_c_in_a_callback_of_the_garbage_collector_is_not_lost():
+    script = """
+import gc, signal, time
+from capsjax.cli import process
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+process.tune()
+gc.callbacks.append(lambda *_: (gc.callbacks.pop(), signal.raise_signal(signal.SIGINT)))
+try:
+    gc.collect()
+    for _ in range(1000):
+        time.sleep(0.01)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert python("-c", script).stdout == "stopped\n"
+
+
 def test_importing_loads_no_training_library_and_changes_no_setting():
     script = """
 import os, sys, jax, flax.linen
 before = dict(os.environ), dict(jax.config.values)
 import capsjax
+capsjax.DenseCaps, capsjax.create_model
 assert all(jax.config.values[key] == value for key, value in before[1].items())
 assert dict(os.environ) == before[0]
 print(*sys.modules)

@@ -121,6 +121,7 @@ def test_a_batch_that_does_not_divide_names_one_that_does(config, tmp_path):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
+    pytest.importorskip("jax", "0.8")  # Before it, `jit` cannot lower this `pmap`.
     config = tiny_config("", dtype="auto", optimizer__name="muon", augment__shift=0.2)
     with capsjax.use_forms(backend=platform):
         plan = make_plan(config, easy_images(60), None)

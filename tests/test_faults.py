@@ -85,6 +85,25 @@ def test_ctrl_c_and_sigterm_save_and_exit(config, unbroken, tmp_path):
     assert_ends_as_if_unbroken(config, tmp_path, unbroken)
 
 
+def test_a_closed_pipe_ends_quietly_and_loses_no_step(config, unbroken, tmp_path):
+    process = start_training(config, tmp_path)
+    assert process.stdout.readline().startswith("Data")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait(300)) == ("", 141)
+    assert Checkpoints(tmp_path / "checkpoints").steps[-1] == read_rows(tmp_path)[-1]["step"]
+    assert_ends_as_if_unbroken(config, tmp_path, unbroken)
+
+
+def test_a_terminal_that_hangs_up_loses_no_step(config, tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    process = start_training(config, tmp_path)
+    signal.signal(signal.SIGHUP, before)
+    wait_for_step(process, tmp_path, 1)
+    process.send_signal(signal.SIGHUP)
+    finish(process, status=-signal.SIGHUP)
+    assert Checkpoints(tmp_path / "checkpoints").steps[-1] == read_rows(tmp_path)[-1]["step"]
+
+
 def test_kills_at_random_moments_lose_nothing(config, unbroken, tmp_path):
     """Steps are so quick that most kills fall in a save."""
     for kill in range(KILLS):

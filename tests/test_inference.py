@@ -4,7 +4,7 @@ import csv
 import json
 import shutil
 
-import jax
+import jax.export
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,13 +37,13 @@ def home(tmp_path_factory):
     return home
 
 
-def test_evaluate_scores_the_held_out_images_or_all_of_another_folder(home, tmp_path, capsys):
+def test_evaluate_scores_the_held_out_images_also_in_another_folder(home, tmp_path, capsys):
     assert main(["evaluate", str(home / "run")]) == 0
     output = capsys.readouterr().out
     assert "(6 of 6), balanced accuracy 100.00%" in output
     assert {"precision", "recall", "predicted"} <= set(output.split())
     shutil.copytree(home / "data" / NAMES[0], tmp_path / "Dog")
-    assert capsjax.load(home / "run").evaluate(tmp_path).confusion[2].tolist() == [20, 0, 0]
+    assert capsjax.load(home / "run").evaluate(tmp_path).confusion[2].tolist() == [2, 0, 0]
 
 
 def test_files_are_prepared_for_prediction_as_for_training(home):
@@ -207,5 +207,5 @@ def test_a_newer_format_is_refused_by_name(name, tmp_path):
     path = shutil.copytree(FIXTURES / "1", tmp_path / "1") / name
     head, key, tail = path.read_bytes().partition(b"format_version")
     path.write_bytes(head + key + tail.replace(b"1", b"9", 1))
-    with pytest.raises(capsjax.InputError, match="has format 9, and this capsjax reads up to 1"):
+    with pytest.raises(capsjax.InputError, match="has format 9, and this capsjax reads up to 2"):
         capsjax.load(tmp_path / "1" / name.split("/")[0])

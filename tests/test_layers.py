@@ -7,7 +7,7 @@ import pytest
 import capsjax
 
 import oracle
-from helpers import VECTOR_RULES, assert_close, normal, with_gradients
+from helpers import VECTOR_RULES, all_finite, assert_close, normal, with_gradients
 
 KEY = jax.random.key(0)
 
@@ -105,3 +105,27 @@ def test_the_random_rule_draws_from_the_routing_stream():
 def test_mistakes_are_named(layer, shape, message):
     with pytest.raises(capsjax.InputError, match=message):
         layer.init(KEY, jnp.ones(shape))
+
+
+@pytest.mark.parametrize("rule", ["dynamic", "em", "self_attention"])
+@pytest.mark.parametrize("kind", [capsjax.DenseCaps, capsjax.ConvCaps])
+def test_a_float16_layer_takes_large_poses(kind, rule):
+    layer, poses = kind(3, 4, rule, 2, dtype=np.float16), normal(0, 2, 3, 3, 2, 4, scale=1000)
+    variables = jax.jit(layer.init)(jax.random.key(0), poses)
+    parents, gradients = with_gradients(lambda x: layer.apply(variables, x).activations, poses)
+    assert all_finite((parents, gradients))
+    assert jax.eval_shape(layer.apply, variables, poses).poses.dtype == np.float16
+
+
+def test_an_empty_batch_gives_no_capsules_or_one_clear_line():
+    key, poses = jax.random.key(0), np.zeros((0, 4, 4, 32, 4), np.float32)
+    for layer, shape in (
+        (capsjax.DenseCaps(3, 8), (0, 3, 8)),
+        (capsjax.ConvCaps(3, 8), (0, 4, 4, 3, 8)),
+    ):
+        assert jax.eval_shape(layer.init_with_output, key, poses)[0].poses.shape == shape
+    with pytest.raises(capsjax.InputError, match="batch is empty"):
+        capsjax.ConvSquash(3, 4).init(key, poses)
+    for name in capsjax.list_models():
+        with pytest.raises(capsjax.InputError, match="batch is empty"):
+            capsjax.create_model(name).init(key, np.zeros((0, 28, 28, 1)))

@@ -1,5 +1,8 @@
 """Class folders, images with masks, and CSV lists."""
 
+import itertools
+import shutil
+import tracemalloc
 import unicodedata
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 import capsjax
 from capsjax.data.listing import Reading
 from capsjax.data.sources import load_dataset
+from capsjax.data.walk import walk
 
 from helpers import save_image
 
@@ -107,6 +111,44 @@ def test_images_are_paired_with_their_masks(tmp_path, names):
     assert (test.images[:].max(), test.labels[:].min(), test.labels.shape) == (0, True, (1, 4, 6))
 
 
+@pytest.mark.parametrize("place", ["runs/data", "my run", "runs/compare_data/cnn/seed0", "."])
+def test_a_run_folder_is_never_data(finished_run, tmp_path, place):
+    before = load_dataset(write(tmp_path, "a/1.png", "b/1.png")).fingerprint()
+    shutil.copytree(finished_run, tmp_path / place, dirs_exist_ok=True)
+    write(tmp_path, f"{place}/couplings.png")
+    if "compare" in place:
+        write(tmp_path, "runs/compare_data/compare.png")
+        (tmp_path / "runs/compare_data/compare.json").write_text('[\n  {\n    "variant": "cnn"}]')
+    data = load_dataset(tmp_path)
+    assert (data.class_names, data.fingerprint()) == (("a", "b"), before)
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"a/x": "b"},
+        {"c": "a"},
+        {"a/x": ".other", "b/x": ".other"},
+        {f"{one}/to_{other}": other for one, other in itertools.permutations("abcdefghijkl", 2)},
+    ],
+)
+def test_a_folder_that_links_would_read_twice_is_refused(tmp_path, links):
+    write(tmp_path, *(f"{name}/1.png" for name in {"a", "b", *links.values()}))
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    with pytest.raises(capsjax.InputError, match="are one folder"):
+        load_dataset(tmp_path)
+    assert len(walk(tmp_path).files) <= 2 * len(list(tmp_path.glob("*/1.png")))
+
+
+def test_classes_may_be_links_and_a_link_upwards_is_not_followed(tmp_path):
+    write(tmp_path, "raw/a/1.png", "raw/b/1.png", "unrelated/1.png")
+    (tmp_path / "data").mkdir()
+    for link, target in {"data/x": "raw/a", "data/y": "raw/b", "raw/a/up": "."}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert labels_of(load_dataset(tmp_path / "data")) == {"train": ["x", "y"]}
+
+
 def read_list(folder, content):
     write(folder, "img/a b.png", unicodedata.normalize("NFD", "img/é.png"), "img/c.png")
     (folder / "list.CSV").write_bytes(content.encode() if isinstance(content, str) else content)
@@ -170,3 +212,15 @@ def test_a_list_may_give_splits_and_groups(tmp_path):
 def test_mistakes_in_a_list_are_named(tmp_path, content, message):
     with pytest.raises(capsjax.InputError, match=message):
         read_list(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "start", ["path,label\nimg/c.png,dog" + "," * 100_000, "path,label" + ",x" * 50_000], ids=len
+)
+def test_one_wide_line_does_not_widen_the_others(tmp_path, start):
+    content = start + "\nimg/c.png,dog" * 2000
+    tracemalloc.start()
+    data, peak = read_list(tmp_path, content), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert labels_of(data) == {"train": ["dog"]}
+    assert peak < 200 * len(content)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from capsjax.data import pictures
 from capsjax.data.images import Preprocessing
@@ -56,3 +57,31 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
     with pytest.raises(pictures.Unreadable, match="huge.png: it is over the limit of 64,000,000"):
         pictures.read_header(tmp_path / "huge.png")
+
+
+@pytest.fixture(params=[("RGB", 1), ("RGB", 6), ("L", 8), ("CMYK", 3)], ids=str)
+def large_jpeg(request, tmp_path):
+    """Smooth shapes under fine grain, with sides that are no multiple of a JPEG's blocks."""
+    random, exif = np.random.default_rng(0), Image.Exif()
+    mode, exif[ExifTags.Base.Orientation] = request.param
+    shapes = Image.fromarray(random.integers(40, 216, (6, 8, 3), np.uint8)).resize((803, 605))
+    pixels = np.uint8(np.clip(shapes + random.normal(0, 8, (605, 803, 3)), 0, 255))
+    Image.fromarray(pixels).convert(mode).save(tmp_path / "a.jpg", exif=exif)
+    return tmp_path / "a.jpg"
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 3), (48, 40, 1)])
+def test_the_quick_ways_to_decode_a_jpeg_stay_close_to_the_exact_one(large_jpeg, shape):
+    exact, full, draft = (
+        pictures.read_picture(large_jpeg, shape, pictures.Decoding(x)).astype(int)
+        for x in ("exact", "full", "draft")
+    )
+    assert np.abs(full - exact).max() <= 1
+    assert 0 < np.abs(draft - exact).mean() < 0.5
+
+
+def test_a_large_jpeg_is_never_decoded_at_its_whole_size(large_jpeg, monkeypatch):
+    sizes, load = [], JpegImageFile.load
+    monkeypatch.setattr(JpegImageFile, "load", lambda x: (sizes.append(x.size), load(x))[1])
+    pictures.read_picture(large_jpeg, (20, 30, 3))
+    assert set(sizes) == {(101, 76)}

@@ -183,3 +183,15 @@ class TestIndependentImplementations:
         parents = route(reference["votes"], "self_routing", router=reference["w_route"], **children)
         expected = reference["self_routing_poses"], reference["self_routing_activations"]
         assert_close(parents[:2], expected, 1e-7)
+
+
+@pytest.mark.parametrize("rule", capsjax.list_rules())
+def test_large_votes_in_float16_give_finite_values_and_gradients(rule):
+    def total(votes):
+        parents = capsjax.route(votes, rule)
+        return parents.activations.sum() + parents.poses.mean()
+
+    votes = (1000 * normal(0, 2, 200, 3, 2) + 500).astype(np.float16)
+    value, gradient = jax.jit(jax.value_and_grad(total))(votes)
+    assert all_finite((value, gradient))
+    assert_close(value, jax.jit(total)(votes.astype(np.float32)))

@@ -137,6 +137,16 @@ def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path):
     assert losses[0] == losses[1]
 
 
+def test_every_row_averages_as_many_steps_also_after_resuming(npz, finished_run, tmp_path):
+    config = tiny_config(npz, steps=60, log_every_steps=10, checkpoint_every_steps=22)
+    stop_after(22, config, tmp_path)
+    capsjax.train_and_evaluate(config, tmp_path)
+    rows, each_step = read_rows(tmp_path), read_rows(finished_run)
+    assert [row["step"] for row in rows] == [10, 20, 22, 30, 40, 44, 50, 54, 60]
+    for row, name in itertools.product(rows, ("loss", "accuracy")):
+        assert_close(row[name], np.mean([x[name] for x in each_step[: row["step"]][-10:]]))
+
+
 def test_a_folder_with_another_run_is_refused_and_left_alone(npz, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
     before, other = contents(run), write_npz(tmp_path / "other.npz", y_test=np.zeros(13))

@@ -36,6 +36,11 @@ def variants(
     """By name. Making the plans meets any pairing that is refused, before anything is trained."""
     if "rule" not in config.model or dataset.task == "masks":
         raise InputError("compare takes a classifier that has a routing rule, such as rescaps.")
+    if config.init_from:
+        raise InputError(
+            "compare trains each variant from scratch, since a model to fine-tune brings its own "
+            "rule and has no CNN. Leave out init_from."
+        )
     plans = {}
     for rule in dict.fromkeys([*rules, BASELINE]):
         for count in sorted(set(passes), reverse=True) if get_rule(rule).iterates else [1]:
@@ -94,6 +99,11 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
         row |= {key: np.median([run[key] for run in runs]) for key in ("seconds", "memory_gib")}
         rows.append(row | {"weights": runs[0]["weights"], "accuracies": accuracies.tolist()})
     return rows
+
+
+def are_rows(record: object) -> bool:
+    """Whether this is what `summarise` gives."""
+    return isinstance(record, list) and all(isinstance(x, dict) and "verdict" in x for x in record)
 
 
 def table(rows: Sequence[Row]) -> str:

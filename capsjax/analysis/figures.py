@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from capsjax.analysis import probe
 from capsjax.errors import printable
+from capsjax.files import local_path
 from capsjax.inference.classifier import Classifier
 from capsjax.training.metrics import read_rows
 from capsjax.training.run_folder import RunFolder
@@ -26,7 +26,7 @@ _MOST_CLASSES = 25
 
 def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     """The loss and accuracy of a run folder, by step."""
-    if not (rows := read_rows(RunFolder(Path(run).expanduser()).metrics)):
+    if not (rows := read_rows(RunFolder(local_path(run)).metrics)):
         return None
     figure, [[left, right]] = _panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):

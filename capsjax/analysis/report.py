@@ -22,6 +22,7 @@ from capsjax.training.progress import describe_measures
 from capsjax.training.tally import Tally
 
 _MOST_IMAGES, _MOST_VALUES = 512, 2**23
+_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">'
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem;
   color: #222; background: white; overflow-wrap: break-word }
@@ -33,14 +34,15 @@ td, th { padding: .2rem .6rem; border-bottom: 1px solid #ddd }
 
 def render_report(model: Classifier, run: Path, test: Split) -> str:
     tally = model.evaluate(test)
+    measures = describe_measures(tally.measures("test"), "test")
     title = html.escape(printable(f"{model.config.model.name}: {run.resolve().name}"))
     count = np.clip(_MOST_VALUES // np.prod(model.preprocessing.shape), 16, _MOST_IMAGES)
     sample = test.take(np.random.default_rng(0).permutation(len(test))[:count])
     parts = [
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
+        f"{_OPENING}<title>{title}</title>",
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<style>{_STYLE}</style>",
-        f"<h1>{title}</h1><p>Test {describe_measures(tally.measures('test'), 'test')}, on "
+        f"<h1>{title}</h1><p>{test.role.capitalize()} {measures}, on "
         f"{tally.count:,} images. The pictures and diagnostics use {len(sample):,} of them.</p>",
     ]
     # Names stay text in the figures, so the browser finds the letters that Matplotlib's font lacks.
@@ -51,6 +53,11 @@ def render_report(model: Classifier, run: Path, test: Split) -> str:
                 body = content if isinstance(content, str) else _image(content, heading)
                 parts.append(f"<h2>{heading}</h2><p>{reading}</p><div>{body}</div>")
     return "\n".join([*parts, "</html>\n"])
+
+
+def is_report(path: Path) -> bool:
+    page = path.read_text("utf-8")
+    return page.startswith(_OPENING) and "The pictures and diagnostics use" in page
 
 
 def _sections(

@@ -2,16 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
+
+from capsjax.outputs import write_plot
 
 Rows = Sequence[Mapping[str, Any]]
 
 
 def table(rows: Rows) -> str:
     return tabulate(rows, "keys", floatfmt=".2f", missingval="-")
+
+
+def describe_checks(checks: Rows) -> str:
+    """The largest errors, after a table of the checks that failed."""
+    failed = [row for row in checks if not row["passed"]]
+    types = [key.removesuffix("_error") for key in checks[0] if key.endswith("_error")]
+    worst = (f"{np.max([row[f'{x}_error'] for row in checks]):.1e} in {x}" for x in types)
+    return (f"{tabulate(failed, 'keys', floatfmt='.1e')}\n" if failed else "") + (
+        f"{len(checks) - len(failed)} of {len(checks)} fast forms match the plain one, in values "
+        f"and gradients. The largest relative error is {', and '.join(worst)}."
+    )
+
+
+def describe_forms(rows: Rows) -> list[str]:
+    """Which routing form wins, forward and backward, for each kind of votes that has two."""
+    lines = []
+    both = [row for row in rows if row["direction"] == "both" and row.get("vote_free_ms")]
+    for votes in dict.fromkeys(row["votes"] for row in both):
+        ours = [row for row in both if row["votes"] == votes]
+        ratios = [row["stored_ms"] / row["vote_free_ms"] for row in ours]
+        lost = geometric_mean(x["ms"] / min(x["stored_ms"], x["vote_free_ms"]) for x in ours)
+        lines.append(
+            f"On {votes} votes, vote_free wins {sum(x > 1 for x in ratios)} of {len(ours)} cases, "
+            f"at {geometric_mean(ratios):.2f}× the speed of stored. The automatic choice takes "
+            f"{lost:.2f}× the time of the best."
+        )
+    return lines + ["To set the form of a run: --config.routing_form=FORM."] * bool(lines)
 
 
 def caption(environment: Mapping[str, Any]) -> str:
@@ -40,4 +71,4 @@ def plot_routing(path: Path, rows: Rows, environment: Mapping[str, Any]) -> None
         axes.margins(x=0.1)
         axes.invert_yaxis()
     all_axes[-1].set_xlabel("milliseconds, forward and backward")
-    figure.savefig(path, dpi=120)
+    write_plot(path, figure)

@@ -12,9 +12,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
+from capsjax.bench.plain import PlainConvCaps, PlainDenseCaps
 from capsjax.bench.timing import Job, compile_job, time_interleaved
 from capsjax.errors import InputError, require_count
 from capsjax.layers.routed import ConvCaps, DenseCaps
+from capsjax.ops import forms
 from capsjax.routing.registry import get_rule
 
 # The class capsules of DeepCaps and of CapsNet, and the routed layer of the paper's modified model.
@@ -76,11 +78,24 @@ class Case:
         children = "x".join(map(str, (*self.grid, self.children, self.child_dim)))
         return f"{children}-{self.parents}x{self.dim}"
 
-    def layer(self, dtype: DTypeLike | None = None) -> nn.Module:
+    @property
+    def forms(self) -> tuple[str, ...]:
+        """Windowed and transposed votes are always stored."""
+        return forms.ROUTING_FORMS if self.votes in ("dense", "3d") else ("stored",)
+
+    @property
+    def form(self) -> str:
+        """The one that a layer would take now."""
+        if self.votes == "dense":
+            return forms.dense_routing_form(self.child_dim, self.dim)
+        return forms.conv_routing_form(self.children) if self.votes == "3d" else "stored"
+
+    def layer(self, dtype: DTypeLike | None = None, plain: bool = False) -> nn.Module:
         options: dict[str, Any] = {"init_scale": 0.3, "dtype": dtype}
         if self.grid:
             options |= {"votes": self.votes, "stride": 2 if self.votes == "transposed" else 1}
-        kind = ConvCaps if self.grid else DenseCaps
+        conv, dense = (PlainConvCaps, PlainDenseCaps) if plain else (ConvCaps, DenseCaps)
+        kind = conv if self.grid else dense
         return kind(self.parents, self.dim, self.rule, self.passes, **options)
 
     def arguments(self) -> tuple[PyTree, Float[np.ndarray, "batch *children child_dim"]]:
@@ -134,12 +149,23 @@ def plan(
 
 
 def measure(
-    sweep: str, case: Case, dtype: DTypeLike, matrix_gflops: float, seconds: float
+    sweep: str,
+    case: Case,
+    dtype: DTypeLike,
+    matrix_gflops: float,
+    seconds: float,
+    all_forms: bool = False,
 ) -> Iterator[dict[str, Any]]:
-    """A row for the forward pass, and one for both passes."""
-    jobs = {"forward": case.job(False, dtype), "both": case.job(True, dtype)}
-    for direction, taken in time_interleaved(jobs, seconds).items():
-        job, gflop = jobs[direction], case.least_operations(direction == "both") / 1e9
+    """A row for the forward pass, and one for both passes. `all_forms` adds the time of each."""
+    chosen, directions, jobs = case.form, ("forward", "both"), dict[str, Job]()
+    for form in case.forms if all_forms else [chosen]:
+        with forms.use_forms(routing=form):
+            jobs |= {f"{x} {form}": case.job(x == "both", dtype) for x in directions}
+    times = time_interleaved(jobs, seconds)
+    for direction in directions:
+        job, taken = jobs[f"{direction} {chosen}"], times[f"{direction} {chosen}"]
+        gflop = case.least_operations(direction == "both") / 1e9
+        rivals = {form: times.get(f"{direction} {form}") for form in forms.ROUTING_FORMS}
         yield {
             "sweep": sweep,
             "votes": case.votes,
@@ -148,7 +174,9 @@ def measure(
             "rule": case.rule,
             "passes": case.passes,
             "direction": direction,
+            "form": chosen,
             "ms": taken * 1e3,
+            **{f"{form}_ms": x and x * 1e3 for form, x in rivals.items() if all_forms},
             "compile_s": job.compile_seconds,
             "peak_mib": job.peak_bytes and job.peak_bytes / 2**20,
             "matrix_percent": 100 * gflop / taken / matrix_gflops,

@@ -37,12 +37,18 @@ def compile_job(function: Callable[..., Any], *arguments: Any, carry: bool = Fal
     """With `carry`, the first result takes the place of the first argument, which is donated."""
     started = time.perf_counter()
     compiled = jax.jit(function, donate_argnums=(0,) if carry else ()).lower(*arguments).compile()
-    seconds = time.perf_counter() - started
+    return job_of(compiled, compiled, time.perf_counter() - started, *arguments, carry=carry)
+
+
+def job_of(
+    function: Callable[..., Any], compiled: Any, seconds: float, *arguments: Any, carry: bool
+) -> Job:
+    """For a function whose program has been `compiled` in these `seconds`."""
     first, *rest = jax.tree.map(jnp.array, arguments)
 
     def run() -> Any:
         nonlocal first
-        result = jax.block_until_ready(compiled(first, *rest))
+        result = jax.block_until_ready(function(first, *rest))
         if carry:
             first, result = result
         return result
@@ -91,6 +97,11 @@ def environment(dtype: DTypeLike) -> dict[str, Any]:
         "capsjax": capsjax.__version__,
         **versions,
     }
+
+
+def are_results(record: object) -> bool:
+    """Whether a benchmark has written this, judged by its `environment`."""
+    return isinstance(record, dict) and "matrix_gflops" in str(record.get("environment"))
 
 
 def _processor() -> str:

@@ -1,15 +1,19 @@
-"""Time the routing rules on this machine's CPU, GPU or TPU."""
+"""Check and time the routing rules on this machine's CPU, GPU or TPU."""
 
 import argparse
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+from jax.typing import DTypeLike
+from tqdm import tqdm
 
 import capsjax
-from capsjax.bench import routing, timing
-from capsjax.errors import InputError
-from capsjax.files import write_json
+from capsjax.bench import checks, routing, timing
+from capsjax.errors import InputError, TrainingError
+from capsjax.files import local_path, write_json
 from capsjax.ops import forms
+from capsjax.outputs import require_replaceable_results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,32 +29,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=int, default=64, help="default: 64")
     add("--no-sweeps", action="store_true", help="skip the layers up to ten times as large")
     add("--dtype", default="auto", help="float32 or bfloat16 (default: as in training)")
-    add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS))
+    add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS), help="default: both")
+    add("--no-checks", action="store_true", help="skip the comparison with the plain form")
     add("--seconds", type=float, default=0.5, help="the least time spent timing each case")
-    add("--output", type=Path, default="bench.json", help="the plot goes beside it, as a PNG")
+    add("--output", default="bench.json", help="the plot goes beside it, as a PNG")
 
 
 def run(options: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from capsjax.bench import report
 
     cases = routing.plan(
         options.rules, options.sizes, options.passes, options.batch, not options.no_sweeps
     )
-    dtype, output = forms.compute_dtype(options.dtype), options.output.expanduser()
+    dtype, output = forms.compute_dtype(options.dtype), local_path(options.output)
     if output.suffix.lower() != ".json" or output.is_dir():
         raise InputError(f"--output must name a .json file, not {output}.")
+    require_replaceable_results(output, timing.are_results)
     output.parent.mkdir(parents=True, exist_ok=True)
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile times.
-    environment = timing.environment(dtype) | {"form": options.form}
-    print(report.caption(environment), flush=True)
-    rows: list[dict] = []
-    with capsjax.use_forms(routing=options.form):
-        for sweep, case in tqdm(cases, disable=None, leave=False):
-            rows += routing.measure(
-                sweep, case, dtype, environment["matrix_gflops"], options.seconds
-            )
-            write_json(output, {"environment": environment, "routing": rows})
+    with forms.as_configured(options.form, dtype):
+        environment = timing.environment(dtype) | {"form": options.form}
+        print(report.caption(environment), flush=True)
+        checked = [] if options.no_checks else _check(cases, dtype)
+        if checked:
+            print(report.describe_checks(checked), flush=True)
+        rows: list[dict] = []
+        rate, all_forms = environment["matrix_gflops"], options.form == "auto"
+        for sweep, case in tqdm(cases, "Timing", disable=None, leave=False):
+            rows += routing.measure(sweep, case, dtype, rate, options.seconds, all_forms)
+            write_json(output, {"environment": environment, "checks": checked, "routing": rows})
     report.plot_routing(output.with_suffix(".png"), rows, environment)
-    print(report.table(rows), f"Wrote {output} and {output.with_suffix('.png')}.", sep="\n")
+    print(report.table(rows), *report.describe_forms(rows), sep="\n")
+    print(f"Wrote {output} and {output.with_suffix('.png')}.")
+    if failed := [row for row in checked if not row["passed"]]:
+        raise TrainingError(
+            f"{len(failed)} fast forms differ from the plain one on this device, such as "
+            f"{failed[0]['form']} for {failed[0]['work']}. Do not train with them, and please "
+            f"report this with {output}."
+        )
+
+
+def _check(cases: Sequence[tuple[str, routing.Case]], dtype: DTypeLike) -> list[dict[str, Any]]:
+    """Each rule at each size that was asked for, at its largest pass count."""
+    grid = sorted((case for sweep, case in cases if sweep == "grid"), key=lambda case: case.passes)
+    chosen = {(case.size, case.votes, case.rule): case for case in grid}.values()
+    rows = list(checks.convolution(dtype))
+    for case in tqdm(chosen, "Checking", disable=None, leave=False):
+        rows += checks.routing(case, dtype)
+    return rows

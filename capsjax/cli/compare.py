@@ -5,7 +5,8 @@ from pathlib import Path
 
 from capsjax.cli import train
 from capsjax.errors import InputError
-from capsjax.files import write_json
+from capsjax.files import local_path, write_json
+from capsjax.outputs import require_replaceable_results, write_plot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rules", nargs="+", default=["dynamic", "optim"], help="beside uniform and a CNN")
     add("--passes", nargs="+", type=int, default=[3], help="default: 3")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
-    add("--workdir", type=Path, help="holds the runs and the results (default: under runs/)")
+    add("--workdir", help="holds the runs and the results (default: under runs/)")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -26,11 +27,13 @@ def run(options: argparse.Namespace) -> None:
     if options.seeds < 2:
         raise InputError("--seeds must be 2 or more, since one seed cannot show the noise.")
     config = train.configure(options, options.config or options.model or "rescaps")
+    workdir = options.workdir and local_path(options.workdir)
     dataset = load_dataset(config.data.source, reading_of(config.data))
     plans = compare.variants(config, dataset, options.rules, options.passes)
-    folder = (options.workdir or Path("runs", f"compare_{Path(dataset.source).stem}")).expanduser()
+    folder = workdir or Path("runs", f"compare_{Path(dataset.source).stem}")
+    require_replaceable_results(folder / "compare.json", compare.are_rows)
     rows = compare.compare(plans, dataset, options.seeds, folder)
     write_json(folder / "compare.json", rows)
-    compare.plot(rows).savefig(folder / "compare.png", dpi=120)
+    write_plot(folder / "compare.png", compare.plot(rows))
     print(f"\n{compare.table(rows)}\n\n± is a 95% interval over {options.seeds} paired seeds.")
     print(f"Wrote compare.json and compare.png in {folder}.")

@@ -22,7 +22,8 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.training.progress import describe_measures
 
     model = capsjax.load(options.run)
-    tally = model.evaluate(model.test_split(options.data, options.skip_unreadable))
+    split = model.test_split(options.data, options.skip_unreadable)
+    tally, role = model.evaluate(split), split.role.capitalize()
     names = [printable(name) for name in model.class_names[-len(tally.hits) :]]
     shares = [[f"{x:.1%}".replace("nan%", "-") for x in y] for y in (tally.precision, tally.recall)]
     headings = ("class", "precision", "recall", "pixels" if model.task == "masks" else "images")
@@ -37,11 +38,10 @@ def run(options: argparse.Namespace) -> None:
         _show(("true", "mistaken for", "images"), rows)
     if model.task == "one_label":
         counts = f"{tally.accuracy:.2%} ({tally.correct:,} of {tally.count:,})"
-        print(f"Test accuracy {counts}, balanced accuracy {tally.merit[1]:.2%}.")
+        print(f"{role} accuracy {counts}, balanced accuracy {tally.merit[1]:.2%}.")
     else:
-        print(
-            f"Test {describe_measures(tally.measures('test'), 'test')}, on {tally.count:,} images."
-        )
+        measures = describe_measures(tally.measures("test"), "test")
+        print(f"{role} {measures}, on {tally.count:,} images.")
 
 
 def _show(headings: tuple[str, ...], rows: Iterable[Sequence[object]]) -> None:

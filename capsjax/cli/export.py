@@ -14,3 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     capsjax.export(capsjax.load(options.run), options.output, options.half)
     print(f"Wrote {options.output}.")
+    if options.output.lower().endswith(".stablehlo"):
+        print("JAX promises to read it for six months only. Keep the run or a .safetensors too.")

@@ -7,32 +7,29 @@ from tabulate import tabulate
 
 import capsjax
 from capsjax.errors import InputError, printable
+from capsjax.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("paths", nargs="+", help="image files, and folders of them")
-    parser.add_argument(
-        "--output", type=Path, help="a .csv file; for masks, a folder (default: masks)"
-    )
+    parser.add_argument("--output", help="a .csv file; for masks, a folder (default: masks)")
     parser.add_argument("--skip-unreadable", action="store_true")
 
 
 def run(options: argparse.Namespace) -> None:
     from capsjax.inference import predictions
-    from capsjax.inference.classifier import find_pictures
+    from capsjax.inference.inputs import find_pictures
 
     model, paths = capsjax.load(options.run), find_pictures(options.paths)
     results = model.predict_files(paths, options.skip_unreadable)
-    output = options.output and options.output.expanduser()
+    output = options.output and local_path(options.output)
     if model.task == "masks":
         count = predictions.write_masks(folder := output or Path("masks"), paths, results)
         print(f"Wrote {count:,} masks to {folder}.")
     elif output:
-        if output.suffix.lower() != ".csv" or str(output.resolve()) == model.config.data.source:
-            raise InputError(
-                f"--output must name a .csv file, and not the training list: {output}."
-            )
+        if output.suffix.lower() != ".csv":
+            raise InputError(f"--output must name a .csv file, not {output}.")
         print(f"Wrote {predictions.write_csv(output, model, results):,} rows to {output}.")
     else:
         rows = [(str(x), predictions.verdict(model, y), f"{y.max():.3f}") for x, y in results]

@@ -1,16 +1,16 @@
 """Settings of the whole process, which the command makes and the library never does."""
 
+import _thread
 import ctypes
 import io
 import logging
 import os
 import platform
 import sys
+import threading
 from typing import Any
 
-import jax
-
-from capsjax.files import cache_folder
+from capsjax.cli import compile_cache
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -25,9 +25,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def _drop_late_callbacks(unraisable: Any) -> None:
-    """After a checkpoint fails, which is reported, each of its other arrays prints a traceback."""
-    if str(unraisable.exc_value) != "Event loop is closed":
+def _on_unraisable(unraisable: Any) -> None:
+    """Gets the exceptions of callbacks, which have no caller to raise them to."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        # JAX has a callback in the garbage collector, where a Ctrl-C would be lost.
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    # After a checkpoint fails, which is reported, each of its other arrays would print this.
+    elif str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
 
@@ -35,9 +39,7 @@ def tune() -> None:
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of a class name.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.unraisablehook = _drop_late_callbacks
+    sys.unraisablehook = _on_unraisable
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs the errors that it raises.
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compile_cache.enable()

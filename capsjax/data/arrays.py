@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +15,10 @@ from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import MASK_CLASSES, Dataset, Split
 from capsjax.data.images import as_array, as_images
 from capsjax.data.names import SPLITS
+from capsjax.data.pictures import pixels_of
 from capsjax.data.rows import Rows
 from capsjax.errors import InputError
+from capsjax.files import is_io_failure
 
 IN_MEMORY = "arrays in memory"
 
@@ -26,7 +29,9 @@ _MOST_BYTES_READ_WHOLE = 2**27
 def read_npz(path: Path) -> Dataset:
     try:
         archive = zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
+    except zipfile.BadZipFile as error:
+        if is_io_failure(error.__context__):
+            raise OSError(f"Cannot read {path}: {error.__context__}") from None
         raise InputError(f"{path} is not a whole .npz file. Save it with numpy.savez.") from None
     members = {x.filename.removesuffix(".npy").strip().lower(): x for x in archive.infolist()}
     wanted = {key: member for key, member in members.items() if key in _KEYS}
@@ -66,7 +71,7 @@ def read_arrays(given: Mapping[str, ArrayLike], source: str = IN_MEMORY) -> Data
             continue
         if x not in arrays or y not in arrays:
             raise InputError(f"{source} needs both {x} and {y}, and has only one.")
-        images[split] = _image_rows(as_array(arrays[x], x), x)
+        images[split] = _image_rows(as_array(_on_one_scale(arrays[x], x), x), x)
         labels[split] = as_array(arrays[y], y)
         groups[split] = (
             as_array(arrays[group], group).astype(str).ravel() if group in arrays else None
@@ -85,6 +90,20 @@ def read_arrays(given: Mapping[str, ArrayLike], source: str = IN_MEMORY) -> Data
     class_names, numbered, notes = _read_labels(labels, images)
     splits = {split: Split(images[split], numbered[split], groups[split]) for split in images}
     return Dataset(splits, class_names, source, notes)
+
+
+def _on_one_scale(images: Any, name: str) -> ArrayLike:
+    """NumPy would stack a palette's indices, and 0 to 255 beside 0 to 1."""
+    if not isinstance(images, list | tuple):
+        return images
+    images = [
+        pixels_of(x, (x.height, x.width, 3)) if getattr(x, "mode", "") in ("P", "PA") else x
+        for x in images
+    ]
+    types = {as_array(image, name).dtype for image in images}
+    if len(scales := {"floats" if x.kind == "f" else x.name for x in types}) > 1:
+        raise InputError(f"{name} mixes {' and '.join(sorted(scales))}. Convert them to one type.")
+    return images
 
 
 def _image_rows(array: np.ndarray, name: str) -> Rows:

@@ -1,5 +1,6 @@
 """Decoded data on disk, so that each data set is decoded once and need not fit in memory."""
 
+import contextlib
 import hashlib
 import json
 import shutil
@@ -11,9 +12,11 @@ import filelock
 import numpy as np
 
 from capsjax.errors import InputError
-from capsjax.files import cache_folder, replacing
+from capsjax.files import cache_folder, write_text
 
 Facts = dict[str, Any]
+
+_INDEX = "index.json"
 
 
 class Store:
@@ -51,33 +54,60 @@ class Store:
 
 
 def decode_once(
-    identity: object, version: object, decode: Callable[[Store], Facts]
+    identity: object, version: object, decode: Callable[[Store], Facts], checksum: str = ""
 ) -> tuple[dict[str, np.ndarray], Facts]:
     """The arrays that `decode` stores, mapped from their files, and the facts that it returns.
 
-    A new `version` of the data with this `identity` takes the place of the old one.
+    A new `version` of the data with this `identity` takes the place of the old one, and a damaged
+    copy is decoded again. A known `checksum` vouches for a copy that was stored without one.
     """
     folder = cache_folder("data") / _digest(identity)
-    index = folder / "index.json"
     with filelock.FileLock(folder.with_suffix(".lock")):
-        if not index.exists() or json.loads(index.read_bytes())["version"] != _digest(version):
-            index.unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            store = Store(folder)
-            try:
-                facts = decode(store)
-            finally:
-                store.close()
-            with replacing(index) as file:  # Written last, it says that the rest is whole.
-                file.write(json.dumps({"version": _digest(version), "facts": facts}).encode())
-        arrays = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
-        return arrays, json.loads(index.read_bytes())["facts"]
+        if (facts := _facts_if_whole(folder, _digest(version), checksum)) is None:
+            facts = _rebuild(folder, _digest(version), decode)
+        return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(folder)}, facts
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
-    """Changes when a file does."""
-    return ((status := path.stat()).st_size, status.st_mtime_ns) if path.exists() else None
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes when a file does, and when another of the same size and age takes its place."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _facts_if_whole(folder: Path, version: str, checksum: str) -> Facts | None:
+    try:
+        index = json.loads((folder / _INDEX).read_bytes())
+        expected, facts = index.get("checksum", checksum), index["facts"]
+        if index["version"] == version and _checksum(folder, facts) == expected:
+            return facts
+    except (FileNotFoundError, ValueError, KeyError, AttributeError):
+        pass
+    return None
+
+
+def _rebuild(folder: Path, version: str, decode: Callable[[Store], Facts]) -> Facts:
+    (folder / _INDEX).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    with contextlib.closing(Store(folder)) as store:
+        facts = decode(store)
+    index = {"version": version, "facts": facts, "checksum": _checksum(folder, facts)}
+    write_text(folder / _INDEX, json.dumps(index))
+    return facts
+
+
+def _arrays(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix == ".npy")
+
+
+def _checksum(folder: Path, facts: Facts) -> str:
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for path in _arrays(folder):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def _digest(value: object) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Int, Shaped, UInt64
 
 from capsjax.data import holdout
 from capsjax.data.names import plain
+from capsjax.data.pictures import Decoding
 from capsjax.data.rows import Rows
 from capsjax.errors import InputError
 
@@ -21,18 +22,28 @@ _TEST_FRACTION = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """`groups` names the patient, or the like, whose images must stay in one split."""
+    """Images and their labels.
+
+    Attributes:
+        groups: the patient, or the like, whose images must stay in one split.
+        files: a digest of each image's file, if it has one.
+        role: what the images are to the model that scores them: "test", or else "training" or
+            "validation" if it has seen them all.
+    """
 
     images: Rows
     labels: np.ndarray | Rows
     groups: Shaped[np.ndarray, " count"] | None = None
+    files: UInt64[np.ndarray, " count"] | None = None
+    role: str = "test"
 
     def __len__(self) -> int:
         return len(self.images)
 
     def take(self, numbers: Int[np.ndarray, " count"]) -> "Split":
-        groups = None if self.groups is None else self.groups[numbers]
-        return Split(self.images.take(numbers), self.labels.take(numbers, 0), groups)
+        groups, files = (None if x is None else x[numbers] for x in (self.groups, self.files))
+        images, labels = self.images.take(numbers), self.labels.take(numbers, 0)
+        return Split(images, labels, groups, files, self.role)
 
     def hold_out(self, fraction: float) -> tuple["Split", "Split"]:
         """The rest, and about this fraction of each class."""
@@ -69,6 +80,7 @@ class Dataset:
         source: a name or an absolute path that loads this data again.
         notes: what was decided on the user's behalf, to be printed.
         resizes: images were brought to one size, so those to predict may be too.
+        decoding: how the images were decoded, if they come from image files.
     """
 
     splits: dict[str, Split]
@@ -76,6 +88,7 @@ class Dataset:
     source: str
     notes: tuple[str, ...] = ()
     resizes: bool = False
+    decoding: Decoding | None = None
 
     @property
     def task(self) -> str:
@@ -128,10 +141,10 @@ class Dataset:
                 f"{self.source}. Use data with the classes that it was trained on."
             )
         if task == "one_label":
-            return Split(split.images, numbers[split.labels])
+            return dataclasses.replace(split, labels=numbers[split.labels])
         table = numbers[:, None] == np.arange(len(class_names))
         labels = table[split.labels] if self.task == "one_label" else split.labels @ table
-        return Split(split.images, labels)
+        return dataclasses.replace(split, labels=labels)
 
     def fingerprint(self) -> str:
         """A digest of the contents, the same wherever they are stored."""

@@ -10,12 +10,13 @@ from jaxtyping import Array, Float, Shaped
 from numpy.typing import ArrayLike
 
 from capsjax.data.rows import Rows
-from capsjax.errors import InputError
+from capsjax.errors import InputError, warn
 
 Images = Shaped[np.ndarray, "count height width channels"]
 
 _FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _VALUES_FOR_STATISTICS = 2**22
+_FAR_DARKER = 8
 
 
 def as_array(values: ArrayLike, name: str) -> np.ndarray:
@@ -77,8 +78,15 @@ class Preprocessing:
         statistics = tuple(mean.tolist()), tuple(std.tolist())
         return cls(images.shape[1:], (low, high), conventional, *statistics, resizes)
 
+    def is_usable(self) -> bool:
+        """Whether the fields fit together, as those read from a file may not."""
+        (low, high), (*_, channels) = self.value_range, self.shape
+        sizes_fit = len(self.shape) == 3 and len(self.mean) == len(self.std) == channels
+        finite = np.isfinite([low, high, *self.mean, *self.std]).all()
+        return bool(sizes_fit and finite and low < high and min(self.std) > 0)
+
     def check(self, images: Images, name: str) -> None:
-        """Refuses images that are not like those of training."""
+        """Refuses images that are not like those of training, and names a doubtful scale."""
         if images.shape[1:] != tuple(self.shape):
             raise InputError(
                 f"{name} must be [count, {', '.join(map(str, self.shape))}], like the training "
@@ -92,6 +100,13 @@ class Preprocessing:
                 f"{name} runs from {images.min():g} to {images.max():g}, but {images.dtype} images "
                 f"are read on a scale of {low:g} to {high:g}. Rescale them."
             )
+        self._check_for_a_smaller_scale(images, name)
+
+    def as_floats(self, images: Images) -> Images:
+        """The same images in float32, on the scale that floats are read on."""
+        return images.astype(np.float32) / (
+            self._range(images.dtype)[1] if self.conventional else 1
+        )
 
     def __call__(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
         return self.standardize(self.to_unit_range(images))
@@ -102,6 +117,23 @@ class Preprocessing:
 
     def standardize(self, images: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
         return (images - jnp.array(self.mean)) / jnp.array(self.std)
+
+    def _check_for_a_smaller_scale(self, images: Images, name: str) -> None:
+        """An image that fits a much smaller usual scale is either on that one, or nearly black."""
+        low, high = self._range(images.dtype)
+        typical = (high - low) * np.hypot(self.mean, self.std).max()
+        peak = max((x for x in (1, 255) if _FAR_DARKER * x < typical), default=0)
+        if not peak or not images.size:
+            return
+        lows, highs = images.min((1, 2, 3)), images.max((1, 2, 3))
+        doubtful = (lows >= 0) & (highs > 0) & (highs <= peak)
+        scales = (
+            f"a scale of 0 to {peak}, but {images.dtype} images are read on {low:g} to {high:g}"
+        )
+        if doubtful.all() and images.dtype.kind == "f" and peak == 1:
+            raise InputError(f"{name} seems to be on {scales}. Rescale them.")
+        if doubtful.any():
+            warn(f"{name}: {doubtful.sum():,} of {len(images):,} may be on {scales}.")
 
     def _range(self, dtype: np.dtype) -> tuple[float, ...]:
         if not self.conventional:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from capsjax.data import names, pictures
+from capsjax.data import digests, names, pictures
 from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import MASK_CLASSES, Dataset, Split
 from capsjax.data.rows import Rows
@@ -25,6 +25,7 @@ class Reading(NamedTuple):
     channels: int | None = None
     group: str = ""
     skip_unreadable: bool = False
+    decoding: pictures.Decoding = pictures.Decoding.DRAFT
 
     def shape(self, height: int, width: int, channels: int) -> tuple[int, ...]:
         """What images of this shape become. A single number sets the longer side."""
@@ -64,7 +65,14 @@ def read_listing(
     entries: Sequence[Entry], source: Path, reading: Reading, notes: Sequence[str]
 ) -> Dataset:
     files = [(str(x), stamp(x)) for entry in entries for x in (entry.path, entry.mask) if x]
-    identity = (str(source), reading.image_size, reading.channels, reading.skip_unreadable)
+    identity: tuple[object, ...] = (
+        str(source),
+        reading.image_size,
+        reading.channels,
+        reading.skip_unreadable,
+    )
+    if reading.decoding != pictures.Decoding.DRAFT:
+        identity += (reading.decoding.value,)
     arrays, facts = decode_once(identity, files, functools.partial(_decode, entries, reading))
     entries, notes = [entries[number] for number in facts["kept"]], [*notes, *facts["notes"]]
     if "masks" in arrays:
@@ -79,10 +87,12 @@ def read_listing(
         notes.append(
             f"The images of each of {len({x.group for x in entries}):,} groups stay together."
         )
-    whole = Split(Rows.of(arrays["images"]), labels, groups)
+    whole = Split(Rows.of(arrays["images"]), labels, groups, np.array(arrays["files"]))
     places = np.array([entry.split for entry in entries])
     splits = {str(name): whole.take(np.flatnonzero(places == name)) for name in np.unique(places)}
-    return Dataset(splits, class_names, str(source), tuple(notes), resizes=True)
+    return Dataset(
+        splits, class_names, str(source), tuple(notes), resizes=True, decoding=reading.decoding
+    )
 
 
 def _number_labels(entries: Sequence[Entry]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -100,24 +110,29 @@ def _decode(entries: Sequence[Entry], reading: Reading, store: Store) -> Facts:
     headers, failures = {}, []
     for number, entry in enumerate(entries):
         try:
-            headers[number] = _header(entry)
+            headers[number] = _header(entry, reading.decoding)
         except pictures.Unreadable as error:
             failures.append(str(error))
     if not headers:
         raise pictures.unreadable_error(failures)
     shape, dtype, notes = _choose_shape(list(headers.values()), reading)
     store.require_room(len(headers) * int(np.prod(shape)) * dtype.itemsize)
+    whole_numbers = next((entries[n].path for n, x in headers.items() if x.dtype.kind == "u"), None)
     kept = []
     for number in tqdm(headers, "Decoding", unit=" images", disable=None, leave=False):
         path, mask = entries[number].path, entries[number].mask
         try:
-            rows = {"images": pictures.deepen(pictures.read_picture(path, shape), dtype)}
+            pixels = pictures.read_picture(path, shape, reading.decoding)
+            if whole_numbers and reading.decoding != pictures.Decoding.EXACT:
+                _require_unit_range(pixels, path, whole_numbers)
+            rows = {"images": pictures.deepen(pixels, dtype)}
             rows |= {"masks": pictures.read_mask(mask, shape[:2])} if mask else {}
         except pictures.Unreadable as error:
             failures.append(str(error))
             continue
         for name, row in rows.items():
             store.append(name, row)
+        store.append("files", np.array(digests.of_file(path)))
         kept.append(number)
     if failures and not (reading.skip_unreadable and kept):
         raise pictures.unreadable_error(sorted(failures))
@@ -127,11 +142,20 @@ def _decode(entries: Sequence[Entry], reading: Reading, store: Store) -> Facts:
     return {"kept": kept, "notes": notes + [f"Skipped {reason}" for reason in sorted(failures)]}
 
 
-def _header(entry: Entry) -> pictures.Header:
-    header = pictures.read_header(entry.path)
+def _header(entry: Entry, decoding: pictures.Decoding) -> pictures.Header:
+    header = pictures.read_header(entry.path, decoding)
     if entry.mask and (size := pictures.read_header(entry.mask)[:2]) != header[:2]:
         raise pictures.Unreadable(f"{entry.mask}: its size is {size}, and its image's {header[:2]}")
     return header
+
+
+def _require_unit_range(pixels: pictures.Picture, path: Path, other: Path) -> None:
+    """Files of 8 or 16 bits become 0 to 1, and floats on a larger scale would drown them."""
+    if pixels.dtype.kind == "f" and (pixels.min() < -0.5 or pixels.max() > 1.5):
+        raise pictures.Unreadable(
+            f"{path}: it runs from {pixels.min():g} to {pixels.max():g}, and among 8-bit or 16-bit "
+            f"files such as {other.name} it must run from 0 to 1. Save all images in one type"
+        )
 
 
 def _choose_shape(

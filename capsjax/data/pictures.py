@@ -1,7 +1,7 @@
-"""Image files: finding them, and reading them with Pillow. Training and prediction share this."""
+"""Reading image files with Pillow. Training and prediction share this."""
 
 import contextlib
-import os
+import enum
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,20 +10,29 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Shaped
 from PIL import ExifTags, Image, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
 
 from capsjax.errors import InputError
+from capsjax.files import is_io_failure
 
 Picture = Shaped[np.ndarray, "height width channels"]
 
 MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 SUFFIXES = {suffix: x for suffix, x in Image.registered_extensions().items() if x in _FORMATS}
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r", "lost+found")
 _BACKDROP = (128, 128, 128)  # Behind transparency, it hides neither black nor white drawings.
 
 
 class Unreadable(InputError):
     """Says why one file cannot be read."""
+
+
+class Decoding(enum.StrEnum):
+    """How image files become pixels. A run keeps the way that it started with."""
+
+    DRAFT = "draft"  # A large JPEG is decoded at a half, a quarter or an eighth of its size.
+    EXACT = "exact"  # As in runs of format 1, which know their data by these very pixels.
+    FULL = "full"  # Within one level of EXACT and four times as fast, for those runs' predictions.
 
 
 class Header(NamedTuple):
@@ -33,47 +42,40 @@ class Header(NamedTuple):
     dtype: np.dtype
 
 
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
-
-
 def is_picture(name: str | Path) -> bool:
     return Path(name).suffix.lower() in SUFFIXES
 
 
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """All files but the litter of operating systems, in order. A circle of links is cut."""
-    if (real := folder.resolve()) not in above:
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if not is_litter(entry.name):
-                path = Path(entry.path)
-                yield from files_under(path, above | {real}) if entry.is_dir() else [path]
-
-
-def read_header(path: Path) -> Header:
+def read_header(path: Path, decoding: Decoding = Decoding.DRAFT) -> Header:
     with _opened(path) as image:
-        # For a PNG, Pillow's own method would decode the pixels to look for tags behind them.
-        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         # Pillow gives the size of a TIFF as it is shown, and of other formats as it is stored.
-        height, width = image.size if turned and image.format != "TIFF" else image.size[::-1]
+        turned = _is_turned(image) and image.format != "TIFF"
+        height, width = image.size if turned else image.size[::-1]
         channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-        return Header(height, width, channels, _dtype(image.mode))
+        return Header(height, width, channels, _dtype(image, decoding))
 
 
-def read_picture(path: Path, shape: Sequence[int]) -> Picture:
+def read_picture(path: Path, shape: Sequence[int], decoding: Decoding = Decoding.DRAFT) -> Picture:
     """Upright and in this shape: uint8, uint16, or float32 for files of still more depth."""
     with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-        dtype = _dtype(image.mode)
-        if dtype == np.uint8:
-            if image.has_transparency_data:
-                backdrop = Image.new("RGBA", image.size, _BACKDROP)
-                image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-            grey = shape[2] == 1 or Image.getmodebase(image.mode) == "L"
-            image = image.convert("L" if grey else "RGB")
-        pixels = np.atleast_3d(np.asarray(image).astype(dtype))
-        if not np.isfinite(pixels).all():
-            raise ValueError("it holds NaN or infinite values")
+        if isinstance(stored, JpegImageFile) and decoding != Decoding.EXACT:
+            return pixels_of(_shrunk(stored, shape, decoding), shape, decoding)
+        return pixels_of(stored, shape, decoding)
+
+
+def pixels_of(
+    stored: Image.Image, shape: Sequence[int], decoding: Decoding = Decoding.DRAFT
+) -> Picture:
+    """The same for an image that is open."""
+    image, dtype = ImageOps.exif_transpose(stored), _dtype(stored, decoding)
+    if dtype == np.uint8:
+        if image.has_transparency_data:
+            backdrop = Image.new("RGBA", image.size, _BACKDROP)
+            image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+        image = _grey_or_rgb(image, shape[2])
+    pixels = np.atleast_3d(np.asarray(image, dtype))
+    if dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError("it holds NaN or infinite values")
     return conform(pixels, shape)
 
 
@@ -124,9 +126,31 @@ def unreadable_error(reasons: Sequence[str]) -> InputError:
     )
 
 
-def _dtype(mode: str) -> np.dtype:
-    deep = np.float32 if mode in ("I", "F") else np.uint8
-    return np.dtype(np.uint16 if mode.startswith("I;16") else deep)
+def _shrunk(jpeg: JpegImageFile, shape: Sequence[int], decoding: Decoding) -> Image.Image:
+    """At the size of `shape`, before it is turned upright, so that no full-size copy is made."""
+    size = (shape[0], shape[1]) if _is_turned(jpeg) else (shape[1], shape[0])
+    box = None
+    if decoding == Decoding.DRAFT:  # Twice the size leaves the resizing enough to average over.
+        _, box = jpeg.draft(None, (2 * size[0], 2 * size[1])) or (None, None)
+    return _grey_or_rgb(jpeg, shape[2]).resize(size, Image.Resampling.BILINEAR, box)
+
+
+def _grey_or_rgb(image: Image.Image, channels: int) -> Image.Image:
+    mode = "L" if channels == 1 or Image.getmodebase(image.mode) == "L" else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    # For a PNG, Pillow's own method would decode the pixels to look for tags behind them.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+
+
+def _dtype(image: Image.Image, decoding: Decoding) -> np.dtype:
+    # Pillow opens a PGM of over 8 bits as 32-bit integers, which it scales to 16 bits.
+    deep_pgm = (image.format, image.mode) == ("PPM", "I") and decoding != Decoding.EXACT
+    if deep_pgm or image.mode.startswith("I;16"):
+        return np.dtype(np.uint16)
+    return np.dtype(np.float32 if image.mode in ("I", "F") else np.uint8)
 
 
 @contextlib.contextmanager
@@ -144,4 +168,6 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError:
         raise Unreadable(f"{path}: it is not an image in a known format") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
+        if is_io_failure(error):  # The file may be healthy, so it must not be skipped.
+            raise OSError(f"Cannot read {path}: {error}") from None
         raise Unreadable(f"{path}: {getattr(error, 'strerror', None) or error}") from None

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -10,15 +9,16 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
-from capsjax.data import official, pictures, tables
+from capsjax.data import official, pictures, standard, tables
 from capsjax.data.arrays import IN_MEMORY, read_arrays, read_npz
-from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.folders import read_folder
 from capsjax.data.listing import Reading
+from capsjax.data.pictures import Decoding
 from capsjax.data.rows import Rows
 from capsjax.data.shapes import generate_masks, generate_shapes
 from capsjax.errors import InputError
+from capsjax.files import local_path
 
 Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
 
@@ -29,14 +29,16 @@ _ACCEPTED = (
 )
 
 
-def reading_of(data: ConfigDict) -> Reading:
-    return Reading(*(data[key] for key in Reading._fields))
+def reading_of(data: ConfigDict, decoding: Decoding = Decoding.DRAFT) -> Reading:
+    return Reading(data.image_size, data.channels, data.group, data.skip_unreadable, decoding)
 
 
 def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
     """Loads arrays; or a data set by path or, if the path holds none, by name."""
     if isinstance(source, Dataset):
-        return source
+        if source.decoding in (None, reading.decoding):
+            return source
+        source = source.source
     if isinstance(source, str | os.PathLike):
         dataset = _find(os.fspath(source), reading)
     elif isinstance(source, Mapping):
@@ -46,7 +48,7 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
     else:
         raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
     if reading.group == "none":
-        splits = {name: Split(x.images, x.labels) for name, x in dataset.splits.items()}
+        splits = {name: dataclasses.replace(x, groups=None) for name, x in dataset.splits.items()}
         dataset = dataclasses.replace(dataset, splits=splits)
     elif reading.group and all(split.groups is None for split in dataset.splits.values()):
         raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
@@ -54,7 +56,7 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
 
 
 def _find(source: str, reading: Reading) -> Dataset:
-    path = Path(source).expanduser().resolve()
+    path = local_path(source).resolve()
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path)
     if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
@@ -67,10 +69,9 @@ def _find(source: str, reading: Reading) -> Dataset:
 
     for name in (*_GENERATED, *official.OFFICIAL):
         if letters(source) == letters(name):
-            return _GENERATED[name]() if name in _GENERATED else _load_official(name, None)
-    tfds_home = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
-    if prepared := _find_prepared(tfds_home / source.replace(":", "/")):
-        return _load_prepared(prepared, reading)
+            return _GENERATED[name]() if name in _GENERATED else standard.load_official(name)
+    if prepared := standard.find_prepared(standard.tfds_home() / source.replace(":", "/")):
+        return standard.load_prepared(prepared, reading)
     if source == IN_MEMORY:
         raise InputError("The run's data was given as arrays in memory. Name the data to use.")
     if path.exists():
@@ -79,12 +80,12 @@ def _find(source: str, reading: Reading) -> Dataset:
 
 
 def _at_path(path: Path, reading: Reading) -> Dataset | None:
-    if prepared := _find_prepared(path):
-        return _load_prepared(prepared, reading)
+    if prepared := standard.find_prepared(path):
+        return standard.load_prepared(prepared, reading)
     if path.is_dir() and (dataset := read_folder(path, reading)):
         return dataset
     local_copy = official.read_local_copy(path)
-    return _load_official(*local_copy) if local_copy else None
+    return standard.load_official(*local_copy) if local_copy else None
 
 
 def _resized(dataset: Dataset, reading: Reading) -> Dataset:
@@ -98,7 +99,7 @@ def _resized(dataset: Dataset, reading: Reading) -> Dataset:
         images, labels = split.images.map(_each(pictures.conform, shape)), split.labels
         if isinstance(labels, Rows):
             labels = labels.map(_each(pictures.conform_mask, shape[:2]))
-        return Split(images, labels, split.groups)
+        return dataclasses.replace(split, images=images, labels=labels)
 
     splits = {name: resize(split) for name, split in dataset.splits.items()}
     notes = (*dataset.notes, f"Images are resized from {first[0]}×{first[1]}×{first[2]}.")
@@ -109,44 +110,3 @@ def _each(convert: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Callabl
     return lambda rows: np.array([convert(row, shape) for row in rows], rows.dtype).reshape(
         -1, *shape
     )
-
-
-def _find_prepared(folder: Path) -> Path | None:
-    """The newest version of a TFDS data set, which lies at name/version or name/config/version."""
-    patterns = (f"{levels}dataset_info.json" for levels in ("", "*.*.*/", "*/*.*.*/"))
-    found = [file.parent for pattern in patterns for file in folder.glob(pattern)]
-    found = [version for version in found if "incomplete" not in version.name]
-    if len(choices := sorted({str(version.parent) for version in found})) > 1:
-        raise InputError(f"{folder} holds several data sets. Pass one: {', '.join(choices)}.")
-    return max(
-        found, key=lambda path: [part.zfill(9) for part in path.name.split(".")], default=None
-    )
-
-
-def _load_official(name: str, files: official.Files | None) -> Dataset:
-    def decode(store: Store) -> Facts:
-        from capsjax.data import tfds  # Slow to import, and not needed once the data is decoded.
-
-        facts = tfds.read_prepared(tfds.prepare(name, files, store.folder / "tfds"), store)
-        shutil.rmtree(store.folder / "tfds")
-        return facts
-
-    return _from_cache(name, *decode_once(name, None, decode))
-
-
-def _load_prepared(folder: Path, reading: Reading) -> Dataset:
-    def decode(store: Store) -> Facts:
-        from capsjax.data import tfds
-
-        return tfds.read_prepared(folder, store, reading)
-
-    source, version = str(folder.resolve()), stamp(folder / "dataset_info.json")
-    return _from_cache(source, *decode_once((source, *reading[:2]), version, decode))
-
-
-def _from_cache(source: str, arrays: dict[str, np.ndarray], facts: Facts) -> Dataset:
-    splits = {
-        name: Split(Rows.of(arrays[f"images_{name}"]), np.array(arrays[f"labels_{name}"]))
-        for name in facts["splits"]
-    }
-    return Dataset(splits, tuple(facts["classes"]), source, tuple(facts["notes"]), facts["resizes"])

@@ -1,49 +1,70 @@
 """Preparing and reading data sets with TFDS, without TensorFlow."""
 
 import contextlib
+import importlib.util
 import io
+import itertools
+import os
 import sys
-import threading
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-import tensorflow_datasets as tfds
 
 from capsjax.data import official
 from capsjax.data.cache import Facts, Store
 from capsjax.data.listing import Reading
 from capsjax.data.pictures import conform
 from capsjax.errors import InputError
+from capsjax.files import is_io_failure
 
-_SECONDS_TO_CONNECT = 5
 _RECORDS_PER_READ = 256
 _MIXED_SIZES_SIDE = 64
+# Not the version of TFDS's own builder, whose `load` and `data_source` each expect to find another
+# file format there.
+_VERSION = "1.0.0"
 
 
-def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
-    """Prepares an official data set from its files, which are downloaded if not given."""
+def _import_tfds() -> ModuleType:
+    # tensorflow-metadata 1.21 admits protobuf 5, as in Colab, but its generated code asks for 6.
+    # That code only declares messages, which protobuf 5 reads.
+    switch = "TEMPORARILY_DISABLE_PROTOBUF_VERSION_CHECK"
+    with contextlib.ExitStack() as afterwards:
+        if switch not in os.environ:
+            os.environ[switch] = "true"
+            afterwards.callback(os.environ.pop, switch)
+        module = importlib.import_module("tensorflow_datasets")
+    if not hasattr(module, "builder_from_directory"):  # TFDS logs a failed import, and carries on.
+        raise InputError(
+            "tensorflow-datasets failed to import. In a notebook, restart the runtime and load the "
+            "data before importing it. To see the cause: python -c 'import tensorflow_datasets'"
+        )
+    return module
+
+
+tfds: Any = _import_tfds()
+
+
+def prepare(name: str, files: official.Files, data_dir: Path) -> Path:
+    """Prepares an official data set from its files, and gives the folder that it is then in."""
     spec = official.OFFICIAL[name]
-    if files is None:
-        _require_connection(name)
-
-    print(f"Preparing {name} with TFDS. This is done once.", flush=True)
 
     # The stock builders read their files through TensorFlow.
     class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-        VERSION = tfds.core.Version("1.0.0")
+        VERSION = tfds.core.Version(_VERSION)
 
-        def _info(self) -> tfds.core.DatasetInfo:
+        def _info(self) -> Any:
             image = tfds.features.Tensor(shape=spec.shape, dtype=np.uint8, encoding="bytes")
             label = tfds.features.ClassLabel(names=spec.class_names)
             features = tfds.features.FeaturesDict({"image": image, "label": label})
-            return tfds.core.DatasetInfo(builder=self, features=features)
+            return tfds.core.DatasetInfo(
+                builder=self, features=features, supervised_keys=("image", "label")
+            )
 
-        def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-            splits = spec.parse(files or _download(name, dl_manager))
-            return {key: self._generate_examples(split) for key, split in splits.items()}
+        def _split_generators(self, dl_manager: object) -> dict[str, Any]:
+            return {key: self._generate_examples(x) for key, x in spec.parse(files).items()}
 
         def _generate_examples(
             self, split: official.Arrays
@@ -52,61 +73,21 @@ def prepare(name: str, files: official.Files | None, data_dir: Path) -> Path:
                 yield number, {"image": image, "label": int(label)}
 
     Builder.name = name
-    builder = Builder(data_dir=data_dir, file_format="array_record")
+    file_format = "array_record" if _has_array_record() else "parquet"
+    builder = Builder(data_dir=data_dir, file_format=file_format)
+    print(f"Preparing {name} with TFDS in {builder.data_dir}. This is done once.", flush=True)
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     tfds.display_progress_bar(sys.stderr.isatty())
-    with contextlib.redirect_stdout(io.StringIO()):  # Its messages name a folder that is not kept.
+    with contextlib.redirect_stdout(io.StringIO()):  # It would speak of a download.
         builder.download_and_prepare(download_config=config)
     return Path(builder.data_dir)
 
 
-def _download(name: str, manager: tfds.download.DownloadManager) -> official.Files:
-    urls = official.OFFICIAL[name].urls
-    try:
-        paths = manager.download(list(urls))
-    except (OSError, tfds.download.DownloadError) as error:
-        raise _cannot_download(name) from error
-    files = official.read_files(
-        (Path(url).name, Path(path)) for url, path in zip(urls, paths, strict=True)
-    )
-    official.identify(files, "The download")
-    return files
-
-
-def _require_connection(name: str) -> None:
-    """TFDS would wait for a dead network without a limit."""
-    connected = threading.Event()
-
-    def connect() -> None:
-        url = official.OFFICIAL[name].urls[0]
-        with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=_SECONDS_TO_CONNECT):
-            connected.set()
-
-    # In a thread, since the socket's timeout does not cover looking up the host's name.
-    attempt = threading.Thread(target=connect, daemon=True)
-    attempt.start()
-    attempt.join(_SECONDS_TO_CONNECT)
-    if not connected.is_set():
-        raise _cannot_download(name)
-
-
-def _cannot_download(name: str) -> InputError:
-    urls = official.OFFICIAL[name].urls
-    place = "FILE" if len(urls) == 1 else "FOLDER"
-    return InputError(
-        f"Cannot download {name}. Get {' and '.join(urls)} some other way, and pass --data={place}."
-    )
-
-
 def read_prepared(folder: Path, store: Store, reading: Reading = Reading()) -> Facts:
     """Decodes a prepared data set that has an image and a class label in each example."""
-    builder = tfds.builder_from_directory(folder)
+    with _naming_damage(folder):
+        builder = tfds.builder_from_directory(folder)
     info = builder.info
-    if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
-        raise InputError(
-            f"{folder} is in a format that needs TensorFlow. "
-            f"Prepare it with: tfds build {info.name} --file_format=array_record"
-        )
     image_key, label_key = _image_and_label(info)
     *size, channels = info.features[image_key].shape
     mixed = None in size
@@ -120,16 +101,14 @@ def read_prepared(folder: Path, store: Store, reading: Reading = Reading()) -> F
         if name in info.splits
     }
     store.require_room(sum(counts.values()) * int(np.prod(shape)) * dtype.itemsize)
-    print(f"Decoding {sum(counts.values()):,} images. This is done once.", flush=True)
+    print(f"Decoding {sum(counts.values()):,} images from {folder}. This is done once.", flush=True)
     labelled = set()
-    for name, count in counts.items():
-        source = builder.as_data_source(name)
-        for start in range(0, count, _RECORDS_PER_READ):
-            for example in source.__getitems__(range(start, min(start + _RECORDS_PER_READ, count))):
-                if example[label_key] >= 0:  # TFDS gives withheld labels as -1.
-                    store.append(f"images_{name}", conform(example[image_key].astype(dtype), shape))
-                    store.append(f"labels_{name}", np.array(example[label_key], np.int32))
-                    labelled.add(name)
+    for name in counts:
+        for example in _examples(builder, name):
+            if example[label_key] >= 0:  # TFDS gives withheld labels as -1.
+                store.append(f"images_{name}", conform(example[image_key].astype(dtype), shape))
+                store.append(f"labels_{name}", np.array(example[label_key], np.int32))
+                labelled.add(name)
     if not labelled:
         raise InputError(f"{folder} has no labelled train, validation or test split.")
     notes = [f"Images of mixed sizes are resized to {shape[0]}×{shape[1]}."] if mixed else []
@@ -137,7 +116,49 @@ def read_prepared(folder: Path, store: Store, reading: Reading = Reading()) -> F
     return {"splits": sorted(labelled), "classes": classes, "notes": notes, "resizes": mixed}
 
 
-def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
+def _examples(builder: Any, name: str) -> Iterator[dict[str, Any]]:
+    """A split's examples, in their stored order."""
+    info, split, formats = builder.info, builder.info.splits[name], tfds.core.FileFormat
+    readable = [formats.TFRECORD, formats.PARQUET] + [formats.ARRAY_RECORD] * _has_array_record()
+    if info.file_format not in readable:
+        raise InputError(
+            f"{builder.data_dir} is in the format {info.file_format.value}, which cannot be read "
+            f"here. Move it, and run: tfds build {info.name} --file_format=parquet"
+        )
+    with _naming_damage(builder.data_dir):
+        if info.file_format == formats.TFRECORD:
+            import grain  # TFDS itself reads these through TensorFlow only.
+
+            shards = (grain.experimental.TFRecordIterDataset(str(x)) for x in split.filepaths)
+            examples = map(info.features.deserialize_example_np, itertools.chain(*shards))
+        else:
+            source, numbers = builder.as_data_source(name), range(split.num_examples)
+            runs = (numbers[x : x + _RECORDS_PER_READ] for x in numbers[::_RECORDS_PER_READ])
+            examples = itertools.chain.from_iterable(map(source.__getitems__, runs))  # type: ignore[assignment]
+        # A file that was cut between two records shows in nothing but their number.
+        for _, example in zip(range(split.num_examples), examples, strict=True):
+            yield example
+
+
+@contextlib.contextmanager
+def _naming_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each file format has its own kinds of error.
+        if is_io_failure(error):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"TFDS cannot read {folder} ({cause}). If it is damaged, remove it and start again."
+        ) from None
+
+
+def _has_array_record() -> bool:
+    """It has no build for Windows."""
+    return importlib.util.find_spec("array_record") is not None
+
+
+def _image_and_label(info: Any) -> tuple[str, str]:
     keys = info.supervised_keys or ("image", "label")
     image, label = (
         info.features[key] if isinstance(key, str) and key in info.features else None

@@ -2,19 +2,22 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, look_up
-from capsjax.files import replacing
+from capsjax.files import local_path, replacing
 from capsjax.inference.classifier import Classifier
 from capsjax.ops.forms import use_forms
-from capsjax.training.saved_model import model_file, shareable
+from capsjax.outputs import require_replaceable
+from capsjax.training.saved_model import is_model_file, model_file, shareable
 
 _ONNX_TOLERANCE = 0.01
 
@@ -24,16 +27,23 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
 
     The last two take float32 images `[batch, height, width, channels]`, for any batch size and on
     the scale of `predict`, and give its scores. `half` stores safetensors in float16.
+
+    A file that is there is replaced only if it is an earlier export, and not the model's own file.
     """
-    path = Path(path).expanduser()
-    formats: dict[str, Callable[[Classifier], bytes]] = {
-        ".safetensors": lambda model: model_file(model.description, model.variables, half),
-        ".stablehlo": _stablehlo,
-        ".onnx": _onnx,
+    path = local_path(path)
+
+    def safetensors(model: Classifier) -> bytes:
+        return model_file(model.description, model.variables, model.record, half)
+
+    formats = {
+        ".safetensors": (safetensors, is_model_file),
+        ".stablehlo": (_stablehlo, _is_our_stablehlo),
+        ".onnx": (_onnx, _is_our_onnx),
     }
-    encode = look_up(formats, path.suffix.lower(), "file ending")
+    encode, is_ours = look_up(formats, path.suffix.lower(), "file ending")
     if half and path.suffix.lower() != ".safetensors":
         raise InputError("Half precision is for .safetensors only.")
+    require_replaceable(path, is_ours, [model.origin])
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, use_forms(conv="lax", routing="stored", backend="portable"):
         file.write(encode(model))
@@ -51,7 +61,21 @@ def _scores(model: Classifier) -> Callable[[Array], Array]:
 def _stablehlo(model: Classifier) -> bytes:
     shape = (*jax.export.symbolic_shape("batch"), *model.preprocessing.shape)
     trace = jax.export.export(jax.jit(_scores(model)), platforms=("cpu", "cuda", "tpu"))
-    return bytes(trace(jax.ShapeDtypeStruct(shape, jnp.float32)).serialize())
+    with jax.default_matmul_precision("highest"):  # Or an accelerator would round the products.
+        return bytes(trace(jax.ShapeDtypeStruct(shape, jnp.float32)).serialize())
+
+
+def _is_our_stablehlo(path: Path) -> bool:
+    content = bytearray(path.read_bytes())
+    try:
+        return jax.export.deserialize(content).fun_name == "scores"
+    except Exception:  # FlatBuffers checks nothing, so another file fails in any way.
+        return False
+
+
+def _is_our_onnx(path: Path) -> bool:
+    """Looks for our metadata: its key, the length of its value, and how that starts."""
+    return bool(re.search(rb'capsjax\x12.{1,4}\{\s*"format_version"', path.read_bytes(), re.DOTALL))
 
 
 def _onnx(model: Classifier) -> bytes:

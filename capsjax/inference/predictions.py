@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,7 @@ from capsjax.data import pictures
 from capsjax.errors import InputError
 from capsjax.files import replacing
 from capsjax.inference.classifier import Classifier
+from capsjax.outputs import require_replaceable
 
 Results = Iterable[tuple[Path, np.ndarray]]
 
@@ -24,6 +26,7 @@ def verdict(model: Classifier, scores: np.ndarray) -> str:
 
 
 def write_csv(path: Path, model: Classifier, results: Results) -> int:
+    require_replaceable(path, _holds_only_predictions, [Path(model.config.data.source)])
     path.parent.mkdir(parents=True, exist_ok=True)
     count = 0
     with replacing(path) as file:
@@ -36,6 +39,27 @@ def write_csv(path: Path, model: Classifier, results: Results) -> int:
             writer.writerow([_as_text(str(image)), _as_text(verdict(model, scores)), *rounded])
         text.detach()
     return count
+
+
+def _holds_only_predictions(path: Path) -> bool:
+    """Whether every line is as `write_csv` writes it. A list that a user has added to is not."""
+    with path.open(encoding="utf-8", newline="") as file:
+        try:
+            rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC, strict=True)
+            if len(header := next(rows)) < 4 or header[:2] != ["path", "class"]:
+                return False
+            return all(_is_a_prediction(row, header) for row in rows)
+        except csv.Error:
+            return False
+
+
+def _is_a_prediction(row: Sequence[Any], header: Sequence[str]) -> bool:
+    if list(map(type, row)) != [str, str] + [float] * (len(header) - 2):
+        return False
+    # Whoever corrects a class by hand leaves the scores as they were. Rounding can tie them.
+    scores = dict(zip((name.lstrip("'") for name in header[2:]), row[2:], strict=True))
+    said, several = row[1].lstrip("'"), "|".join(x for x in scores if scores[x] > 0.5)
+    return scores.get(said) == max(row[2:]) or said == several
 
 
 def write_masks(folder: Path, paths: Sequence[Path], results: Results) -> int:

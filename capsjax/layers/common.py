@@ -1,5 +1,6 @@
 """What all capsule layers share: how they take input, and how their weights start."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -39,3 +40,11 @@ def as_capsules(children: Capsules | Array, *ranks: int) -> Capsules:
     return Capsules(
         poses, children.activations if isinstance(children, Capsules) else length(poses)
     )
+
+
+def for_any_batch(route: Callable[[Capsules], Capsules], children: Capsules) -> Capsules:
+    """Routes a batch, also an empty one, whose other sizes a reshape could not work out."""
+    if children.poses.shape[0] != 0:
+        return route(children)
+    one = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), children)
+    return jax.tree.map(lambda x: x[:0], route(one))

@@ -7,7 +7,7 @@ from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.errors import require_count
+from capsjax.errors import require_count, require_examples
 from capsjax.layers.common import as_capsules, normal
 from capsjax.ops.conv import conv2d, conv2d_transposed
 from capsjax.ops.maps import max_pool
@@ -110,6 +110,7 @@ class ConvSquash(nn.Module):
             capsules=self.capsules, dim=self.dim, kernel_size=self.kernel_size, stride=self.stride
         )
         poses = as_capsules(children, 5).poses
+        require_examples(poses.shape)
         variance = SQUARED_GAIN / (poses.shape[-2] * self.kernel_size**2 * self.dim)
         conv = Conv(
             self.capsules * self.dim,

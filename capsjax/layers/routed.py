@@ -15,22 +15,22 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
-from capsjax.layers.common import as_capsules, correlated, normal
-from capsjax.ops.squash import normalize
+from capsjax.layers.common import as_capsules, correlated, for_any_batch, normal
+from capsjax.ops.squash import normalize, with_full_range
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
 from capsjax.routing.dense import route_dense
 from capsjax.routing.registry import Rule, get_rule
-from capsjax.routing.votes import Router, Votes
+from capsjax.routing.votes import Votes
 from capsjax.routing.windowed import route_windowed, route_with_coordinates
 
 
 class _Voting(NamedTuple):
     """A kind of votes, at the sizes of one layer."""
 
-    route: Callable[[Router, Capsules, Array], Capsules]
+    route: Callable[..., Capsules]  # Of a router, the children and the kernel.
     axes: str  # Of the kernel: window rows y and columns x, child i and dim d, parent j and dim e.
     sizes: dict[str, int]  # Of the axes y, x and i.
     children: int  # That vote for one parent.
@@ -59,7 +59,8 @@ class RoutedCaps(nn.Module):
         init_scale: multiplies those default weights.
         init_correlation: how alike the parents' default weights are, from 0 to 1. Routing among
             unlike parents magnifies small changes, so a deep stack of them may never learn.
-        dtype: the type of the products. Norms and softmax are at least float32.
+        dtype: the type of the products. Norms and softmax are at least float32, and so is all
+            routing of float16, whose range is too small.
     """
 
     capsules: int
@@ -105,8 +106,9 @@ class RoutedCaps(nn.Module):
 
         poses = normalize(children.poses) if rule.needs_rotations else children.poses
         poses, kernel = promote_dtype(poses, kernel, dtype=self.dtype)
+        route = functools.partial(voting.route, router, kernel=with_full_range(kernel))
         with jax.named_scope(self.rule):
-            parents = voting.route(router, children._replace(poses=poses), kernel)
+            parents = for_any_batch(route, children._replace(poses=with_full_range(poses)))
         return parents._replace(poses=parents.poses.astype(poses.dtype))
 
     @nn.nowrap

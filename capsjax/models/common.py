@@ -6,7 +6,7 @@ import flax.linen as nn
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
-from capsjax.errors import InputError
+from capsjax.errors import InputError, require_examples
 from capsjax.ops.maps import repeat_edges
 
 Images = Float[Array, "batch height width channels"]
@@ -39,5 +39,6 @@ def padded(images: Images, smallest: int = 1, multiple: int = 1) -> Images:
     """Repeats the last row and column until each side suits the model's windows."""
     if images.ndim != 4:
         raise InputError(f"Images must be [batch, height, width, channels], not {images.shape}.")
+    require_examples(images.shape)
     pads = [(0, max(smallest - side, -side % multiple)) for side in images.shape[1:3]]
     return repeat_edges(images, *pads)

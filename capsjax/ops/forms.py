@@ -1,6 +1,7 @@
 """The one place that chooses among equivalent forms of a computation, by back end and shape."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -46,15 +47,38 @@ def use_forms(
     return _choice(_Choice(conv, routing, tile_size, backend))
 
 
+@contextlib.contextmanager
+def as_configured(routing: str, dtype: DTypeLike | None) -> Iterator[None]:
+    """Traces with a run's routing form, and keeps its float32 products in float32.
+
+    Unless it is told otherwise, an accelerator rounds their inputs to 10 bits or fewer.
+    """
+    choice = _choice.value if routing == "auto" else _choice.value._replace(routing=routing)
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    if precision is None and not on_cpu() and jnp.dtype(dtype or jnp.float32) == jnp.float32:
+        precision = "highest"
+    with _choice(choice), jax.default_matmul_precision(precision):
+        yield
+
+
 def on_cpu() -> bool:
     return (_choice.value.backend or jax.default_backend()) == "cpu"
 
 
 def compute_dtype(name: str) -> jnp.dtype:
-    """Resolves "auto" to bfloat16 on accelerators and float32 on CPU."""
-    auto = "float32" if on_cpu() else "bfloat16"
+    """Resolves "auto" to bfloat16 on a device that multiplies in it, and else to float32."""
+    auto = "bfloat16" if _computes_in_bfloat16() else "float32"
     dtypes = {"auto": auto, "float32": "float32", "bfloat16": "bfloat16"}
     return jnp.dtype(look_up(dtypes, name, "dtype"))
+
+
+def _computes_in_bfloat16() -> bool:
+    """An Nvidia GPU does from compute capability 8 on. Colab's T4 has 7.5."""
+    if on_cpu():
+        return False
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    major = capability.partition(".")[0]
+    return not major.isdecimal() or int(major) >= 8  # AMD's are named like gfx90a.
 
 
 def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:

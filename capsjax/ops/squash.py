@@ -17,6 +17,11 @@ def at_least_float32(x: ArrayLike) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def with_full_range(x: Array) -> Array:
+    """Widens float16, which ends at 65,504: too soon for sums and products of votes."""
+    return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
+
+
 def _squared_norm(s: Array, axis: int | tuple[int, ...]) -> Array:
     return jnp.sum(jnp.square(at_least_float32(s)), axis, keepdims=True)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from capsjax.errors import InputError, look_up, require_count
-from capsjax.ops.squash import SQUARED_GAIN
+from capsjax.ops.squash import SQUARED_GAIN, with_full_range
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
 from capsjax.routing.rules import em, group, inverted, self_attention, self_routing
@@ -117,7 +117,7 @@ def route(
     require_count(iterations=iterations)
     if poses is None and "router" in options:
         raise InputError("A router needs the children's poses. Pass poses=.")
-    votes = votes.astype(jnp.result_type(votes, float))
+    votes = with_full_range(votes.astype(jnp.result_type(votes, float)))
     children = Capsules(
         jnp.zeros((*votes.shape[:-2], 0)) if poses is None else jnp.asarray(poses),
         jnp.broadcast_to(jnp.asarray(activations, float), votes.shape[:-2]),

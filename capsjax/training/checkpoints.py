@@ -1,9 +1,12 @@
 """Orbax checkpoints: the newest two, and the one that validated best."""
 
 import dataclasses
+import errno
 import hashlib
+import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +18,14 @@ from jaxtyping import PyTree
 from capsjax.errors import InputError, warn
 from capsjax.training.description import FORMAT_VERSION
 from capsjax.training.step import State
+from capsjax.training.weights import require_like
+
+_NO_PATH = 3  # Windows' code for a missing folder.
+_PASSING_STATUSES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "PERMISSION_DENIED")
+
+
+class CannotRead(OSError):
+    """The disk has failed, and the checkpoint may well be whole."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Saved(NamedTuple):
     step: int
     best: Best
     arrays: dict[str, PyTree]
+    recent: Sequence[Sequence[float]] = ()  # The steps that the next logged row may average.
 
 
 class Checkpoints:
@@ -41,12 +53,16 @@ class Checkpoints:
 
     @property
     def steps(self) -> list[int]:
-        return sorted(int(x.name) for x in self._folder.glob("*") if x.name.isdecimal())
+        try:  # Unlike `glob`, this does not take a folder that cannot be read for an empty one.
+            return sorted(int(x.name) for x in self._folder.iterdir() if x.name.isdecimal())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
-    def save(self, state: State, best: Best) -> None:
+    def save(self, state: State, best: Best, recent: Sequence[Sequence[float]] = ()) -> None:
         step, arrays = int(state.step), {"variables": state.variables}
         arrays["optimizer"] = _by_path(state.optimizer)
         record = {"format_version": FORMAT_VERSION, "best": dataclasses.asdict(best)}
+        record["recent"] = list(recent)
         record["digests"] = {name: _digest(tree) for name, tree in arrays.items()}
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in arrays.items()}
         try:
@@ -65,7 +81,7 @@ class Checkpoints:
         self._last_best = best.step
         self._remove_unfinished()
 
-    def resume(self, like: State) -> tuple[State, Best] | None:
+    def resume(self, like: State) -> tuple[State, Saved] | None:
         """The newest whole checkpoint. Damaged ones are moved out of its way."""
         self._remove_unfinished()
         saved = self._first_whole(self.steps[::-1], "variables", "optimizer")
@@ -76,9 +92,11 @@ class Checkpoints:
         if not saved:
             return None
         self._last_best = saved.best.step
+        require_like(saved.arrays["variables"], like.variables, self._folder.parent)
+        require_like(saved.arrays["optimizer"], _by_path(like.optimizer), self._folder.parent)
         leaves = [saved.arrays["optimizer"][path] for path in _by_path(like.optimizer)]
         optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), leaves)
-        return State(np.int32(saved.step), saved.arrays["variables"], optimizer), saved.best  # type: ignore[arg-type]
+        return State(np.int32(saved.step), saved.arrays["variables"], optimizer), saved  # type: ignore[arg-type]
 
     def chosen(self) -> Saved:
         """The variables that stand for the run: the best, or else the newest."""
@@ -92,22 +110,69 @@ class Checkpoints:
 
     def _first_whole(self, steps: list[Any], *names: str) -> Saved | None:
         for step in steps:
-            items = dict.fromkeys(names, ocp.args.PyTreeRestore())
-            items = ocp.args.Composite(record=ocp.args.JsonRestore(), **items)
-            try:
-                read = _checkpointer().restore(self._folder / str(step), args=items)
-                if all(_digest(read[name]) == read["record"]["digests"][name] for name in names):
-                    return Saved(step, Best(**read["record"]["best"]), {x: read[x] for x in names})
-            except (MemoryError, PermissionError):
-                raise
-            except Exception:  # Each kind of damage brings its own kind of error.
-                pass
+            if saved := _read_or_judge(self._folder / str(step), names):
+                return saved
             warn(f"The checkpoint {self._folder / str(step)} is damaged, so it is passed over.")
         return None
 
     def _remove_unfinished(self) -> None:
         for path in self._folder.glob("*-tmp*"):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _read_or_judge(folder: Path, names: Sequence[str]) -> Saved | None:
+    """None if the checkpoint is damaged. If only the reading has failed, that is an error."""
+    try:
+        if saved := _read(folder, names):
+            return saved
+        # Orbax takes some failures for missing files. Plain reads show whether the disk is sound.
+        _read_every_file(folder)
+        return _read(folder, names)
+    except OSError as error:
+        raise CannotRead(
+            f"Cannot read the checkpoint {folder}: {error}\nNothing was changed. Try again when "
+            "the disk can be read."
+        ) from None
+
+
+def _read(folder: Path, names: Sequence[str]) -> Saved | None:
+    items = dict.fromkeys(names, ocp.args.PyTreeRestore())
+    items = ocp.args.Composite(record=ocp.args.JsonRestore(), **items)
+    try:
+        read = _checkpointer().restore(folder, args=items)
+        record, arrays = read["record"], {name: read[name] for name in names}
+        if all(_digest(arrays[name]) == record["digests"][name] for name in names):
+            return Saved(int(folder.name), Best(**record["best"]), arrays, record.get("recent", ()))
+    except MemoryError:
+        raise
+    except Exception as error:  # Each kind of damage brings its own kind of error.
+        if cause := _failure_behind(error):
+            raise OSError(cause) from None
+    return None
+
+
+def _failure_behind(error: BaseException | None) -> str | None:
+    """The failure of the system, if any, that led to this error. A missing file is none."""
+    missing = FileNotFoundError | NotADirectoryError | IsADirectoryError
+    while error:
+        if isinstance(error, OSError) and not isinstance(error, missing):
+            return str(error)
+        # TensorStore raises a ValueError, with a status and perhaps the system's code.
+        code = re.search(r"(?:OS error |os_error_code=')(\d+)", str(error))
+        failed = code and int(code[1]) not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, _NO_PATH)
+        if failed or str(error).startswith(_PASSING_STATUSES):
+            return str(error).partition(" [source")[0]
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _read_every_file(path: Path) -> None:
+    if path.is_dir():
+        for inner in path.iterdir():
+            _read_every_file(inner)
+    elif path.exists():
+        with path.open("rb") as file:
+            hashlib.file_digest(file, "sha256")
 
 
 def _checkpointer() -> ocp.Checkpointer:

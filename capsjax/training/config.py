@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import runpy
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from capsjax.errors import InputError, look_up, require_count, require_one_of
+from capsjax.files import local_path
 from capsjax.models.registry import default_options
+from capsjax.ops.forms import ROUTING_FORMS
 
 # docs/training.md explains each key. The model's options come from its class.
 _DEFAULTS: dict[str, Any] = {
@@ -25,6 +28,7 @@ _DEFAULTS: dict[str, Any] = {
     "checkpoint_every_steps": 500,
     "log_every_steps": 20,
     "dtype": "auto",
+    "routing_form": "auto",
     "accumulation": 1,
     "remat": False,
     "memory_gib": 0.0,
@@ -58,6 +62,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 _CHOICES = {
     "dtype": ("auto", "float32", "bfloat16"),
+    "routing_form": ("auto", *ROUTING_FORMS),
     "loss.name": ("margin", "cross_entropy", "spread"),
     "optimizer.name": ("adam", "muon"),
     "optimizer.schedule": ("linear", "halving"),
@@ -79,6 +84,7 @@ _FRACTIONS = (
     "loss.label_smoothing",
     "optimizer.warmup",
 )
+_LARGEST_COUNT, _LARGEST_SEED = 2**31 - 1, 2**63 - 1  # What JAX takes.
 
 
 def _config_files() -> dict[str, Path]:
@@ -102,7 +108,7 @@ def get_config(
 
 
 def _read(name_or_path: str | os.PathLike[str]) -> ConfigDict:
-    path = Path(name_or_path).expanduser()
+    path = local_path(name_or_path)
     if path.suffix.lower() != ".py":
         path = look_up(_config_files(), str(name_or_path), "config")
     if not path.is_file():
@@ -158,6 +164,10 @@ def override(config: ConfigDict, texts: Mapping[str, str]) -> ConfigDict:
 
 
 def total_steps(config: ConfigDict, steps_per_epoch: int) -> int:
+    if not config.steps and config.epochs * steps_per_epoch > _LARGEST_COUNT:
+        raise InputError(
+            f"{config.epochs:g} epochs are over the limit of {_LARGEST_COUNT:,} steps."
+        )
     return config.steps or max(math.ceil(config.epochs * steps_per_epoch), config.min_steps)
 
 
@@ -166,7 +176,7 @@ def _convert(key: str, value: Any, like: Any) -> Any:
     if isinstance(like, tuple):
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(key, item, like[0] if like else 0.0) for item in items)
-    is_number = isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+    is_number = isinstance(value, numbers.Real) and 0 <= value <= sys.float_info.max  # type: ignore[operator]
     fits, expected = {
         str: (isinstance(value, str | os.PathLike), "text"),
         bool: (is_number and value in (0, 1), "true or false"),
@@ -175,6 +185,10 @@ def _convert(key: str, value: Any, like: Any) -> Any:
     }[type(like)]
     if not fits:
         raise InputError(f"{key} must be {expected}, not {value!r}.")
+    if type(like) is int and value > (
+        largest := _LARGEST_SEED if key == "seed" else _LARGEST_COUNT
+    ):
+        raise InputError(f"{key} must be at most {largest:,}, not {value!r}.")
     return type(like)(value)
 
 

@@ -26,6 +26,11 @@ def describe() -> str:
     return f"{count()} × {jax.local_devices()[0].device_kind}{where}"
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a compiler or an allocator has found that something does not fit on a device."""
+    return "RESOURCE_EXHAUSTED" in str(error)
+
+
 class OnAll(Generic[T]):
     """Compiles a function whose results are the same on every device.
 
@@ -70,6 +75,16 @@ def host_share(x: np.ndarray) -> np.ndarray:
 def from_leader(tree: T) -> T:
     """The leader's arrays. The other hosts give arrays of the same shapes."""
     return multihost_utils.broadcast_one_to_all(tree) if hosts() > 1 else tree
+
+
+def text_from_leader(text: str) -> str:
+    if hosts() == 1:
+        return text
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int32)
+    length = int(from_leader(np.int32(len(codes))))
+    return (
+        from_leader(np.resize(codes, length)).astype(np.uint8).tobytes().decode() if length else ""
+    )
 
 
 def on_any_host(flag: bool) -> bool:

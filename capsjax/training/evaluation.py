@@ -9,6 +9,7 @@ from capsjax.data.dataset import Split
 from capsjax.data.images import Images, Preprocessing
 from capsjax.data.rows import Rows
 from capsjax.models.common import Model
+from capsjax.ops import forms
 from capsjax.training import devices
 from capsjax.training.tally import Tally
 
@@ -18,9 +19,16 @@ Scores = Float[np.ndarray, "count ..."]
 class Scorer:
     """Runs a model in evaluation mode, in padded batches of which each host reads its share."""
 
-    def __init__(self, model: Model, preprocessing: Preprocessing, batch_size: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        preprocessing: Preprocessing,
+        batch_size: int,
+        routing_form: str = "auto",
+    ) -> None:
         def score(variables: PyTree, images: Array) -> Array:
-            output = model.apply(variables, preprocessing(images))
+            with forms.as_configured(routing_form, getattr(model, "dtype", None)):
+                output = model.apply(variables, preprocessing(images))
             return devices.gather(output.scores)  # type: ignore[union-attr]
 
         self._score = devices.OnAll(score)

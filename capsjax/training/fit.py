@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -14,9 +13,9 @@ from capsjax.errors import TrainingError
 from capsjax.training import devices
 from capsjax.training.checkpoints import Best, Saved
 from capsjax.training.health import Watchdog
-from capsjax.training.metrics import MetricsLog, Row
+from capsjax.training.metrics import MetricsLog, Recent, Row
 from capsjax.training.plan import Plan
-from capsjax.training.progress import Progress, say
+from capsjax.training.progress import Progress
 from capsjax.training.run_folder import RunFolder
 from capsjax.training.signals import HeldSignals
 from capsjax.training.step import Metrics, State
@@ -38,7 +37,11 @@ class Fit:
         self._compiled = False
         resumed = folder.checkpoints.resume(self._trainer.state_shapes) if folder else None
         resuming = devices.on_any_host(bool(resumed))
-        state, self._best = resumed or (self._zeros() if resuming else plan.first_state(), Best())
+        if resumed:
+            state, saved = resumed
+        else:
+            state, saved = self._zeros() if resuming else plan.first_state(), Saved(0, Best(), {})
+        self._best, self._recent = saved.best, Recent(self._config.log_every_steps, saved.recent)
         self._state: State = devices.replicate(devices.from_leader(state))
         self.step = int(self._state.step)
 
@@ -49,6 +52,8 @@ class Fit:
             with self._signals, contextlib.closing(progress):
                 while self.step < steps and not self._stretch(log, progress):
                     pass
+            if progress.failure:
+                raise progress.failure
         except TrainingError as error:
             kept = self._folder.checkpoints.steps[-1:] if self._folder else []
             notes = [f"The last good checkpoint, of step {step}, is kept." for step in kept]
@@ -81,15 +86,15 @@ class Fit:
         if log:
             log.write(row)
         progress.show_row(row)
-        stopping = devices.on_any_host(bool(self._signals.caught))
+        stopping = devices.on_any_host(bool(self._signals.caught or progress.failure))
         if not self._watchdog.suspicious or self.step == self._trainer.steps:
             if candidate and candidate.merit >= self._best.merit:
                 self._best = candidate
             if stopping or self.step in (checkpoint, self._best.step):
                 self._save()
                 if stopping:
-                    say(f"Saved step {self.step}. The same command carries on from there.")
-        if stopping:
+                    progress.say(f"Saved step {self.step}. The same command carries on from there.")
+        if stopping and not progress.failure:
             self._signals.caught = self._signals.caught or signal.SIGTERM
         return stopping
 
@@ -103,19 +108,16 @@ class Fit:
         return min(self._next_multiple(interval), *(end for end in ends if end > self.step))
 
     def _train_until(self, stop: int, progress: Progress) -> Row:
-        """The means over these steps. Time spent compiling is left out of the speed."""
-        started, timed, results = time.perf_counter(), 0, []
+        """Gives the row of the last step. Time spent compiling is left out of the speed."""
+        before = time.perf_counter()
         for step, metrics in enumerate(self._steps_until(stop), self.step + 1):
             loss, accuracy, spread = map(float, metrics)
             self._watchdog.check_step(step, loss, spread)
-            results.append((loss, accuracy))
-            timed += 1
-            speed = timed * self._config.batch_size / (time.perf_counter() - started)
-            if not self._compiled:
-                started, timed, self._compiled = time.perf_counter(), 0, True
+            now = time.perf_counter()
+            self._recent.add(loss, accuracy, now - before, compiled=not self._compiled)
+            before, self._compiled = now, True
             row = {"step": step, "epoch": step / self._trainer.steps_per_epoch}
-            row["loss"], row["accuracy"] = map(statistics.fmean, zip(*results, strict=True))
-            row["images_per_second"] = speed
+            row |= self._recent.means(self._config.batch_size)
             progress.show_step(row)
         return row
 
@@ -137,7 +139,7 @@ class Fit:
         state = jax.tree.map(np.array, self._state)
         self._watchdog.check_state(self.step, state)
         if self._folder:
-            self._folder.checkpoints.save(state, self._best)
+            self._folder.checkpoints.save(state, self._best, self._recent.steps)
 
     def _start_hard_phase(self) -> None:
         """Goes back to the best weights, with a new optimiser state and so a new schedule."""

@@ -6,12 +6,18 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
+from capsjax.data import digests
+from capsjax.data.pictures import is_picture
 from capsjax.data.sources import Source
-from capsjax.errors import printable
+from capsjax.data.walk import walk
+from capsjax.errors import InputError, printable
+from capsjax.files import local_path
 from capsjax.ops import forms
 from capsjax.training import devices, memory
+from capsjax.training.checkpoints import CannotRead
 from capsjax.training.config import complete
 from capsjax.training.feed import Streamed
 from capsjax.training.fit import Fit
@@ -41,23 +47,47 @@ def train_and_evaluate(
         InputError: for a mistake in the config, the data or the folder.
         TrainingError: when the model diverges or collapses.
     """
-    config, folder = complete(config), RunFolder(Path(workdir).expanduser())
-    alone = devices.hosts() == 1
-    plan = make_plan(config, data, folder.description() if alone else None)
-    if alone:
+    config, folder = complete(config), RunFolder(local_path(workdir))
+    plan = make_plan(config, data, folder.leaders_description())
+    if devices.is_leader():
         folder.refuse_another(plan.description)
-    if alone and (result := folder.result()):
+        _refuse_a_folder_of_the_data(folder.path, plan.dataset.source)
+    if devices.hosts() == 1 and (result := folder.result()):
         say(f"{folder.path} holds this run, finished.")
     else:
         plan, needed = _fitted(plan, may_accumulate=config.accumulation is None)
+        from_the_start = devices.is_leader() and not folder.checkpoints.steps
+        parent = plan.parent if from_the_start else None  # A fault in it leaves the folder alone.
         with folder.claim(plan.description) if devices.is_leader() else contextlib.nullcontext():
-            _introduce(plan, needed, folder.path)
+            _introduce(plan, needed, folder.path, fine_tunes=bool(parent))
+            if devices.is_leader():
+                _record_images(plan, folder, parent.record if parent else None)
             result = _train(plan, needed, folder if devices.is_leader() else None)
     say(
         f"Test {describe_measures(result, 'test')}, on {result['test_count']:,} images, with the "
         f"checkpoint of step {result['best_step']}."
     )
     return result
+
+
+def _refuse_a_folder_of_the_data(workdir: Path, source: str) -> None:
+    """Once it held a run, its images would no longer be read."""
+    is_inside = workdir.is_dir() and Path(source) in workdir.resolve().parents
+    if (
+        is_inside
+        and not RunFolder(workdir).description()
+        and any(map(is_picture, walk(workdir).files))
+    ):
+        raise InputError(f"{workdir} holds some of the data. Choose another --workdir.")
+
+
+def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None) -> None:
+    """Stores which images the run sees, and says if its test images are among them."""
+    if not (record := folder.record()):
+        record = {name: digests.of_split(split) for name, split in plan.dataset.splits.items()}
+        record |= {"inherited": digests.seen(parent)} if parent else {}
+        folder.write_record(record)
+    digests.warn_of_seen(record["test"], record)
 
 
 def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
@@ -70,7 +100,7 @@ def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
             plan = plan.accumulating(error.accumulation)
 
 
-def _introduce(plan: Plan, needed: float, path: Path) -> None:
+def _introduce(plan: Plan, needed: float, path: Path, fine_tunes: bool) -> None:
     trainer, dataset, config = plan.trainer, plan.dataset, plan.trainer.config
     counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in ("train", "validation", "test"))
     scaling, names = trainer.preprocessing, dataset.class_names
@@ -94,7 +124,7 @@ def _introduce(plan: Plan, needed: float, path: Path) -> None:
     lines += [
         f"Model   {config.model.name}, {trainer.parameters:,} weights; augmentation: {changes}"
     ]
-    if config.init_from:
+    if fine_tunes:
         kept = sum(x.size for key, x in plan.inherited.items() if key[0] == "params")
         lines += [f"        {kept:,} of them start from {config.init_from}, and the rest anew."]
     parts = f" in {config.accumulation} parts" if config.accumulation > 1 else ""
@@ -102,7 +132,8 @@ def _introduce(plan: Plan, needed: float, path: Path) -> None:
         f"Run     {trainer.steps:,} steps of {config.batch_size}{parts} on {devices.describe()}, "
         f"{forms.compute_dtype(config.dtype)}, {needed / 2**30:.2f} GiB; in {path}"
     ]
-    say("\n".join(map(printable, lines)))
+    with contextlib.suppress(BrokenPipeError):  # The loop meets it again, and saves.
+        say("\n".join(map(printable, lines)))
 
 
 def _train(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
@@ -113,7 +144,16 @@ def _train(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any
     try:
         with contextlib.closing(log) if log else contextlib.nullcontext():
             fit.run(log)
+    except jax.errors.JaxRuntimeError as error:
+        if not devices.is_out_of_memory(error):
+            raise
+        raise InputError(
+            "A device ran out of memory, although the step should fit. If another program holds "
+            "some of it, stop that. Or else set a lower --config.memory_gib."
+        ) from error
     except OSError as error:
+        if isinstance(error, BrokenPipeError | CannotRead):
+            raise
         raise OSError(
             f"{error}\nEarlier checkpoints are kept. Make room, or make the run's folder writable, "
             "and the same command carries on."

@@ -53,28 +53,45 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
     config, state, limit = trainer.config, trainer.state_shapes, device_bytes(trainer.config)
     # The gradients, and their running sum.
     fixed = _bytes(state) + 2 * _bytes(state.variables["params"])
-    smaller = f"--config.data.image_size={max(trainer.preprocessing.shape[:2]) // 2}"
     if fixed > limit:
         raise DoesNotFit(
             f"The {trainer.parameters:,} weights need {fixed / _GIB:.3g} GiB to train, and a "
-            f"device has {limit / _GIB:.3g} GiB. Try {smaller}, or a narrower model."
+            f"device has {limit / _GIB:.3g} GiB. Try {_smaller(trainer)}, or a narrower model."
         )
     whole, own = feed.shapes()
-    plan = feed.step.compiled(state, *whole, own=own).memory_analysis()
+    each = config.batch_size // devices.count()
+    try:
+        plan = feed.step.compiled(state, *whole, own=own).memory_analysis()
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not devices.is_out_of_memory(error):  # A TPU's compiler refuses, and makes no plan.
+            raise
+        fitting = [n for n in _divisors(each) if n > config.accumulation]
+        raise _too_large(trainer, "more than the compiler can find", fitting) from None
     needed = plan.argument_size_in_bytes + plan.temp_size_in_bytes if plan else fixed
     if needed <= limit:
         return needed
-    fixed, each = fixed + _bytes(whole), config.batch_size // devices.count()
+    fixed += _bytes(whole)
     per_image = 1.25 * (needed - _bytes(state)) * config.accumulation / each
-    fitting = [
-        n for n in range(1, each + 1) if not each % n and fixed + per_image * each / n <= limit
-    ]
-    cure = f"--config.accumulation={fitting[0]}" if fitting else "--config.remat=true"
-    raise DoesNotFit(
-        f"A step of {trainer.parameters:,} weights needs about {needed / _GIB:.3g} GiB, and a "
-        f"device has {limit / _GIB:.3g} GiB. Try {cure}, or {smaller}.",
-        fitting[0] if fitting else None,
+    fitting = [n for n in _divisors(each) if fixed + per_image * each / n <= limit]
+    raise _too_large(trainer, f"about {needed / _GIB:.3g} GiB", fitting)
+
+
+def _too_large(trainer: Trainer, needed: str, accumulations: list[int]) -> DoesNotFit:
+    cure = f"--config.accumulation={accumulations[0]}" if accumulations else "--config.remat=true"
+    return DoesNotFit(
+        f"A step of {trainer.parameters:,} weights needs {needed}, and a device has "
+        f"{device_bytes(trainer.config) / _GIB:.3g} GiB. Try {cure}, or {_smaller(trainer)}.",
+        accumulations[0] if accumulations else None,
     )
+
+
+def _smaller(trainer: Trainer) -> str:
+    return f"--config.data.image_size={max(trainer.preprocessing.shape[:2]) // 2}"
+
+
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
 
 
 def _bytes(tree: PyTree) -> int:

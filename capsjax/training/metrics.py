@@ -1,9 +1,12 @@
 """A run's metrics, in `metrics.jsonl` and for TensorBoard."""
 
+import collections
 import contextlib
 import json
 import os
+import statistics
 import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +24,31 @@ def read_rows(path: Path) -> list[Row]:
     rows = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with contextlib.suppress(ValueError):
-            rows.append(json.loads(line))
+            if isinstance(row := json.loads(line), dict) and "step" in row:
+                rows.append(row)
     return rows
+
+
+class Recent:
+    """The last few steps. Every row averages as many, however soon it follows the row before."""
+
+    def __init__(self, count: int, steps: Iterable[Sequence[float]] = ()) -> None:
+        self.steps = collections.deque(steps, count)  # The loss and the accuracy of each.
+        self._seconds = collections.deque[float](maxlen=count)
+        self._last_compiled = False
+
+    def add(self, loss: float, accuracy: float, seconds: float, compiled: bool) -> None:
+        """The time of a step that had to be `compiled` stands in only until there is another."""
+        if self._last_compiled:
+            self._seconds.clear()
+        self.steps.append((loss, accuracy))
+        self._seconds.append(seconds)
+        self._last_compiled = compiled
+
+    def means(self, batch_size: int) -> Row:
+        loss, accuracy = map(statistics.fmean, zip(*self.steps, strict=True))
+        speed = batch_size / statistics.fmean(self._seconds)
+        return {"loss": loss, "accuracy": accuracy, "images_per_second": speed}
 
 
 class MetricsLog:

@@ -2,24 +2,25 @@
 
 import dataclasses
 import functools
-from pathlib import Path
 
 import numpy as np
 from flax import traverse_util
-from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from capsjax.data.dataset import Dataset
 from capsjax.data.images import Preprocessing
+from capsjax.data.listing import Reading
+from capsjax.data.pictures import Decoding
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
+from capsjax.files import local_path
 from capsjax.models.registry import segments
-from capsjax.training import devices, memory
+from capsjax.training import devices, fine_tuning, memory
 from capsjax.training.config import complete, flatten
 from capsjax.training.description import Description
 from capsjax.training.evaluation import Scorer
 from capsjax.training.feed import Feed
-from capsjax.training.saved_model import read_model
+from capsjax.training.saved_model import SavedModel, read_description, read_model
 from capsjax.training.step import State, Trainer
 
 _MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep its class.
@@ -27,19 +28,34 @@ _MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`inherited` holds the variables, by path, that fine-tuning starts from."""
-
     trainer: Trainer
     dataset: Dataset
     fingerprint: str
-    inherited: dict[tuple[str, ...], np.ndarray]
+    decoding: Decoding = Decoding.DRAFT
 
     @property
     def description(self) -> Description:
         trainer, names = self.trainer, self.dataset.class_names
         return Description(
-            trainer.config, names, trainer.task, trainer.preprocessing, self.fingerprint
+            trainer.config,
+            names,
+            trainer.task,
+            trainer.preprocessing,
+            self.fingerprint,
+            self.decoding,
         )
+
+    @functools.cached_property
+    def parent(self) -> SavedModel | None:
+        """The model to fine-tune. A run that has a checkpoint never asks for it."""
+        origin = self.trainer.config.init_from
+        return read_model(local_path(origin)) if origin else None
+
+    @functools.cached_property
+    def inherited(self) -> dict[tuple[str, ...], np.ndarray]:
+        """The variables, by path, that fine-tuning starts from."""
+        given = self.parent.variables if self.parent else {}
+        return fine_tuning.fitting_layers(given, self.trainer.state_shapes.variables)
 
     @functools.cached_property
     def feed(self) -> Feed:
@@ -49,7 +65,10 @@ class Plan:
     def scorer(self) -> Scorer:
         trainer, config = self.trainer, self.trainer.config
         return Scorer(
-            trainer.model, trainer.preprocessing, config.batch_size // config.accumulation
+            trainer.model,
+            trainer.preprocessing,
+            config.batch_size // config.accumulation,
+            config.routing_form,
         )
 
     def first_state(self) -> State:
@@ -64,20 +83,18 @@ class Plan:
 
 def make_plan(config: ConfigDict, data: Source | None, earlier: Description | None) -> Plan:
     """A run that resumes keeps the choices of its `earlier` start, whatever machine it is on."""
-    values, variables = flatten(config), dict[str, PyTree]()
+    notes: tuple[str, ...] = ()
     if config.init_from:
-        parent, variables = read_model(Path(config.init_from).expanduser())
-        if earlier and earlier.config.init_from == config.init_from:
-            parent = earlier  # An upgrade may have replaced a shipped model since.
-        inherited = {f"model.{key}": x for key, x in parent.config.model.items()}
-        values = {key: x for key, x in values.items() if not key.startswith("model.")} | inherited
-        *sides, channels = parent.preprocessing.shape
-        values["data.image_size"] = config.data.image_size or max(sides)
-        values["data.channels"] = config.data.channels or channels
-        config = complete(values)
-    dataset = load_dataset(config.data.source if data is None else data, reading_of(config.data))
+        # Since the start, the parent may have been deleted, or replaced by an upgrade.
+        resumes = earlier and earlier.config.init_from == config.init_from
+        parent = earlier if earlier and resumes else read_description(local_path(config.init_from))
+        given, config = config, fine_tuning.with_model_of(parent, config)
+        notes = fine_tuning.describe_change(given, config)
+    values, reading = flatten(config), _reading(config, earlier)
+    dataset = load_dataset(config.data.source if data is None else data, reading)
     fingerprint = dataset.fingerprint()
     dataset = dataset.for_training(config.data.validation_fraction)
+    dataset = dataclasses.replace(dataset, notes=dataset.notes + notes)
     choices = _choices(dataset) | (flatten(earlier.config) if earlier else {})
     values |= {key: choices[key] for key in _choices(dataset) if values.get(key, 0) is None}
     config = complete(values | {"data.source": dataset.source})
@@ -90,7 +107,22 @@ def make_plan(config: ConfigDict, data: Source | None, earlier: Description | No
             preprocessing.check(images, f"The {name} split")
     classes, weights = len(dataset.class_names), _class_weights(config.loss, dataset)
     trainer = Trainer(config, preprocessing, classes, len(train), dataset.task, weights)
-    return Plan(trainer, dataset, fingerprint, _inherit(variables, trainer.state_shapes.variables))
+    _ = trainer.state_shapes, trainer.steps  # Any mistake in the config shows now.
+    return Plan(trainer, dataset, fingerprint, reading.decoding)
+
+
+def _reading(config: ConfigDict, earlier: Description | None) -> Reading:
+    """A run that resumes must get the pixels that it started with."""
+    if not earlier:
+        return reading_of(config.data)
+    reading, (*size, channels) = (
+        reading_of(config.data, earlier.decoding),
+        earlier.preprocessing.shape,
+    )
+    # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
+    if earlier.config.init_from and reading[:2] != (max(size), channels):
+        return reading._replace(image_size=tuple(size), channels=channels)
+    return reading
 
 
 def _choices(dataset: Dataset) -> dict[str, int]:
@@ -141,10 +173,3 @@ def _class_weights(loss: ConfigDict, dataset: Dataset) -> tuple[float, ...]:
     if dataset.task == "multi_label":  # At full strength, a rare label is predicted everywhere.
         return tuple(np.sqrt(np.maximum(len(train) / counts - 1, 1)).tolist())
     return tuple((counts.mean() / counts).tolist())
-
-
-def _inherit(given: PyTree, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
-    """The layers that fit whole, except the class layer."""
-    given, shapes = map(traverse_util.flatten_dict, (given, shapes))
-    fresh = {path[1] for path, x in shapes.items() if np.shape(given.get(path)) != x.shape}
-    return {x: given[x] for x in shapes if x in given and x[1] not in fresh | {"classes"}}

@@ -29,7 +29,10 @@ def describe_measures(row: Row, split: str) -> str:
 
 
 class Progress:
+    """If the output closes, that is kept as `failure`, so that the run can save before it stops."""
+
     def __init__(self, start: int, steps: int, batch_size: int) -> None:
+        self.failure: OSError | None = None
         self._steps, self._batch_size = steps, batch_size
         self._last_line = -float("inf")
         self._bar = tqdm(
@@ -53,7 +56,13 @@ class Progress:
         elif not self._bar.disable or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
         self._last_line = time.monotonic()
-        say(line)
+        self.say(line)
+
+    def say(self, text: str) -> None:
+        try:
+            say(text)
+        except OSError as error:
+            self.failure = error
 
     def close(self) -> None:
         self._bar.close()

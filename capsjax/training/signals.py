@@ -1,10 +1,14 @@
-"""Holding Ctrl-C and SIGTERM back until the state is saved."""
+"""Holding Ctrl-C, SIGTERM and a terminal's hang-up back until it is safe to stop."""
 
 import signal
 import threading
 from typing import Any, Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+def _signals() -> list[int]:
+    """Windows has no hang-up, and under `nohup` it must stay ignored."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
 
 
 class HeldSignals:
@@ -16,7 +20,7 @@ class HeldSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # No other may set handlers.
-            self._handlers = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            self._handlers = {number: signal.signal(number, self._note) for number in _signals()}
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -120,6 +120,10 @@ class Trainer:
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
         """One step of the optimiser on the batches of all devices."""
+        with forms.as_configured(self.config.routing_form, self.model.dtype):
+            return self._update(state, images, labels)
+
+    def _update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
         params, parts = state.variables["params"], self.config.accumulation
         statistics = {name: x for name, x in state.variables.items() if name != "params"}
 

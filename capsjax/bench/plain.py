@@ -1,0 +1,59 @@
+"""Routed layers whose votes are formed whole, from their definitions, to check the fast forms."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from capsjax.layers.routed import ConvCaps, DenseCaps, _Voting
+from capsjax.ops.windows import Window, extract_windows
+from capsjax.routing.capsules import Capsules
+from capsjax.routing.competition import Reach
+from capsjax.routing.stored import StoredVotes
+from capsjax.routing.votes import Router
+
+
+class PlainDenseCaps(DenseCaps):
+    @nn.nowrap
+    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
+        return super()._route(voting._replace(route=_dense), children)
+
+
+class PlainConvCaps(ConvCaps):
+    @nn.nowrap
+    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
+        kind = {"3d": _shared, "windowed": _windowed, "transposed": _transposed}[self.votes]
+        route = functools.partial(kind, window=Window(self.kernel_size, self.stride, self.padding))
+        return super()._route(voting._replace(route=route), children)
+
+
+def _dense(router: Router, children: Capsules, kernel: Array) -> Capsules:
+    votes = jnp.einsum("bid,jedi->bjie", children.poses, kernel)
+    return router(StoredVotes(votes, children=children))
+
+
+def _shared(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+    windows = jnp.moveaxis(extract_windows(children.poses, window), 3, 4)
+    poses = jax.lax.collapse(windows, 4, 6)  # A child's pose is its type's whole window.
+    votes = jnp.einsum("bhwik,kje->bhwjie", poses, jax.lax.collapse(kernel, 0, 3))
+    voters = Capsules(poses, extract_windows(children.activations, window).mean(3))
+    return router(StoredVotes(votes, children=voters, reach=Reach()))
+
+
+def _windowed(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+    voters = jax.tree.map(lambda x: jax.lax.collapse(extract_windows(x, window), 3, 5), children)
+    votes = jnp.einsum("bhwid,idje->bhwjie", voters.poses, kernel)
+    return router(StoredVotes(votes, children=voters, reach=Reach(window)))
+
+
+def _transposed(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+    def of_one_type(poses: Array) -> Array:
+        strides = (window.stride, window.stride)
+        votes = jax.lax.conv_transpose(poses, jax.lax.collapse(kernel, 3, 5), strides, "SAME")
+        return votes.reshape(*votes.shape[:3], *kernel.shape[3:])
+
+    votes = jax.vmap(of_one_type, in_axes=3, out_axes=4)(children.poses)
+    voters = jax.tree.map(lambda x: x.repeat(window.stride, 1).repeat(window.stride, 2), children)
+    return router(StoredVotes(votes, children=voters, reach=Reach()))

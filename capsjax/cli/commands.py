@@ -1,0 +1,61 @@
+"""Finding the command that the arguments name, and running it."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+import jax
+
+import capsjax
+from capsjax.cli import bench, compare, evaluate, export, predict, process, report, train
+from capsjax.errors import InputError, TrainingError
+from capsjax.training import devices
+
+_COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+    "export": export,
+    "report": report,
+    "compare": compare,
+    "bench": bench,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def run(arguments: Sequence[str]) -> None:
+    options = _parse(arguments)
+    process.tune()
+    try:
+        _COMMANDS[options.command].run(options)
+    except InputError:
+        raise
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        if devices.is_out_of_memory(error):
+            raise InputError(f"The device ran out of memory: {cause}") from None
+        if jax.distributed.is_initialized():
+            raise TrainingError(
+                f"A host was lost or failed: {cause}\nStart all again to resume."
+            ) from None
+        raise
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="capsjax", description=capsjax.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=capsjax.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        about = command.__doc__
+        command.add_arguments(
+            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        )
+    arguments, overrides = train.split_overrides(arguments)
+    options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
+    if overrides and options.command not in ("train", "compare"):
+        parser.error("only train and compare take --config.KEY")
+    return options
