@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from ml_collections import ConfigDict
 
@@ -22,10 +23,10 @@ def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
 def make_votes(children: Array, transforms: Array) -> Votes:
     if children.ndim == 3:
         return jnp.einsum("bid,jedi->bjie", children, transforms)[:, None]
-    batch, height, width, types, child_dim = children.shape
-    maps = children.transpose(0, 3, 1, 2, 4).reshape(-1, height, width, child_dim)
+    maps = rearrange(children, "b h w children dim -> (b children) h w dim")
     votes = convolve(maps, transforms.reshape(*transforms.shape[:3], -1))
-    return votes.reshape(batch, types, -1, *transforms.shape[3:]).transpose(0, 2, 3, 1, 4)
+    pattern = "(b children) h w (parents dim) -> b (h w) parents children dim"
+    return rearrange(votes, pattern, b=len(children), dim=transforms.shape[-1])
 
 
 def route(

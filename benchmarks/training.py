@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 import subprocess
 import sys
 import tempfile
@@ -16,28 +15,32 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 import capsjax
+from capsjax import devices
 from capsjax.bench.timing import Job, job_of, seconds_of, time_interleaved
-from capsjax.models.registry import segments
-from capsjax.training import devices
-from capsjax.training.fit import Fit
-from capsjax.training.metrics import MetricsLog, Row
+from capsjax.messages import only_warnings
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.history import Row
+from capsjax.runs.state import State
+from capsjax.settings.parsing import parse
+from capsjax.training.logs import MetricsLog
+from capsjax.training.loop import Loop
 from capsjax.training.plan import Plan, make_plan
-from capsjax.training.run_folder import RunFolder
-from capsjax.training.step import State
+from capsjax.training.preparation import Preparer
 
 _CLASSES = 10
 
 
 def on_noise(config: ConfigDict, examples: int) -> Plan:
     """A run on random images: of MNIST's shape if the config is for that, else of CIFAR-10's."""
+    settings = parse(config)
     random, arrays = np.random.default_rng(0), {}
     shape = (28, 28, 1) if config.data.source == "mnist" else (32, 32, 3)
     held_out = max(round(config.data.validation_fraction * examples), 1)
     for split, count in {"train": examples, "val": held_out, "test": 1}.items():
         arrays[f"x_{split}"] = images = random.integers(0, 256, (count, *shape), np.uint8)
-        masks = segments(config.model.name)
+        masks = "masks" in settings.model.model_class.tasks
         arrays[f"y_{split}"] = images[..., 0] > 127 if masks else np.arange(count) % _CLASSES
-    return make_plan(config, arrays, None)
+    return make_plan(settings, Preparer(arrays))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,15 +102,15 @@ def loop(config: ConfigDict, steps_per_epoch: int) -> Iterator[Row]:
             if row["step"] > steps_per_epoch:
                 bare_seconds.extend(seconds_of(bare.run) for _ in range(config.log_every_steps))
 
-    class TimedFit(Fit):
+    class TimedLoop(Loop):
         def _save(self) -> None:
             super()._save()
             saved_at.append(time.perf_counter())
 
-    with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as name, only_warnings():
         folder = RunFolder(Path(name))
         with contextlib.closing(Log(folder.metrics, 0)) as log:
-            TimedFit(step.plan, folder).run(log)
+            TimedLoop(step.plan, folder).run(log)
     per_step = (saved_at[1] - saved_at[0] - sum(bare_seconds)) / steps_per_epoch
     per_bare_step = sum(bare_seconds) / len(bare_seconds)
     yield {

@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from capsjax.inference.export import export
     from capsjax.layers.conv import ConvSquash
     from capsjax.layers.routed import ConvCaps, DenseCaps
-    from capsjax.models.registry import create_model, list_models
+    from capsjax.models.contract import Model, Output
+    from capsjax.models.registry import create_model, list_models, register_model
     from capsjax.ops.forms import use_forms
     from capsjax.ops.losses import margin_loss
-    from capsjax.ops.squash import squash
+    from capsjax.ops.squash import length, squash
     from capsjax.routing.capsules import Capsules
     from capsjax.routing.registry import list_rules, register_rule, route
-    from capsjax.training.config import get_config
-    from capsjax.training.loop import train_and_evaluate
+    from capsjax.routing.votes import Tile, Votes
+    from capsjax.settings.config import get_config
+    from capsjax.training.run import train_and_evaluate
 
 __version__ = "0.1.0"
 
@@ -26,14 +28,20 @@ __all__ = [
     "ConvSquash",
     "DenseCaps",
     "InputError",
+    "Model",
+    "Output",
+    "Tile",
     "TrainingError",
+    "Votes",
     "create_model",
     "export",
     "get_config",
+    "length",
     "list_models",
     "list_rules",
     "load",
     "margin_loss",
+    "register_model",
     "register_rule",
     "route",
     "squash",
@@ -49,14 +57,16 @@ _HOMES = {
     "inference.export": ("export",),
     "layers.conv": ("ConvSquash",),
     "layers.routed": ("ConvCaps", "DenseCaps"),
-    "models.registry": ("create_model", "list_models"),
+    "models.contract": ("Model", "Output"),
+    "models.registry": ("create_model", "list_models", "register_model"),
     "ops.forms": ("use_forms",),
     "ops.losses": ("margin_loss",),
-    "ops.squash": ("squash",),
+    "ops.squash": ("length", "squash"),
     "routing.capsules": ("Capsules",),
     "routing.registry": ("list_rules", "register_rule", "route"),
-    "training.config": ("get_config",),
-    "training.loop": ("train_and_evaluate",),
+    "routing.votes": ("Tile", "Votes"),
+    "settings.config": ("get_config",),
+    "training.run": ("train_and_evaluate",),
 }
 
 

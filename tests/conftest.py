@@ -1,11 +1,14 @@
 import ipaddress
 import os
 import socket
+from unittest import mock
 
 import jax
 import pytest
 
 import capsjax
+from capsjax.models.registry import MODELS
+from capsjax.routing.registry import RULES
 
 from helpers import tiny_config, write_folders, write_npz
 
@@ -51,6 +54,13 @@ def loopback_only(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def own_registries():
+    """Whatever a test registers is gone after it."""
+    with mock.patch.dict(MODELS), mock.patch.dict(RULES):
+        yield
 
 
 @pytest.fixture

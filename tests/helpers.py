@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -18,10 +19,13 @@ import pytest
 from PIL import Image
 
 import capsjax
+from capsjax.models.registry import get_model_class
 from capsjax.routing.registry import get_rule
-from capsjax.training import metrics
-from capsjax.training.checkpoints import Checkpoints
-from capsjax.training.config import complete, flatten
+from capsjax.runs import history
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.settings.parsing import as_config, flatten, parse
+from capsjax.training.plan import make_plan
+from capsjax.training.preparation import Preparer
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,6 +56,10 @@ TINY_MODELS = {
     "resnet": {"depth": 8, "width": 0.5},
     "resnet_caps": {"depth": 8, "width": 0.5, "dim": 4, "iterations": 2},
 }
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def normal(seed, *shape, scale=1.0):
@@ -146,19 +154,28 @@ def tiny_config(source, model="rescaps", **changes):
         "loss.balanced": False,
     }
     values |= {"optimizer.name": "adam", "optimizer.learning_rate": 0.01}
-    return complete(values | {key.replace("__", "."): value for key, value in changes.items()})
+    return as_config(parse(values | {key.replace("__", "."): x for key, x in changes.items()}))
+
+
+def plan_of(config, data=None, earlier=None):
+    return make_plan(parse(config), Preparer(config.data.source if data is None else data), earlier)
+
+
+def segments(model):
+    return "masks" in get_model_class(model).tasks
 
 
 def as_flags(config):
     return ["--config=rescaps", *(f"--config.{k}={v}" for k, v in flatten(config).items())]
 
 
-def start(*arguments, devices=1, **options):
+def start(*arguments, devices=1, unset=(), **options):
     """Starts Python in a new process, on this many simulated devices."""
     paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))
     env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": paths}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | env, **options)
+    env = {name: x for name, x in (os.environ | env).items() if name not in unset}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=env, **options)
 
 
 def finish(process, status=0):
@@ -199,7 +216,7 @@ def stop_after(step, config, run):
 
 
 def read_rows(run):
-    return metrics.read_rows(run / "metrics.jsonl")
+    return history.read_rows(run / "metrics.jsonl")
 
 
 def newest_variables(run):

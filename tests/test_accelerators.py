@@ -11,14 +11,13 @@ import jax
 import pytest
 
 import capsjax
+from capsjax import devices
 from capsjax.cli import hosts
 from capsjax.cli.main import main
 from capsjax.ops import forms
 from capsjax.routing import dense
-from capsjax.training import devices
-from capsjax.training.plan import make_plan
 
-from helpers import as_flags, assert_close, easy_images, tiny_config
+from helpers import as_flags, assert_close, easy_images, plan_of, tiny_config
 
 EXHAUSTED = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm.")
 
@@ -34,6 +33,7 @@ def refuse_to_compile(monkeypatch, times):
     monkeypatch.setattr(devices.OnAll, "compiled", compile_or_refuse)
 
 
+@pytest.mark.slow
 def test_a_step_that_the_compiler_refuses_is_cut_into_parts(npz, tmp_path, monkeypatch, capsys):
     refuse_to_compile(monkeypatch, times=2)
     capsjax.train_and_evaluate(tiny_config(npz, accumulation=None), tmp_path)
@@ -47,7 +47,8 @@ def test_or_else_it_is_refused_with_a_cure(npz, tmp_path, monkeypatch, parts, cu
         capsjax.train_and_evaluate(tiny_config(npz, accumulation=parts), tmp_path)
 
 
-@pytest.mark.parametrize("place", ["fit.Fit._steps_until", "plan.Plan.first_state"])
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["loop.Loop._start_steps", "plan.Plan.first_state"])
 def test_running_out_of_memory_later_is_no_lost_host(npz, tmp_path, monkeypatch, place, capsys):
     monkeypatch.setattr(f"capsjax.training.{place}", mock.Mock(side_effect=EXHAUSTED))
     monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
@@ -69,22 +70,24 @@ def test_a_gpu_gets_a_type_that_it_computes_in(monkeypatch, capability, dtype):
 
 
 def traced_step(**changes):
-    plan = make_plan(tiny_config("", **changes), easy_images(60), None)
+    plan = plan_of(tiny_config("", **changes), easy_images(60))
     return str(jax.make_jaxpr(plan.feed.step)(plan.trainer.state_shapes, *plan.feed.shapes().whole))
 
 
+@pytest.mark.slow
 def test_float32_on_an_accelerator_asks_for_its_whole_precision():
     with jax.default_matmul_precision(None), capsjax.use_forms(backend="tpu"):
         assert "precision=None" not in traced_step(dtype="float32")
         assert "precision=None" in traced_step(dtype="bfloat16")
 
 
+@pytest.mark.slow
 def test_a_config_key_sets_the_routing_form_in_training_and_in_scoring(npz, tmp_path, monkeypatch):
     spy = mock.Mock(wraps=dense._DenseVotes)
     monkeypatch.setattr(dense, "_DenseVotes", spy)
     scores = []
     for form in forms.ROUTING_FORMS:
-        plan = make_plan(tiny_config(npz, routing_form=form), None, None)
+        plan = plan_of(tiny_config(npz, routing_form=form))
         state, inputs = plan.first_state(), plan.feed.shapes().whole
         spy.reset_mock()
         jax.make_jaxpr(plan.feed.step)(state, *inputs)

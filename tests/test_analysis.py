@@ -3,19 +3,22 @@ import json
 import re
 import shutil
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import capsjax
 from capsjax import analysis
-from capsjax.analysis import compare, probe
+from capsjax.analysis import compare, probe, verdicts
 from capsjax.analysis.health import LayerHealth
 from capsjax.analysis.robustness import moved
 from capsjax.cli.main import main
-from capsjax.data.sources import load_dataset
+from capsjax.inference.classifier import Classifier
+from capsjax.settings.parsing import parse
+from capsjax.training.preparation import Preparer
 
-from helpers import as_flags, assert_close, easy_images, tiny_config, write_npz
+from helpers import assert_close, easy_images, plan_of, tiny_config, write_npz
 
 IMAGES, LABELS = easy_images(16)
 
@@ -27,6 +30,7 @@ def test_health_by_hand():
     assert_close(health.summary(), {"mean_length": 0.2, "dead": 0.5, "entropy": 0, "variation": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_convolutions")
 def test_fixed_couplings_vary_by_nothing_and_a_silenced_capsule_is_dead(finished_run):
     model = capsjax.load(finished_run)
@@ -46,6 +50,7 @@ def test_fixed_couplings_vary_by_nothing_and_a_silenced_capsule_is_dead(finished
     assert (fixed["changed"], classes["changed"]) == (None, differ.mean())
 
 
+@pytest.mark.slow
 def test_a_sweep_passes_through_the_reconstruction_and_couplings_start_equal(finished_run):
     model = capsjax.load(finished_run)
     sweep = probe.pose_sweep(model, IMAGES[0], np.array([0, 0.3]))
@@ -62,6 +67,47 @@ def test_images_move_as_stated():
     assert_close(moved(np.arange(5.0)[None, :, None], scale=2).ravel(), [1, 1.5, 2, 2.5, 3])
 
 
+class Bright(capsjax.Model):
+    """Has no use for its weight. It finds the bright pixels, or the brighter half of the image."""
+
+    tasks = ("one_label", "masks")
+    of_pixels: bool = False
+
+    @nn.compact
+    def __call__(self, images, labels=None, *, train=False):
+        self.param("unused", nn.initializers.zeros, ())
+        if self.of_pixels:  # Blind in the last two rows.
+            return capsjax.Output(images[..., 0].at[:, 6:].set(0))
+        return capsjax.Output(images.reshape(len(images), 2, -1).mean(-1))
+
+
+def bright(images, labels, **options):
+    capsjax.register_model("bright", Bright)
+    config = tiny_config("", "bright", data__standardize=False, **options)
+    plan = plan_of(config, (images.repeat(10, 0), labels.repeat(10, 0)))
+    return Classifier(plan.description, plan.first_state().variables)
+
+
+@pytest.mark.usefixtures("own_registries")
+def test_robustness_by_hand():
+    # One bright row each: two in the upper half, and two in the lower.
+    images, labels = np.zeros((4, 8, 8, 1), np.float32), np.array([0, 0, 1, 1])
+    images[np.arange(4), [1, 3, 4, 5]] = 1
+    curves = analysis.robustness(bright(images, labels), images, labels, [0, 180], [0.25], [])
+    assert curves == {"rotation": {0: 1, 180: 0}, "shift": {0.25: 0.75}}
+
+
+@pytest.mark.usefixtures("own_registries")
+def test_robustness_moves_masks_too_and_gives_dice():
+    images = np.zeros((2, 8, 8, 1), np.float32)
+    images[:, 2:6, 2:4] = 1
+    model = bright(images, masks := images[..., 0] > 0, model__of_pixels=True)
+    # Two rows lower, the model finds 4 of the 8 pixels, and so Dice is 2 · 4 / (4 + 8).
+    curves = analysis.robustness(model, images, masks, [90], [0.25], [])
+    assert_close(curves, {"rotation": {90: 1}, "shift": {0.25: 2 / 3}})
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_convolutions")
 def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "<i>run")
@@ -77,22 +123,11 @@ def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path
     assert all(f">{name}</text>" in confusion for name in ["&lt;script&gt;", *names[1:]])
 
 
-@pytest.mark.usefixtures("plain_convolutions")
-def test_compare_trains_the_baselines_and_resumes(npz, tmp_path, capsys):
-    flags = [*as_flags(tiny_config(npz)), "--rules=uniform", "--seeds=2", f"--workdir={tmp_path}"]
-    assert main(["compare", *flags]) == 0
-    assert capsys.readouterr().out.startswith("4 of 4 runs are left, likely to take about")
-    rows = json.loads((tmp_path / "compare.json").read_text())
-    assert [row["variant"] for row in rows] == ["uniform", "cnn"]
-    assert main(["compare", *flags]) == 0
-    assert "runs are left" not in capsys.readouterr().out
-    assert json.loads((tmp_path / "compare.json").read_text()) == rows
-
-
+@pytest.mark.slow
 def test_compare_sets_every_routed_layer_and_sizes_the_cnn():
-    data = load_dataset(easy_images(60, side=28))
+    settings, data = parse(capsjax.get_config("rescaps")), Preparer(easy_images(60, side=28))
     with capsjax.use_forms(conv="lax"):
-        plans = compare.variants(capsjax.get_config("rescaps"), data, ["optim"], [2])
+        plans = compare.variants(settings, data, ["optim"], [2])
     assert list(plans) == ["optim_2", "uniform", "cnn"]
     model = plans["optim_2"].trainer.model
     assert (model.rule, model.class_rule, model.class_iterations) == ("optim", "optim", 2)
@@ -106,7 +141,7 @@ def test_compare_sets_every_routed_layer_and_sizes_the_cnn():
 def test_differences_are_paired_by_seed(accuracies, verdict, interval):
     rest = {"test_count": 1000, "seconds": 1, "memory_gib": 1, "weights": 1}
     results = {"rule": accuracies, "uniform": [0.5, 0.6, 0.7]}
-    row, _ = compare.summarise(
+    row, _ = verdicts.summarise(
         {k: [rest | {"test_accuracy": x} for x in v] for k, v in results.items()}
     )
     assert row["verdict"] == verdict

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.data import arrays, holdout
+from capsjax.data import holdout
 from capsjax.data.augment import augment
-from capsjax.data.images import Preprocessing
-from capsjax.data.rows import Rows
+from capsjax.data.preprocessing import Preprocessing
+from capsjax.data.readers import arrays
 from capsjax.data.sources import load_dataset
-from capsjax.training.plan import make_plan
+from capsjax.rows import Rows
+from capsjax.settings.keys import Augment
 
-from helpers import assert_close, easy_images, tiny_config, write_npz
+from helpers import assert_close, easy_images, plan_of, tiny_config, write_npz
 
 X, Y = easy_images(60)
 
@@ -52,6 +53,7 @@ def test_labels_from_one_are_remapped_openly(tmp_path):
     [
         ({"y_train": None}, "needs both x_train and y_train"),
         ({"y_train": Y[:-1]}, "60 images and y_train has 59"),
+        ({"y_train": np.eye(3)[Y] * 2}, "fit no task.*rows of zeros and ones for multi_label"),
         ({"y_train": Y + 0.5}, "holds 0.5"),
         ({"y_train": Y * 0, "y_test": np.zeros(13)}, "one class"),
         ({"y_test": np.full(13, 7)}, "'7' is in the test split"),
@@ -64,7 +66,7 @@ def test_labels_from_one_are_remapped_openly(tmp_path):
 )
 def test_mistakes_are_named(tmp_path, changes, message):
     with pytest.raises(capsjax.InputError, match=message):
-        make_plan(tiny_config(write_npz(tmp_path / "data.npz", **changes)), None, None)
+        plan_of(tiny_config(write_npz(tmp_path / "data.npz", **changes)))
 
 
 def test_a_truncated_file_is_named(tmp_path, npz):
@@ -110,7 +112,7 @@ def test_every_pixel_type_gives_the_same_input():
 
 def test_augmentation_draws_every_shift_and_flip_and_nothing_else():
     image = np.arange(5 * 6, dtype=np.float32).reshape(5, 6, 1)
-    change = functools.partial(augment, image=image, shift=0.2, zoom=0, flip=True)
+    change = functools.partial(augment, image=image, settings=Augment(shift=0.2, flip=True))
     drawn = np.asarray(jax.vmap(change)(jax.random.split(jax.random.key(0), 300)))
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)], "edge")
     shifts = [padded[y : y + 5, x : x + 6] for y in range(3) for x in range(3)]
@@ -120,7 +122,7 @@ def test_augmentation_draws_every_shift_and_flip_and_nothing_else():
 
 def test_zoom_scales_about_the_centre():
     ramp = np.tile(np.arange(9.0)[:, None], (9, 1, 1))
-    change = functools.partial(augment, image=ramp, shift=0, zoom=0.2, flip=False)
+    change = functools.partial(augment, image=ramp, settings=Augment(zoom=0.2))
     rows = jax.vmap(change)(jax.random.split(jax.random.key(0), 200))[:, 0, :, 0]
     assert_close(rows[:, 4], np.full(200, 4))
     slopes = rows[:, 5] - rows[:, 4]

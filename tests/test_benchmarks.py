@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import time
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from benchmarks import baselines, training
 from capsjax.bench import checks, routing, timing
 from capsjax.cli.main import main
 from capsjax.routing import dense
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.training.watchdog import Watchdog
 
 from helpers import TINY_MODEL, python, tiny_config
 
@@ -19,6 +22,7 @@ CODES = ["capsjax", "plain JAX"] + ["PyTorch"] * bool(importlib.util.find_spec("
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="PyTorch may lack the device")
 
 
+@pytest.mark.slow
 def test_bench_writes_a_table_json_and_a_plot(tmp_path):
     flags = "--rules optim uniform --sizes 6×2-3X4 --passes 2 --batch 2 --seconds 0 --no-sweeps"
     output = python("-m", "capsjax", "bench", *flags.split(), cwd=tmp_path).stdout
@@ -40,6 +44,7 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
     assert "On dense votes, vote_free wins" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["3x2x5x2-3x4", "windowed:3x2x2x2-3x4", "transposed:2x3x2x2-3x4"])
 def test_each_kind_of_votes_passes_its_check(size):
     rows = list(
@@ -49,6 +54,7 @@ def test_each_kind_of_votes_passes_its_check(size):
     assert max(row["float32_error"] for row in rows) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", [lambda x: 1.02 * x, jax.lax.stop_gradient, lambda x: np.nan * x])
 def test_a_form_with_wrong_values_or_gradients_fails_the_command(
     spoil, tmp_path, monkeypatch, capsys
@@ -113,12 +119,14 @@ def test_jobs_take_turns():
     assert "".join(calls) == "abababab"
 
 
+@pytest.mark.slow
 @on_cpu
 def test_the_routing_baselines_give_our_numbers():
     rows = baselines.routing(["6x2-3x4", "2x3x5x2-3x4"], 2, torch_compile=False, seconds=0)
     assert [row["code"] for row in rows] == CODES * 2
 
 
+@pytest.mark.slow
 @on_cpu
 def test_the_training_baselines_give_our_numbers():
     config = capsjax.get_config("cifar10_paper")
@@ -133,9 +141,22 @@ def test_a_baseline_with_other_numbers_is_refused(wrong):
         baselines.require_agreement({"capsjax": [np.ones(2)], "plain": [np.array([1, wrong])]})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_convolutions")
-def test_the_loop_is_compared_with_the_bare_step():
-    [row] = training.loop(tiny_config("noise", log_every_steps=25), steps_per_epoch=50)
-    assert row["overhead_percent"] == pytest.approx(
-        100 * row["loop_ms"] / row["bare_step_ms"] - 100
-    )
+def test_the_loop_is_charged_with_its_own_work_and_not_with_the_bare_steps(monkeypatch):
+    """On a clock by which a step takes 1 s, and a checkpoint 5 s."""
+    clock = [0]
+
+    def taking(seconds, function):
+        def timed(*arguments, **options):
+            clock[0] += seconds
+            return function(*arguments, **options)
+
+        return timed
+
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(training.Step, "job", lambda _: timing.Job(taking(1, lambda: None)))
+    monkeypatch.setattr(Watchdog, "check_step", taking(1, Watchdog.check_step))
+    monkeypatch.setattr(Checkpoints, "save", taking(5, Checkpoints.save))
+    [row] = training.loop(tiny_config("noise", "resnet", log_every_steps=25), steps_per_epoch=50)
+    assert row == pytest.approx({"loop_ms": 1100, "bare_step_ms": 1000, "overhead_percent": 10})

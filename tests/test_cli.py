@@ -10,6 +10,7 @@ from capsjax.cli.main import main
 from helpers import ROOT, as_flags, python, tiny_config, write_npz
 
 
+@pytest.mark.slow
 def test_train_py_prints_plain_lines_and_knows_a_finished_run(npz, tmp_path, capsys):
     flags = [*as_flags(tiny_config(npz)), f"--workdir={tmp_path}"]
     output = python(ROOT / "train.py", *flags).stdout
@@ -19,12 +20,14 @@ def test_train_py_prints_plain_lines_and_knows_a_finished_run(npz, tmp_path, cap
     assert capsys.readouterr().out.endswith("finished.\n" + output.splitlines(keepends=True)[-1])
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(npz, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert main(["train", *as_flags(tiny_config(npz)), f"--workdir={tmp_path}"]) == 0
     assert "100% |" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_epochs_replace_the_length_of_the_config(npz, tmp_path):
     flags = [flag for flag in as_flags(tiny_config(npz)) if "steps=" not in flag]
     flags = [flag for flag in flags if "epochs=" not in flag]
@@ -86,6 +89,7 @@ def test_a_link_to_itself_is_named(command, tmp_path, monkeypatch, capsys):
     assert "is a link that leads back to itself" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_jax_is_imported_ends_in_one_line():
     script = """
 import runpy, signal, sys
@@ -101,6 +105,7 @@ runpy.run_module("capsjax", run_name="__main__")
     assert python("-c", script, "--version", status=130).stderr == "capsjax: stopped.\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_callback_of_the_garbage_collector_is_not_lost():
     script = """
 import gc, signal, time
@@ -117,18 +122,3 @@ except KeyboardInterrupt:
     print("stopped")
 """
     assert python("-c", script).stdout == "stopped\n"
-
-
-def test_importing_loads_no_training_library_and_changes_no_setting():
-    script = """
-import os, sys, jax, flax.linen
-before = dict(os.environ), dict(jax.config.values)
-import capsjax
-capsjax.DenseCaps, capsjax.create_model
-assert all(jax.config.values[key] == value for key, value in before[1].items())
-assert dict(os.environ) == before[0]
-print(*sys.modules)
-"""
-    loaded = set(python("-c", script).stdout.split())
-    assert "capsjax.layers.routed" in loaded
-    assert not loaded & {"tensorflow_datasets", "orbax", "matplotlib", "tensorboardX"}

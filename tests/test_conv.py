@@ -1,3 +1,6 @@
+import functools
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,8 +8,8 @@ import pytest
 
 import capsjax
 from capsjax.ops import forms, maps
-from capsjax.ops.conv import conv2d
-from capsjax.ops.windows import Window, extract_windows
+from capsjax.ops.conv import convolve, convolve_transposed
+from capsjax.ops.windows import Window, extract_windows, fold_windows
 
 from helpers import assert_close, normal, with_gradients
 
@@ -22,17 +25,55 @@ CASES = [(8, 8, Window()), (16, 16, Window(stride=2)), (1, 2, Window()), (33, 47
 CASES += [(20, 20, Window(9, 2, "VALID"))]
 
 
-@pytest.mark.parametrize("form", ["windows", "winograd"])
-@pytest.mark.parametrize(("height", "width", "window"), CASES + [random_case(n) for n in range(6)])
-def test_every_form_matches_lax(form, height, width, window):
-    def plain(x, kernel):
-        strides, layout = (window.stride,) * 2, ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, strides, window.padding, None, None, layout)
+SHAPED = [
+    ((7, 9), Window((3, 2), (1, 2), [(2, 0), (1, 3)])),
+    ((5, 6), Window(3, 2, 1)),
+    ((9,), Window(4, 3, [(0, 2)], axes=1)),
+    ((4, 5, 6), Window((2, 3, 3), (1, 2, 2), axes=3)),
+]
 
-    x, kernel = normal(0, 2, height, width, 3), normal(1, window.size, window.size, 3, 5)
-    with capsjax.use_forms(conv=form):
-        actual = with_gradients(lambda x, kernel: conv2d(x, kernel, window), x, kernel)
-    assert_close(actual, with_gradients(plain, x, kernel))
+
+def lax_convolution(x, kernel, window):
+    """Flax's layer reads sizes, strides and padding in the ways that ours should."""
+    layer = nn.Conv(
+        kernel.shape[-1], kernel.shape[:-2], window.stride, window.padding, use_bias=False
+    )
+    return layer.apply({"params": {"kernel": kernel}}, x)
+
+
+@pytest.mark.parametrize(
+    ("sides", "window"),
+    [(x[:2], x[2]) for x in CASES + [random_case(n) for n in range(6)]] + SHAPED,
+)
+def test_every_form_matches_lax(sides, window):
+    arguments = normal(0, 2, *sides, 3), normal(1, *window.sizes, 3, 5)
+    expected = with_gradients(functools.partial(lax_convolution, window=window), *arguments)
+    for form in forms.CONV_FORMS:
+        with capsjax.use_forms(conv=form):
+            actual = with_gradients(functools.partial(convolve, window=window), *arguments)
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(("sides", "window"), SHAPED)
+def test_folding_windows_by_addition_is_the_transpose_of_extracting_them(sides, window):
+    x = normal(0, 2, *sides, 3)
+    windows, pull_back = jax.vjp(jax.jit(lambda x: extract_windows(x, window)), x)
+    values = normal(1, *windows.shape)
+    folded = jax.jit(lambda x: fold_windows(x, window, jnp.add, 0))(values)
+    slides = window.slides(sides)
+    # The fold ends with the last window, which may fall short of the padding.
+    folded = np.pad(folded, [(0, 0), *((0, slide.stride) for slide in slides), (0, 0)])
+    inside = (slice(slide.before, slide.before + slide.extent) for slide in slides)
+    assert_close(folded[:, *inside], pull_back(values)[0])
+
+
+@pytest.mark.parametrize(("size", "stride"), [((4, 1), (2, 3)), ((2, 5), (1, 2))])
+def test_a_transposed_convolution_may_differ_by_axis(size, stride):
+    arguments = normal(0, 2, 3, 4, 3), normal(1, *size, 3, 5)
+    assert_close(
+        with_gradients(lambda x, w: convolve_transposed(x, w, Window(size, stride)), *arguments),
+        with_gradients(lambda x, w: jax.lax.conv_transpose(x, w, stride, "SAME"), *arguments),
+    )
 
 
 def test_windows_keep_their_axes():
@@ -57,11 +98,11 @@ def test_winograd_is_for_full_precision_on_a_cpu(backend, dtype, form):
 
 
 def test_an_override_reaches_a_function_that_is_already_compiled():
-    convolve = jax.jit(lambda x, kernel: conv2d(x, kernel, Window()))
+    compiled = jax.jit(lambda x, kernel: convolve(x, kernel, Window()))
     arguments = normal(0, 1, 4, 4, 2), normal(1, 3, 3, 2, 2)
     for form in ("lax", "windows", "lax"):
         with capsjax.use_forms(conv=form):
-            assert ("stablehlo.convolution" in convolve.lower(*arguments).as_text()) == (
+            assert ("stablehlo.convolution" in compiled.lower(*arguments).as_text()) == (
                 form == "lax"
             )
 

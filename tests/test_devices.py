@@ -8,13 +8,13 @@ import jax
 import pytest
 
 import capsjax
-from capsjax.training.plan import make_plan
 
 from helpers import (
     assert_close,
     easy_images,
     finish,
     newest_variables,
+    plan_of,
     python,
     read_rows,
     start_training,
@@ -22,6 +22,8 @@ from helpers import (
     tiny_config,
     wait_for_step,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def train(config, run, devices, status=0):
@@ -99,7 +101,7 @@ def test_devices_share_batch_statistics():
     script = """
 import flax.linen as nn, jax, numpy as np
 from capsjax.layers.conv import batch_norm
-from capsjax.training import devices
+from capsjax import devices
 
 class Norm(nn.Module):
     @nn.compact
@@ -124,7 +126,7 @@ def test_the_step_lowers_for_accelerators_in_bfloat16(platform):
     pytest.importorskip("jax", "0.8")  # Before it, `jit` cannot lower this `pmap`.
     config = tiny_config("", dtype="auto", optimizer__name="muon", augment__shift=0.2)
     with capsjax.use_forms(backend=platform):
-        plan = make_plan(config, easy_images(60), None)
+        plan = plan_of(config, easy_images(60))
         traced = jax.jit(plan.feed.step).trace(plan.trainer.state_shapes, *plan.feed.shapes().whole)
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]

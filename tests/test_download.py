@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from capsjax.data.download import FAILURES, download
+from capsjax.data.readers.download import FAILURES, download
 
 from helpers import finish, serving, start
 
@@ -18,6 +18,7 @@ def no_pauses(monkeypatch):
     monkeypatch.setattr(download.retry, "sleep", lambda seconds: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "faults", [["slow"], [503], [429, "cut", 503], ["cut", None, 503]], ids=str
 )
@@ -41,11 +42,12 @@ def test_a_lasting_fault_ends_it(tmp_path, status, requests):
     assert len(server.starts) == requests
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_process_and_the_next_one_resumes(tmp_path, monkeypatch):
     script = """
 import signal, sys
 from capsjax.cli.main import main
-from capsjax.data.official import OFFICIAL
+from capsjax.data.readers.official import OFFICIAL
 signal.signal(signal.SIGINT, signal.default_int_handler)
 OFFICIAL["mnist"] = OFFICIAL["mnist"]._replace(urls=(sys.argv[1],))
 sys.exit(main(["train", "--data=mnist"]))

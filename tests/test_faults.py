@@ -13,7 +13,7 @@ import pytest
 
 import capsjax
 from capsjax.cli.main import main
-from capsjax.training.checkpoints import Checkpoints
+from capsjax.runs.checkpoints import Checkpoints
 
 from helpers import (
     as_flags,
@@ -27,6 +27,8 @@ from helpers import (
     tiny_config,
     wait_for_step,
 )
+
+pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("KILLS", 2))
 
@@ -149,7 +151,7 @@ def test_a_full_disk_is_named_and_spares_the_checkpoints(config, unbroken, stopp
     script = """
 import resource, sys
 from capsjax.cli.main import main
-from capsjax.training.checkpoints import Checkpoints
+from capsjax.runs.checkpoints import Checkpoints
 
 def save_on_a_full_disk(*arguments, save=Checkpoints.save):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))

@@ -7,9 +7,10 @@ import pytest
 
 import capsjax
 from capsjax.cli.main import main
-from capsjax.training.plan import make_plan
 
-from helpers import as_flags, newest_variables, stop_after, tiny_config
+from helpers import as_flags, newest_variables, plan_of, stop_after, tiny_config
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -33,9 +34,9 @@ def test_a_model_that_the_parent_would_replace_is_refused(
 
 def test_in_python_another_rule_is_refused_and_other_changes_are_named(finished_run, npz):
     with pytest.raises(capsjax.InputError, match="class_rule is 'dynamic', not 'em'"):
-        make_plan(tiny_config(npz, init_from=finished_run, model__class_rule="em"), None, None)
-    plan = make_plan(tiny_config(npz, init_from=finished_run, model__iterations=5), None, None)
-    assert plan.dataset.notes[-1].endswith("which has iterations=2.")
+        plan_of(tiny_config(npz, init_from=finished_run, model__class_rule="em"))
+    plan = plan_of(tiny_config(npz, init_from=finished_run, model__iterations=5))
+    assert plan.notes[-1].endswith("which has iterations=2.")
 
 
 def test_a_run_resumes_when_its_parent_is_gone(finished_run, npz, tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image
 import capsjax
 from capsjax.cli.main import main
 from capsjax.data import digests
-from capsjax.data.listing import Reading
+from capsjax.data.readers.listing import Reading
 from capsjax.data.sources import load_dataset
 
 from helpers import as_format_1, easy_images, edit_json, save_image, tiny_config
@@ -142,6 +142,7 @@ def test_a_run_without_a_record_scores_its_data_only_if_that_is_unchanged(home, 
         capsjax.load(home / "run").test_split()
 
 
+@pytest.mark.slow
 def test_training_names_test_images_that_the_parent_has_seen(folder_run, splits, tmp_path, capsys):
     x, y = easy_images(60, seed=3)
     data = {"x_train": x, "y_train": y, "x_test": splits["train"].images[:5], "y_test": y[:5]}

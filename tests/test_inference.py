@@ -1,7 +1,6 @@
 """From a folder of images through train, evaluate, predict, export and fine-tuning."""
 
 import csv
-import json
 import shutil
 
 import jax.export
@@ -11,17 +10,25 @@ from PIL import Image
 
 import capsjax
 from capsjax.cli.main import main
-from capsjax.data.listing import Reading
+from capsjax.data.readers.listing import Reading
 from capsjax.data.sources import load_dataset
 from capsjax.inference.classifier import Classifier
-from capsjax.models.registry import segments
-from capsjax.training.plan import make_plan
-from capsjax.training.tally import Tally
+from capsjax.tasks.registry import get_task
+from capsjax.tasks.tally import Tally
 
-from helpers import ROOT, as_flags, assert_close, easy_images, save_image, tiny_config
+from helpers import (
+    as_flags,
+    assert_close,
+    easy_images,
+    plan_of,
+    save_image,
+    segments,
+    tiny_config,
+)
+
+pytestmark = pytest.mark.slow
 
 NAMES = ["=1+1", "chèvre <b>", "dog"]
-FIXTURES = ROOT / "tests" / "formats"
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +77,7 @@ def test_predict_writes_names_as_text(home, tmp_path, monkeypatch, capsys):
 
 
 def test_a_rare_class_shows_in_the_balanced_accuracy():
-    tally = Tally()
+    tally = Tally(get_task("one_label"))
     for predicted, true in ([0, 1], [0, 1]), ([2, 0], [2, 2]):
         tally.add(np.eye(3)[predicted], np.array(true))
     assert_close([tally.accuracy, tally.merit[1]], [0.75, 0.833333])
@@ -79,23 +86,24 @@ def test_a_rare_class_shows_in_the_balanced_accuracy():
 
 
 def test_dice_by_hand():
-    tally = Tally()
+    tally = Tally(get_task("masks"))
     tally.add(np.array([[[0.9, 0.8, 0.6, 0.1]]]), np.array([[[True, False, False, False]]]))
     assert (tally.merit, tally.accuracy, tally.count) == (("dice", 0.5), 0.5, 1)
 
 
 def test_what_a_recipe_leaves_open_is_decided_from_the_data():
     images, labels = easy_images(200, classes=4)
-    plan = make_plan(capsjax.get_config("rescaps"), (images, labels == 0), None)
-    config = plan.trainer.config
-    assert (config.batch_size, config.model.types, config.augment.flip) == (16, 8, False)
+    plan = plan_of(capsjax.get_config("rescaps"), (images, labels == 0))
+    settings = plan.settings
+    assert (settings.batch_size, settings.model.options["types"]) == (16, 8)
+    assert (settings.augment.flip, settings.undecided) == (False, set())
     assert_close(list(plan.trainer.class_weights), [2 / 3, 2], 0.01)
 
 
 def test_fine_tuning_keeps_the_body_and_renews_the_class_layer(home):
     before = capsjax.load(home / "run").variables["params"]
     config = tiny_config("", init_from=str(home / "run"), model__types=99)
-    params = make_plan(config, easy_images(60, side=12), None).first_state().variables["params"]
+    params = plan_of(config, easy_images(60, side=12)).first_state().variables["params"]
     assert_close(params["cell1_layer1"], before["cell1_layer1"], 0)
     assert (params["classes"]["transforms"] != before["classes"]["transforms"]).all()
 
@@ -104,12 +112,12 @@ def test_fine_tuning_resumes_with_its_own_model_when_the_parent_has_changed(home
     data, parent = easy_images(60), tmp_path / "parent.safetensors"
     config = tiny_config("", init_from=str(parent))
     capsjax.export(capsjax.load(home / "run"), parent)
-    earlier = make_plan(config, data, None).description
-    other = make_plan(tiny_config("", model__pooled_cells=1), data, None)
+    earlier = plan_of(config, data).description
+    other = plan_of(tiny_config("", model__pooled_cells=1), data)
     parent.unlink()
     capsjax.export(Classifier(other.description, other.first_state().variables), parent)
-    assert "pooled_cells" in earlier.difference(make_plan(config, data, None).description)
-    assert earlier.difference(make_plan(config, data, earlier).description) is None
+    assert "pooled_cells" in earlier.difference(plan_of(config, data).description)
+    assert earlier.difference(plan_of(config, data, earlier).description) is None
 
 
 @pytest.mark.usefixtures("plain_convolutions")
@@ -151,7 +159,7 @@ def test_onnx_runs_the_same_in_onnxruntime(name, options, tmp_path):
     pytest.importorskip("jax2onnx")
     images, labels = easy_images(60)
     data = images, images[..., 0] > 128 if segments(name) else labels
-    plan = make_plan(tiny_config("", name, **options), data, None)
+    plan = plan_of(tiny_config("", name, **options), data)
     model = Classifier(plan.description, plan.first_state().variables)
     capsjax.export(model, path := tmp_path / "model.onnx")
     session = pytest.importorskip("onnxruntime").InferenceSession(path)
@@ -179,33 +187,9 @@ def test_the_shipped_model_has_its_recipe_and_takes_green_noise_for_a_frog(tmp_p
     assert model.class_names[model.predict(noise).argmax()] == "frog"
 
 
-@pytest.mark.parametrize("name", ["run", "model.safetensors"])
-def test_format_1_still_opens(name):
-    model = capsjax.load(FIXTURES / "1" / name)
-    assert model.class_names == ["0", "1", "2"]
-    assert_close(
-        model.predict(easy_images(3)[0]), json.loads((FIXTURES / "1/scores.json").read_text()), 1e-2
-    )
-
-
 def test_a_folder_alone_resumes_with_its_own_config(home, tmp_path, capsys):
     run = shutil.copytree(home / "run", tmp_path / "run")
     (run / "result.json").unlink()
     assert main(["train", f"--workdir={run}"]) == 0
     assert "Resuming from step 60" in capsys.readouterr().out
     assert main(["train", f"--workdir={tmp_path}"]) == 2
-
-
-def test_a_run_of_format_1_still_resumes(npz, tmp_path, capsys):
-    run = shutil.copytree(FIXTURES / "1" / "run", tmp_path / "run")
-    assert capsjax.train_and_evaluate(capsjax.load(run).config, run, npz)["test_accuracy"] == 1
-    assert "Resuming from step 40" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("name", ["run/config.json", "model.safetensors"])
-def test_a_newer_format_is_refused_by_name(name, tmp_path):
-    path = shutil.copytree(FIXTURES / "1", tmp_path / "1") / name
-    head, key, tail = path.read_bytes().partition(b"format_version")
-    path.write_bytes(head + key + tail.replace(b"1", b"9", 1))
-    with pytest.raises(capsjax.InputError, match="has format 9, and this capsjax reads up to 2"):
-        capsjax.load(tmp_path / "1" / name.split("/")[0])

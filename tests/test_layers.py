@@ -45,11 +45,28 @@ def test_the_one_pass_layer_is_a_convolution_and_a_squash(form, pool):
         assert_close(with_gradients(ours, *arguments), with_gradients(plain, *arguments))
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        capsjax.ConvSquash(2, 3),
+        capsjax.ConvCaps(2, 3, "dynamic3d", 2),
+        capsjax.ConvCaps(2, 3, "dynamic3d", 2, votes="windowed"),
+    ],
+)
+def test_explicit_padding_is_a_border_of_empty_capsules(layer):
+    layer, children = layer.clone(kernel_size=(3, 2), stride=(1, 2)), normal(0, 1, 4, 5, 2, 3)
+    bordered = np.pad(children, [(0, 0), (2, 0), (1, 1), (0, 0), (0, 0)])
+    padded = run(layer.clone(padding=((2, 0), 1)), children)
+    assert padded.poses.shape == (1, 4, 3, 2, 3)
+    assert_close(padded.poses, run(layer.clone(padding="VALID"), bordered).poses)
+
+
 STACKED = {"one pass": capsjax.ConvSquash(4, 8)}
 STACKED |= {f"conv {rule}": capsjax.ConvCaps(4, 8, rule, 2) for rule in VECTOR_RULES}
 STACKED |= {f"dense {rule}": capsjax.DenseCaps(10, 8, rule, 2) for rule in VECTOR_RULES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STACKED)
 def test_deep_stacks_neither_fade_nor_saturate(name):
     layer = STACKED[name]
@@ -71,6 +88,7 @@ def test_deep_stacks_neither_fade_nor_saturate(name):
     assert max(jnp.abs(leaf[0]).max() for leaf in jax.tree.leaves(gradients)) > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [capsjax.DenseCaps, capsjax.ConvCaps, capsjax.ConvSquash])
 def test_bfloat16_is_close_and_lengths_stay_float32(kind):
     children = capsjax.squash(normal(0, 2, 4, 4, 4, 8))
@@ -79,6 +97,7 @@ def test_bfloat16_is_close_and_lengths_stay_float32(kind):
     assert_close(half.poses.astype(jnp.float32), full.poses, 0.03)
 
 
+@pytest.mark.slow
 def test_the_random_rule_draws_from_the_routing_stream():
     layer, children = capsjax.DenseCaps(3, 4, "random"), normal(0, 2, 5, 4)
     variables = layer.init(KEY, children)
@@ -99,6 +118,9 @@ def test_the_random_rule_draws_from_the_routing_stream():
         (capsjax.DenseCaps(2, 2, iterations=1.5), (1, 4, 8), "iterations must be"),
         (capsjax.ConvCaps(2, 2, padding="VALID"), (1, 2, 2, 1, 8), "smallest side is 3"),
         (capsjax.ConvSquash(2, 2, padding="VALID"), (1, 2, 2, 4, 8), "smallest side is 3"),
+        (capsjax.ConvCaps(2, 2, kernel_size=(3, 3, 3)), (1, 4, 4, 1, 8), "or 2 of them"),
+        (capsjax.ConvCaps(2, 2, stride=(1, 0)), (1, 4, 4, 1, 8), "stride must be"),
+        (capsjax.ConvCaps(2, 2, padding=-1), (1, 4, 4, 1, 8), "a whole number from 0"),
         (capsjax.ConvSquash(2, 2, padding="half"), (1, 4, 4, 4, 8), "Choose from: SAME, VALID"),
     ],
 )
@@ -107,6 +129,7 @@ def test_mistakes_are_named(layer, shape, message):
         layer.init(KEY, jnp.ones(shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["dynamic", "em", "self_attention"])
 @pytest.mark.parametrize("kind", [capsjax.DenseCaps, capsjax.ConvCaps])
 def test_a_float16_layer_takes_large_poses(kind, rule):

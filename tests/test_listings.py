@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.data.listing import Reading
+from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.walk import walk
 from capsjax.data.sources import load_dataset
-from capsjax.data.walk import walk
 
 from helpers import save_image
 
@@ -111,6 +111,7 @@ def test_images_are_paired_with_their_masks(tmp_path, names):
     assert (test.images[:].max(), test.labels[:].min(), test.labels.shape) == (0, True, (1, 4, 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["runs/data", "my run", "runs/compare_data/cnn/seed0", "."])
 def test_a_run_folder_is_never_data(finished_run, tmp_path, place):
     before = load_dataset(write(tmp_path, "a/1.png", "b/1.png")).fingerprint()
@@ -214,6 +215,7 @@ def test_mistakes_in_a_list_are_named(tmp_path, content, message):
         read_list(tmp_path, content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start", ["path,label\nimg/c.png,dog" + "," * 100_000, "path,label" + ",x" * 50_000], ids=len
 )

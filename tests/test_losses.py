@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.models.common import Output
+from capsjax.models.contract import Output
 from capsjax.ops.losses import reconstruction_loss
-from capsjax.training.objective import objective
+from capsjax.settings.keys import Loss
+from capsjax.tasks.losses import objective
+from capsjax.tasks.registry import get_task
+from capsjax.tasks.task import Stage
 
 from helpers import assert_close
 
@@ -41,19 +44,30 @@ def test_reconstruction_is_summed_over_each_image(batch):
     ],
 )
 def test_the_objective_adds_the_decoders_mean_error(name, hard, expected):
-    config = capsjax.get_config().loss
-    config.name = name
+    task, settings = get_task("one_label"), Loss(name=name)
     images = jnp.ones((1, 4, 6, 3))
     output = Output(jnp.array([[0.8, 0.3, 0.05]]), None, images / 2)
-    loss = objective(config, output, images, jnp.array([0]), hard, 0.5, jnp.array([3, 1, 1]))
+    loss = objective(
+        task, settings, output, images, jnp.array([0]), Stage(hard, 0.5), jnp.array([3, 1, 1])
+    )
     assert_close(loss, [3 * expected + 0.4 * 0.25])
 
 
 def test_several_labels_and_masks_weigh_what_is_present():
-    config, scores = capsjax.get_config().loss, jnp.array([[0.8, 0.3, 0.7]])
+    start, scores = Stage(False, 0), jnp.array([[0.8, 0.3, 0.7]])
     present, images = jnp.array([[True, False, True]]), jnp.ones((1, 1, 3, 1))
-    loss = objective(config, Output(scores), images, present, False, 0, jnp.array([2, 5, 1]))
+    loss = objective(
+        get_task("multi_label"),
+        Loss(),
+        Output(scores),
+        images,
+        present,
+        start,
+        jnp.array([2, 5, 1]),
+    )
     assert_close(loss, [2 * 0.01 + 0.02 + 0.04])
     output = Output(scores[:, None], None, 0 * images)
-    loss = objective(config, output, images, present[:, None], False, 0, jnp.array([2]))
+    loss = objective(
+        get_task("masks"), Loss(), output, images, present[:, None], start, jnp.array([3, 6])
+    )
     assert_close(loss, [(2 * 0.01 + 0.02 + 2 * 0.04) / 3 + 0.4 * 2 / 3])

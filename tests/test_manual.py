@@ -1,5 +1,7 @@
 """The examples in the docs and the notebooks, at a tiny size."""
 
+import doctest
+import inspect
 import re
 
 import nbclient
@@ -7,12 +9,16 @@ import nbformat
 import pytest
 
 import capsjax
-from capsjax.routing.registry import RULES
-from capsjax.training.config import flatten
+from capsjax import analysis
+from capsjax.inference.classifier import Classifier
+from capsjax.settings import manual
+from capsjax.settings.parsing import flatten
 
-from helpers import ROOT, TINY_MODEL, tiny_config, write_npz
+from helpers import ROOT, TINY_MODEL, examples, tiny_config, write_npz
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC = {name: getattr(home, name) for home in (capsjax, analysis) for name in home.__all__}
+PUBLIC |= {name: getattr(Classifier, name) for name in ("predict", "evaluate", "test_split")}
 PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
 SETTINGS = {
     "benchmark": 'RULES, SIZES, BATCH = ["optim"], ["6x2-3x4"], 2',
@@ -21,37 +27,64 @@ SETTINGS = {
 }
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
-@pytest.mark.usefixtures("plain_convolutions")
+@pytest.mark.usefixtures("plain_convolutions", "own_registries")
 def test_the_examples_run(page, tmp_path, monkeypatch):
     def train_briefly(config, *arguments, train=capsjax.train_and_evaluate, **options):
         rules = {key: x for key, x in config.model.items() if key.endswith("rule")}
-        config.update(steps=2, model=TINY_MODEL | rules)
+        config.update(steps=2, model=TINY_MODEL | rules if config.model.name == "rescaps" else {})
         return train(config, *arguments, **options)
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(capsjax, "train_and_evaluate", train_briefly)
-    monkeypatch.setattr("capsjax.routing.registry.RULES", dict(RULES))
     exec("\n".join(examples(page)), {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (target := page.parent / path if path else page).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+
+
+def test_the_manual_lists_the_keys_as_they_are_declared():
+    """`python -m capsjax.settings.manual` prints the table to put there."""
+    assert manual.as_markdown() in (ROOT / "docs" / "training.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.usefixtures("plain_convolutions")
+def test_a_public_name_has_a_full_docstring_whose_example_runs(name):
+    public = PUBLIC[name]
+    if inspect.isfunction(public):
+        arguments = re.search(r"Args:(.*?)\n\n", public.__doc__, re.DOTALL)
+        documented = re.findall(r"\w+", arguments[1]) if arguments else []
+        assert set(inspect.signature(public).parameters) - {"self"} <= set(documented)
+        assert "Returns:" in public.__doc__ or public.__annotations__["return"] is None
+    example = doctest.DocTestParser().get_doctest(public.__doc__, {}, name, None, None)
+    assert example.examples
+    assert not doctest.DocTestRunner().run(example).failed
+
+
+def test_the_routing_pass_in_the_method_has_the_numbers_that_the_code_gives():
+    page = (ROOT / "docs" / "method.md").read_text("utf-8")
+    exec(examples(ROOT / "docs" / "method.md")[0], names := {})
+    for passes in (1, 2, 3):
+        poses, lengths, couplings = capsjax.route(names["votes"], "dynamic", passes)
+        shares = ", ".join(f"{x:.2f}" for x in couplings[:, 0])
+        assert f"| {passes} | {shares} | {lengths[0]:.2f} | {lengths[1]:.2f} |" in page
 
 
 def test_the_api_page_has_every_public_name():
-    from capsjax import analysis
-
     words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
     assert {*capsjax.__all__, *analysis.__all__} <= words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda x: x.stem)
 def test_a_notebook_has_no_outputs_and_runs(path, tmp_path):
     values = flatten(tiny_config(write_npz(tmp_path / "easy.npz")))

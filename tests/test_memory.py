@@ -2,18 +2,21 @@
 
 import re
 
+import flax.linen as nn
 import jax
 import numpy as np
 import psutil
 import pytest
 
 import capsjax
-from capsjax.data.rows import Rows
+from capsjax.rows import Rows
+from capsjax.runs.folder import RunFolder
 from capsjax.training import memory
 from capsjax.training.feed import Resident, Streamed
-from capsjax.training.plan import make_plan
 
-from helpers import assert_close, easy_images, newest_variables, stop_after, tiny_config
+from helpers import assert_close, easy_images, newest_variables, plan_of, stop_after, tiny_config
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_stream_gives_the_same_run_and_resumes_within_an_epoch(npz, tmp_path):
@@ -27,9 +30,7 @@ def test_a_stream_gives_the_same_run_and_resumes_within_an_epoch(npz, tmp_path):
 
 def test_data_streams_when_it_is_large_for_the_device():
     for gib, kind in ((1, Resident), (1e-6, Streamed)):
-        assert isinstance(
-            make_plan(tiny_config("", memory_gib=gib), easy_images(60), None).feed, kind
-        )
+        assert isinstance(plan_of(tiny_config("", memory_gib=gib), easy_images(60)).feed, kind)
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="other systems count mapped pages differently")
@@ -43,7 +44,7 @@ def test_reading_a_mapped_file_leaves_nothing_in_memory(tmp_path):
 
 def one_step(model, **changes):
     config = tiny_config("", model, optimizer__warmup=0, **changes)
-    plan = make_plan(config, easy_images(60), None)
+    plan = plan_of(config, easy_images(60))
     whole, own = next(plan.feed.inputs(0))
     state, metrics = plan.feed.step(plan.first_state(), *whole, own=own)
     return metrics.loss, jax.tree.leaves(state.optimizer), state.variables.get("batch_stats")
@@ -61,7 +62,7 @@ def test_remat_changes_no_value():
 def test_a_step_that_does_not_fit_names_a_setting_that_does(tmp_path):
     def needed(**changes):
         config = tiny_config("", "resnet", batch_size=256, model__depth=20, **changes)
-        plan = make_plan(config, easy_images(60, side=16), None)
+        plan = plan_of(config, easy_images(60, side=16))
         with capsjax.use_forms(conv="lax"):
             return memory.require_room(plan.trainer, plan.feed)
 
@@ -72,6 +73,26 @@ def test_a_step_that_does_not_fit_names_a_setting_that_does(tmp_path):
         needed(memory_gib=whole / 3 / 2**30)
     parts = int(re.search(r"--config.accumulation=(\d+)", str(refusal.value))[1])
     assert needed(accumulation=parts) < whole / 3
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the sizes are a CPU's")
+@pytest.mark.usefixtures("own_registries")
+def test_a_run_that_may_decide_accumulates_until_it_fits_and_resumes_so(tmp_path):
+    class Wide(capsjax.Model):
+        @nn.compact
+        def __call__(self, images, labels=None, *, train=False):
+            hidden = nn.relu(nn.Dense(256)(images))
+            return capsjax.Output(nn.softmax(nn.Dense(3)(hidden.mean((1, 2)))))
+
+    capsjax.register_model("wide", Wide)
+    config, data = tiny_config("", "wide", batch_size=64, accumulation=None), easy_images(60)
+    plan = plan_of(config, data)
+    config.memory_gib = memory.require_room(plan.trainer, plan.feed) / 2 / 2**30
+    assert capsjax.train_and_evaluate(config, tmp_path, data)["memory_gib"] <= config.memory_gib
+    parts = capsjax.load(tmp_path).config.accumulation
+    assert 2 < parts <= 8
+    config.memory_gib = 0  # A larger machine must not change the batch statistics.
+    assert plan_of(config, data, RunFolder(tmp_path).description()).settings.accumulation == parts
 
 
 def test_capsnet_on_large_images_is_refused_before_anything_is_allocated(tmp_path):

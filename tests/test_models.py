@@ -1,3 +1,6 @@
+import itertools
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,11 +8,21 @@ import pytest
 
 import capsjax
 from capsjax.layers.decoder import select_capsule
-from capsjax.layers.pooling import AlignedPooling
-from capsjax.models.registry import segments
+from capsjax.layers.group import AlignedPooling
+from capsjax.models.layout import layers_of
+from capsjax.models.registry import fields_of
 
 import oracle
-from helpers import TINY_MODELS, VECTOR_RULES, all_finite, assert_close, normal, with_gradients
+from helpers import (
+    ROOT,
+    TINY_MODELS,
+    VECTOR_RULES,
+    all_finite,
+    assert_close,
+    normal,
+    segments,
+    with_gradients,
+)
 
 KEY = jax.random.key(0)
 
@@ -21,38 +34,107 @@ def tiny(name="rescaps", **options):
     return capsjax.create_model(name, num_classes=3, **TINY_MODELS.get(name, {}) | options)
 
 
+def count_weights(name, shape, **options):
+    with capsjax.use_forms(conv="lax"):  # The quickest to trace.
+        model = capsjax.create_model(name, **options)
+        variables = jax.eval_shape(model.init, KEY, jnp.zeros((1, *shape)))
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
 @pytest.mark.parametrize(
-    ("name", "shape", "options", "weights"),
+    ("name", "shape", "options", "millions"),
     [
-        ("rescaps", (32, 32, 3), {}, 9_890_624),
-        ("rescaps", (32, 32, 3), {"last_dim": 8, "decoder": "masked"}, 9_890_624 + 9 * 32 * 512),
-        ("deepcaps", (32, 32, 3), {}, 8_510_851),
-        ("deepcaps", (64, 64, 3), {}, 13_426_995),
-        ("capsnet", (28, 28, 1), {}, 8_215_568),
-        ("capsnet", (32, 32, 3), {}, 11_749_120),
-        ("fast_capsnet", (32, 32, 1), {"num_classes": 2}, 5_858_833),
-        ("matrix_caps", (32, 32, 1), {"num_classes": 5}, 315_850),
-        ("group_caps", (28, 28, 1), {}, 144_970),
-        ("segcaps", (16, 16, 1), {}, 1_425_649),
-        ("resnet", (32, 32, 3), {}, 269_722),
-        ("resnet", (32, 32, 3), {"depth": 110}, 1_727_962),
-        (
-            "resnet",
-            (224, 224, 3),
-            {"depth": 34, "large_stem": True, "num_classes": 1000},
-            21_797_672,
-        ),
-        ("resnet_caps", (32, 32, 3), {}, 22_587_712),
+        ("capsnet", (28, 28, 1), {}, "8.2"),  # Sabour et al., 2017, and the next two.
+        ("capsnet", (28, 28, 1), {"decoder": "none"}, "6.8"),
+        ("capsnet", (36, 36, 1), {}, "11.36"),
+        ("segcaps", (16, 16, 1), {}, "1.4"),  # LaLonde and Bagci, 2018.
+        ("resnet", (32, 32, 3), {}, "0.27"),  # He et al., 2016, and the next.
+        ("resnet", (32, 32, 3), {"depth": 110}, "1.7"),
     ],
 )
-def test_published_weight_counts(name, shape, options, weights):
-    with capsjax.use_forms(conv="lax"):  # The quickest to trace.
-        variables = jax.eval_shape(
-            capsjax.create_model(name, **options).init, KEY, jnp.zeros((1, *shape))
-        )
-    assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == weights
+def test_weight_counts_round_to_the_published_ones(name, shape, options, millions):
+    decimals = len(millions.partition(".")[2])
+    assert f"{count_weights(name, shape, **options) / 1e6:.{decimals}f}" == millions
 
 
+def conv(size, inputs, outputs):
+    """With a bias. A dense layer has size 1."""
+    return size * size * inputs * outputs + outputs
+
+
+DENSE_DECODER = conv(1, 32, 512) + conv(1, 512, 1024) + conv(1, 1024, 32 * 32 * 3)
+# The window, the child's dimension, and the parent types times their dimension.
+SEGCAPS = [(5, 16, 32), (5, 16, 64), (5, 16, 128), (5, 32, 256), (5, 32, 512), (5, 64, 256)]
+SEGCAPS += [(4, 32, 256), (5, 32, 128), (4, 32, 64), (5, 16, 64), (4, 16, 32), (1, 16, 16)]
+STEM = conv(3, 3, 128) + 2 * 128
+RESNET_34 = [64] * 7 + [128] * 8 + [256] * 12 + [512] * 6
+# Each model's weights, layer by layer, worked out from its description and not from its code.
+BY_HAND = {
+    "rescaps": [
+        STEM,
+        9 * (3 * 128 * 128 + 128 * 256 + 7 * 256 * 256),
+        conv(3, 8, 8 * 32),
+        128 * 32 * 10 * 32 + 10 * 32,
+        DENSE_DECODER,
+    ],
+    "deepcaps": [
+        STEM,
+        9 * (4 * 128 * 128 + 128 * 256 + 10 * 256 * 256),
+        conv(3, 8, 32 * 8),
+        (4 * 4 + 2 * 2) * 32 * 8 * 10 * 32 + 10 * 32,
+        conv(1, 32, 8 * 8 * 16) + 2 * 16,
+        conv(3, 16, 64) + conv(3, 64, 32) + conv(3, 32, 16) + conv(3, 16, 3),
+    ],
+    "capsnet": [
+        conv(9, 3, 256) + conv(9, 256, 32 * 8),
+        8 * 8 * 32 * 8 * 10 * 16,
+        conv(1, 160, 512) + conv(1, 512, 1024) + conv(1, 1024, 32 * 32 * 3),
+    ],
+    "fast_capsnet": [
+        conv(9, 3, 256) + conv(9, 256, 256),
+        8 * 8 * 256 * 10 * 16,
+        conv(4, 16 + 10, 16) + conv(4, 16, 3),
+    ],
+    "matrix_caps": [
+        conv(5, 3, 32) + 32 * 32 * 17,
+        2 * (9 * 32 * 32 * 16 + 2 * 32),
+        32 * 10 * 16 + 2 * 10,
+    ],
+    "group_caps": [64 * a + 32 * a * b + 2 for a, b in itertools.pairwise([3, 16, 32, 32, 64, 10])],
+    "segcaps": [
+        conv(5, 3, 16),
+        *itertools.starmap(conv, SEGCAPS),
+        conv(1, 16, 64) + conv(1, 64, 128) + conv(1, 128, 3),
+    ],
+    "resnet": [
+        *(9 * a * b + 2 * b for a, b in itertools.pairwise([3] + [16] * 7 + [32] * 6 + [64] * 6)),
+        conv(1, 64, 10),
+    ],
+    "resnet_caps": [
+        *(9 * a * b + 2 * b for a, b in itertools.pairwise([3, *RESNET_34])),
+        *(a * 2 * a + 2 * 2 * a for a in (64, 128, 256)),
+        4 * 4 * 512 * 10 * 16,
+    ],
+}
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_weight_counts_are_those_worked_out_by_hand_and_given_in_the_manual(name):
+    assert count_weights(name, (32, 32, 3)) == sum(BY_HAND[name])
+    manual = (ROOT / "docs" / "models.md").read_text("utf-8")
+    assert re.search(rf"\| `{name}` \|.* \| {sum(BY_HAND[name]):,} \|", manual)
+
+
+@every_model
+def test_a_model_has_the_layers_and_the_fields_that_it_declares(name):
+    with capsjax.use_forms(conv="lax"):
+        model = tiny(name)
+        layers = {layer.name.partition("/")[0] for layer in layers_of(model, (8, 8, 1))}
+    assert {model.head_layer, *model.decoder_layers} <= {*layers, None}
+    assert {*model.rule_fields, *model.pass_fields} <= fields_of(type(model)).keys()
+
+
+@pytest.mark.slow
 @every_model
 def test_any_image_size(name):
     for shape in [(16, 16, 1), (33, 47, 3), (128, 40, 1), (9, 9, 200), (1, 1, 1)]:
@@ -90,11 +172,13 @@ def check_batch_mates_and_black_images(model):
     assert_close(run(images[::-1])[0][::-1], scores)
 
 
+@pytest.mark.slow
 @every_model
 def test_batch_mates_have_no_effect_and_black_images_no_nan(name):
     check_batch_mates_and_black_images(tiny(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", VECTOR_RULES)
 @pytest.mark.usefixtures("plain_convolutions")
 def test_the_same_under_every_rule(rule):
@@ -151,6 +235,7 @@ def test_the_label_picks_the_capsule_in_training_and_the_length_otherwise():
     assert_close(select_capsule(classes, None, masked=True), [[0, 0, 0.9, 0, 0, 0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", [False, True])
 def test_labels_reach_the_decoder_in_training_only(train):
     model, images = tiny(), normal(0, 2, 6, 6, 1)
@@ -162,6 +247,7 @@ def test_labels_reach_the_decoder_in_training_only(train):
     assert np.array_equal(decode(jnp.array([0, 0])), decode(jnp.array([1, 1]))) != train
 
 
+@pytest.mark.slow
 def test_every_layer_can_be_routed():
     model = tiny(routed_layers="all", decoder="none")
     output, variables = jax.jit(model.init_with_output)(KEY, normal(0, 2, 6, 6, 1))
@@ -170,6 +256,7 @@ def test_every_layer_can_be_routed():
     assert (output.scores > 1e-4).all()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("plain_convolutions")
 def test_twelve_routed_layers_start_neither_chaotic_nor_deaf():
     options = {"stem_channels": 32, "types": 16, "rule": "dynamic", "decoder": "none"}

@@ -13,6 +13,8 @@ from capsjax.outputs import require_replaceable_results, write_plot
 
 from helpers import as_flags, contents, save_image, tiny_config
 
+pytestmark = pytest.mark.slow
+
 BENCH = "bench --rules uniform --sizes 2x2-2x2 --batch 1 --seconds 0 --no-sweeps --no-checks"
 COMMANDS = {
     "out.csv": "predict {run} {data}/a/p00",

@@ -6,8 +6,8 @@ from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from capsjax.data import pictures
-from capsjax.data.images import Preprocessing
-from capsjax.data.rows import Rows
+from capsjax.data.preprocessing import Preprocessing
+from capsjax.rows import Rows
 
 from helpers import assert_close, save_image
 

@@ -45,6 +45,7 @@ def test_values_and_gradients_follow_the_equations(rule, iterations, options):
     assert_close(with_gradients(ours, *arguments), with_gradients(plain, *arguments), 1e-4)
 
 
+@pytest.mark.slow
 @every_rule
 def test_extreme_votes_give_finite_gradients(rule):
     votes = normal(0, 1, 6, 3, 4) * np.float32([0, 1e-12, 1e3])[:, None, None, None]
@@ -53,6 +54,7 @@ def test_extreme_votes_give_finite_gradients(rule):
     assert parents.poses.any((1, 2)).tolist() == [False, True, True]
 
 
+@pytest.mark.slow
 @every_rule
 def test_leading_axes_and_the_order_of_children_do_not_matter(rule):
     votes, compiled = normal(0, 2, 3, 6, 4, 5), jax.jit(lambda votes: route(votes, rule))
@@ -71,6 +73,7 @@ def test_poses_turn_with_the_votes(rule):
     assert_close((poses[0] @ rotation, activations[0]), (poses[1], activations[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("iterations", [1, 2, 3, 10])
 @pytest.mark.parametrize("children", [1, 5])
 def test_em_stays_finite_and_equal_votes_give_their_pose(iterations, children):
@@ -185,6 +188,7 @@ class TestIndependentImplementations:
         assert_close(parents[:2], expected, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", capsjax.list_rules())
 def test_large_votes_in_float16_give_finite_values_and_gradients(rule):
     def total(votes):

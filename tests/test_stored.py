@@ -16,9 +16,9 @@ from PIL import Image
 import capsjax
 from capsjax.cli.main import main
 from capsjax.data import cache
-from capsjax.data.listing import Reading
+from capsjax.data.readers.listing import Reading
 from capsjax.data.sources import load_dataset
-from capsjax.training import checkpoints, saved_model
+from capsjax.runs import checkpoints, saved_model
 
 from helpers import (
     ROOT,
@@ -107,6 +107,7 @@ def test_files_of_one_size_and_age_that_swap_classes_are_decoded_again(tmp_path)
     assert load_dataset(tmp_path).splits["train"].images[:][:, 0, 0, 0].tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_the_compile_cache_is_bounded_and_heals(own_cache, monkeypatch):
     script = """
 import jax
@@ -226,6 +227,7 @@ def test_where_a_run_runs_and_what_its_classes_are_called_may_be_edited(run):
     assert (model.config.routing_form, model.class_names) == ("stored", ["ant", "1", "cow"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["[1]", '{"a": 1}', "{"])
 def test_a_damaged_result_is_worked_out_again(run, text):
     (run / "result.json").write_text(text)
@@ -247,6 +249,7 @@ def fail_once(monkeypatch, owner, name, error, when=lambda *_: True):
 EIO = OSError(errno.EIO, "Input/output error")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
     [

@@ -14,11 +14,11 @@ from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
 import capsjax
-from capsjax.data import download
-from capsjax.data.listing import Reading
-from capsjax.data.official import OFFICIAL
+from capsjax.data.readers import download
+from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.official import OFFICIAL
+from capsjax.data.readers.tfds import tfds
 from capsjax.data.sources import load_dataset
-from capsjax.data.tfds import tfds
 
 from helpers import contents, python, serving
 
@@ -116,7 +116,9 @@ def test_a_wrong_download_is_refused_and_not_kept(tmp_path, monkeypatch):
 def test_the_prepared_copy_stays_in_the_users_folder_and_is_used_again(
     tmp_path, stand_ins, monkeypatch, file_format
 ):
-    monkeypatch.setattr("capsjax.data.tfds._has_array_record", lambda: file_format != "parquet")
+    monkeypatch.setattr(
+        "capsjax.data.readers.tfds._has_array_record", lambda: file_format != "parquet"
+    )
     first = load_dataset(str(write_archive(tmp_path, stand_ins["cifar10"])))
     [shard] = tmp_path.glob(f"tfds/cifar10/*/*test.{file_format}*")
     before = contents(tmp_path / "tfds")
@@ -174,13 +176,14 @@ def test_the_cache_stands_in_for_a_folder_that_cannot_be_written(tmp_path, stand
     assert "tfds cannot be written" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_tfds_works_on_a_protobuf_older_than_its_generated_code():
     script = """
 import os
 from google.protobuf import runtime_version
 runtime_version.MAJOR, runtime_version.MINOR = 5, 29
 before = dict(os.environ)
-from capsjax.data.tfds import tfds
+from capsjax.data.readers.tfds import tfds
 print(tfds.core.Version("1.0.0"), [x for x in os.environ if "CHECK" in x and x not in before])
 """
     assert python("-c", script).stdout == "1.0.0 []\n"

@@ -1,23 +1,28 @@
+import io
 import itertools
 import json
+import logging
 import shutil
+from unittest import mock
 
 import chex
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import capsjax
+from capsjax import devices
 from capsjax.data.dataset import Split
-from capsjax.data.images import Preprocessing
-from capsjax.data.rows import Rows
-from capsjax.models.common import Output
-from capsjax.training import devices
-from capsjax.training.checkpoints import Checkpoints
-from capsjax.training.evaluation import Scorer
-from capsjax.training.health import Watchdog
+from capsjax.data.preprocessing import Preprocessing
+from capsjax.inference.scorer import Scorer
+from capsjax.models.contract import Output
+from capsjax.rows import Rows
+from capsjax.runs.checkpoints import Checkpoints
+from capsjax.runs.state import Best, State
+from capsjax.settings.parsing import parse
+from capsjax.tasks.registry import get_task
 from capsjax.training.step import Trainer
+from capsjax.training.watchdog import Watchdog
 
 from helpers import (
     VECTOR_RULES,
@@ -27,12 +32,15 @@ from helpers import (
     contents,
     easy_images,
     newest_variables,
+    plan_of,
     python,
     read_rows,
     stop_after,
     tiny_config,
     write_npz,
 )
+
+ONE_LABEL = get_task("one_label")
 
 
 def test_a_run_learns_and_leaves_its_records(finished_run):
@@ -44,6 +52,7 @@ def test_a_run_learns_and_leaves_its_records(finished_run):
     assert b"validation_accuracy" in next(finished_run.glob("events.out.*")).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 10, 26])
 @pytest.mark.usefixtures("plain_convolutions")
 def test_any_class_count_is_fitted(tmp_path, classes):
@@ -64,6 +73,7 @@ def test_predictions_keep_their_number_and_order(finished_run):
         model.predict(images[:, :5])
 
 
+@pytest.mark.slow
 def test_every_rule_loads_in_a_new_process_from_the_path_alone(tmp_path):
     names = np.array(["cat", "chèvre", "dog"])
     labels = {"y_train": names[np.arange(60) % 3], "y_test": names[np.arange(13) % 3]}
@@ -85,6 +95,7 @@ print(json.dumps({k: [m.class_names, m.predict(images).tolist()] for k, m in mod
         assert_close(np.array(loaded[rule][1]), scores)
 
 
+@pytest.mark.slow
 def test_test_labels_do_not_pick_the_checkpoint(finished_run, tmp_path):
     data = write_npz(tmp_path / "wrong.npz", y_test=(np.arange(13) + 1) % 3)
     result = capsjax.train_and_evaluate(tiny_config(data, steps=60), tmp_path / "run")
@@ -94,13 +105,71 @@ def test_test_labels_do_not_pick_the_checkpoint(finished_run, tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(npz, tmp_path, monkeypatch):
+    merits, weights, tally = iter([0.5, 0.9, 0.7, 0.6, 0.8]), [], Scorer.tally
+
+    def scripted(self, variables, split):
+        weights.append(jax.tree.map(np.array, variables))
+        result = tally(self, variables, split)
+        result.task = mock.Mock(merit_name="balanced_accuracy", merit=mock.Mock())
+        result.task.merit.return_value = next(merits, 0)
+        return result
+
+    monkeypatch.setattr(Scorer, "tally", scripted)
+    config = tiny_config(npz, "resnet", steps=270, checkpoint_every_steps=54, log_every_steps=54)
+    result = capsjax.train_and_evaluate(config, tmp_path)
+    assert (result["best_step"], result["validation_balanced_accuracy"]) == (108, 0.9)
+    assert Checkpoints(tmp_path / "checkpoints").steps == [108, 216, 270]
+    _, best, _, _, last, tested = weights
+    chex.assert_trees_all_equal(best, tested, capsjax.load(tmp_path).variables)
+    assert (best["params"]["classes"]["kernel"] != last["params"]["classes"]["kernel"]).all()
+
+
+def test_the_newest_two_checkpoints_are_kept_and_the_best_of_each(tmp_path):
+    checkpoints, kept = Checkpoints(tmp_path), []
+    for step, best in [(1, 1), (2, 1), (3, 1), (4, 4), (5, 4)]:
+        checkpoints.save(State(np.int32(step), {"a": np.ones(2)}, {"b": np.ones(2)}), Best(best))
+        kept.append("".join(sorted(path.name for path in tmp_path.iterdir())))
+    assert kept == ["1", "12", "123", "134", "45"]
+
+
+@pytest.mark.parametrize("whole", range(3))
+@pytest.mark.parametrize("own", range(3))
+def test_devices_get_their_arguments_in_the_right_shape_however_many_there_are(whole, own):
+    shapes = devices.OnAll(lambda *arrays: np.array([x.ndim for x in arrays]))
+    array = np.ones(devices.count(), np.float32)
+    assert shapes(*[array] * whole, own=(array,) * own).tolist() == [1] * (whole + own)
+
+
+def test_masks_stay_aligned_with_their_images_under_augmentation():
+    masks = np.random.default_rng(0).random((20, 4, 4)).repeat(3, 1).repeat(3, 2) > 0.5
+    images = masks[..., None].astype(np.float32)
+    changes = {"augment__shift": 0.3, "augment__zoom": 0.3, "augment__flip": True}
+    plan = plan_of(tiny_config("", "segcaps", batch_size=20, **changes), (images, masks))
+    moved, moved_masks = devices.OnAll(plan.trainer.augmented)(0, images, masks)
+    np.testing.assert_array_equal(moved_masks, moved[..., 0] > 0.5)
+    assert (moved_masks != masks).any((1, 2)).all()
+
+
+def test_messages_go_through_the_logger(finished_run, capsys, caplog):
+    log, config = logging.getLogger("capsjax"), capsjax.load(finished_run).config
+    handler = logging.StreamHandler(logged := io.StringIO())
+    with mock.patch.object(log, "handlers", [*log.handlers, handler]):
+        capsjax.train_and_evaluate(config, finished_run)
+    assert capsys.readouterr().out == logged.getvalue() != ""
+    with caplog.at_level(logging.WARNING, "capsjax"):
+        capsjax.train_and_evaluate(config, finished_run)
+    assert capsys.readouterr().out == ""
+
+
 def test_the_last_batch_counts_once():
-    class ReadsTheAnswer(nn.Module):
+    class ReadsTheAnswer(capsjax.Model):
         def __call__(self, images):
             return Output(images[:, 0, 0], None, None)
 
     images = np.eye(2, dtype=np.float32)[[0] * 8 + [1] * 2].reshape(10, 1, 1, 2)
-    scorer = Scorer(ReadsTheAnswer(), Preprocessing.fit(Rows.of(images), False), batch_size=4)
+    scorer = Scorer(ReadsTheAnswer(), ONE_LABEL, Preprocessing.fit(Rows.of(images), False), 4)
     tally = scorer.tally({}, Split(Rows.of(images), np.zeros(10, int)))
     assert (tally.count, tally.accuracy) == (10, 0.8)
 
@@ -110,7 +179,9 @@ def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
 
     def draws(seed):
         config = tiny_config("", seed=seed, batch_size=4, augment__zoom=0.3, augment__flip=False)
-        trainer = Trainer(config, Preprocessing.fit(Rows.of(images), True), 10, 10)
+        trainer = Trainer(
+            parse(config), ONE_LABEL, Preprocessing.fit(Rows.of(images), True), 10, 10
+        )
         augmented = devices.OnAll(lambda n: trainer.augmented(n, images[:4] / 255, None)[0])
         order = np.ravel([trainer.shuffle(epoch) for epoch in range(2)])
         return [np.concatenate([augmented(step) for step in range(6)]), order]
@@ -123,6 +194,7 @@ def test_draws_differ_by_step_and_epoch_and_repeat_with_the_seed():
     assert (draws(1)[1] != order).any()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path):
     changes = {"optimizer__name": "muon", "loss__hard_phase": True}
     changes |= {"augment__shift": 0.2, "augment__flip": True, "model__rule": "random"}
@@ -137,6 +209,7 @@ def test_a_stopped_run_resumes_bit_for_bit(npz, tmp_path):
     assert losses[0] == losses[1]
 
 
+@pytest.mark.slow
 def test_every_row_averages_as_many_steps_also_after_resuming(npz, finished_run, tmp_path):
     config = tiny_config(npz, steps=60, log_every_steps=10, checkpoint_every_steps=22)
     stop_after(22, config, tmp_path)
@@ -159,6 +232,7 @@ def test_a_folder_with_another_run_is_refused_and_left_alone(npz, finished_run, 
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(npz, tmp_path, monkeypatch):
     update = Trainer.update
 
@@ -172,6 +246,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(npz, tmp_path, m
     assert all_finite(newest_variables(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_collapsed_model_stops_early_with_advice(npz, tmp_path):
     config = tiny_config(npz, steps=500, optimizer__learning_rate=1e4, optimizer__weight_decay=0)
     with pytest.raises(capsjax.TrainingError, match="collapsed.*learning_rate=0.001"):
@@ -181,7 +256,7 @@ def test_a_collapsed_model_stops_early_with_advice(npz, tmp_path):
 
 @pytest.mark.parametrize("loss", [0.81, 0.52364, 0.21333, 3.645])
 def test_collapse_is_judged_by_the_scores_and_not_the_loss(loss):
-    watchdog = Watchdog(capsjax.get_config())
+    watchdog = Watchdog(parse({}))
     for step in range(100):
         watchdog.check_step(step, loss, spread=0.1)
     with pytest.raises(capsjax.TrainingError, match="same for every image"):

@@ -9,7 +9,7 @@ import capsjax
 from capsjax.ops.forms import ROUTING_FORMS
 
 import oracle
-from helpers import VECTOR_RULES, assert_close, normal, with_gradients
+from helpers import VECTOR_RULES, assert_close, normal, python, with_gradients
 
 # Tiles so small that there are several, the last of them padded.
 FORMS = [{"routing": form, "tile_size": 200} for form in ROUTING_FORMS]
@@ -124,6 +124,7 @@ def test_convolutional_votes_are_the_literal_3d_convolution(rule):
     compare_conv((2, 3, 4, 5, 2), 3, 4, FORMS if rule == "dynamic" else FORMS[:2], rule=rule)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", capsjax.list_rules())
 def test_windowed_votes(rule):
     dim = 4 if rule in VECTOR_RULES else 2
@@ -154,6 +155,7 @@ def test_transposed_votes(rule, size, stride):
     compare(capsjax.ConvCaps(2, 4, **options), (2, 2, 3, 3, 2), plain_votes, ())
 
 
+@pytest.mark.slow
 def test_coordinates_are_added_to_matrix_votes():
     layer = capsjax.DenseCaps(3, 4, coordinate_addition=True, **options_for("em", matrices=True))
 
@@ -166,18 +168,21 @@ def test_coordinates_are_added_to_matrix_votes():
     compare(layer, (2, 2, 3, 2, 4), plain_votes, ())
 
 
+@pytest.mark.slow
 def test_in_em_parents_at_other_positions_compete():
     layer = capsjax.ConvCaps(2, 4, "em", 1, votes="windowed", padding="VALID")
     couplings = layer.init_with_output(jax.random.key(0), normal(0, 1, 3, 5, 1, 4))[0].couplings
     assert_close([couplings[0, 0, 0, 0], couplings[0, 0, 1, 1]], [[1 / 2] * 2, [1 / 6] * 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_dense_votes_at_random_sizes(seed):
     sizes = np.random.default_rng(seed).integers(1, [5, 40, 6, 45, 7]).tolist()
     compare_dense(*sizes[:-1], sizes[-1] + 1, FORMS[:-1], **random_options(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_convolutional_votes_at_random_sizes(seed):
     random = np.random.default_rng(seed)
@@ -188,6 +193,7 @@ def test_convolutional_votes_at_random_sizes(seed):
     compare_conv(shape, parents, 3, forms, **geometry, **random_options(seed + 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
@@ -208,3 +214,19 @@ def test_the_vote_tensor_is_never_held(layer, shape):
     one_value_per_child_and_parent = 4 * np.prod(shape[:-1]) * layer.capsules
     # Copies and gradients of the layer's input and output take the rest.
     assert per_example < one_value_per_child_and_parent * layer.dim / 4
+
+
+@pytest.mark.slow
+def test_the_fast_forms_hold_with_the_optimisations_that_users_compile_with():
+    """The other tests turn XLA's optimisations off, to compile sooner."""
+    script = """
+import os, jax, test_conv, test_votes
+jax.config.update("jax_default_matmul_precision", "highest")
+assert not jax.config.read("jax_disable_most_optimizations") and "XLA_FLAGS" not in os.environ
+test_votes.test_dense_votes("dynamic")
+test_votes.test_convolutional_votes_are_the_literal_3d_convolution("dynamic3d")
+test_votes.test_windowed_votes("em")
+test_votes.test_transposed_votes("dynamic", 4, 2)
+test_conv.test_every_form_matches_lax((16, 16), test_conv.Window(stride=2))
+"""
+    python("-c", script, unset=("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS"))

@@ -1,157 +1,111 @@
 """Training one architecture under several rules, beside uniform routing and a CNN."""
 
-import contextlib
-import io
+import itertools
 import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
-from ml_collections import ConfigDict
-from scipy import stats
-from tabulate import tabulate
+from flax import traverse_util
 from tqdm import tqdm
 
-from capsjax.data.dataset import Dataset
+from capsjax.analysis.verdicts import BASELINE, Row, summarise
 from capsjax.errors import InputError
+from capsjax.messages import log, only_warnings
+from capsjax.models.layout import is_within, layers_of
+from capsjax.models.resnet import ResNet
 from capsjax.routing.registry import get_rule
-from capsjax.training.config import complete, flatten
-from capsjax.training.loop import train_and_evaluate
+from capsjax.runs.folder import RunFolder
+from capsjax.settings.keys import Settings
+from capsjax.settings.parsing import changed, with_model
 from capsjax.training.plan import Plan, make_plan
-from capsjax.training.run_folder import RunFolder
+from capsjax.training.preparation import Preparer
+from capsjax.training.run import train
 
-BASELINE = "uniform"
 _RESNET_18_WEIGHTS = 11.17e6
-Row = dict[str, Any]
 
 
 def variants(
-    config: ConfigDict, dataset: Dataset, rules: Sequence[str], passes: Sequence[int]
+    settings: Settings, preparer: Preparer, rules: Sequence[str], passes: Sequence[int]
 ) -> dict[str, Plan]:
     """By name. Making the plans meets any pairing that is refused, before anything is trained."""
-    if "rule" not in config.model or dataset.task == "masks":
-        raise InputError("compare takes a classifier that has a routing rule, such as rescaps.")
-    if config.init_from:
+    if settings.init_from:
         raise InputError(
             "compare trains each variant from scratch, since a model to fine-tune brings its own "
             "rule and has no CNN. Leave out init_from."
         )
+    task = preparer.for_run(settings).dataset.task
+    if not (settings.model.model_class.rule_fields and task.suits(ResNet.tasks)):
+        raise InputError("compare takes a classifier that has a routing rule, such as rescaps.")
     plans = {}
     for rule in dict.fromkeys([*rules, BASELINE]):
-        for count in sorted(set(passes), reverse=True) if get_rule(rule).iterates else [1]:
-            routing = {"rule": rule, "iterations": count}
-            routing |= {f"class_{key}": x for key, x in routing.items()}
-            changes = {f"model.{key}": x for key, x in routing.items() if key in config.model}
-            name = f"{rule}_{count}" if get_rule(rule).iterates else rule
-            plans[name] = make_plan(complete(flatten(config) | changes), dataset, None)
-    baseline = plans[BASELINE].trainer
-    width = math.sqrt(_encoder_weights(plans[BASELINE]) / _RESNET_18_WEIGHTS)
-    cnn = {"name": "resnet", "depth": 18, "width": max(round(64 * width), 1) / 64}
-    values = baseline.config.to_dict() | {
-        "model": cnn | {"large_stem": max(baseline.preprocessing.shape[:2]) > 64}
-    }
-    values["loss"]["name"] = "cross_entropy"
-    return plans | {"cnn": make_plan(complete(values), dataset, None)}
+        iterates = get_rule(rule).iterates
+        for count in sorted(set(passes), reverse=True) if iterates else [1]:
+            name = f"{rule}_{count}" if iterates else rule
+            plans[name] = make_plan(_routed(settings, rule, count), preparer)
+    _require_no_other_rule(plans[BASELINE], BASELINE)
+    return plans | {"cnn": make_plan(_cnn_like(plans[BASELINE]), preparer)}
 
 
-def compare(plans: Mapping[str, Plan], dataset: Dataset, seeds: int, workdir: Path) -> list[Row]:
+def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: Path) -> list[Row]:
     """Each seed gives all variants the same batches. Finished runs are read, not repeated."""
-    runs = [(name, seed, workdir / name / f"seed{seed}") for seed in range(seeds) for name in plans]
-    if left := [name for name, _, folder in runs if not RunFolder(folder).result()]:
+    runs = [
+        (name, seed, RunFolder(workdir / name / f"seed{seed}"))
+        for seed, name in itertools.product(range(seeds), plans)
+    ]
+    if left := [name for name, _, folder in runs if not folder.result()]:
         duration = tqdm.format_interval(len(left) * _seconds_for(plans[left[0]]))
-        print(
-            f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.",
-            flush=True,
-        )
+        log.info(f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.")
     results: dict[str, list[Row]] = {name: [] for name in plans}
     for name, seed, folder in runs:
-        config = plans[name].trainer.config
-        with contextlib.redirect_stdout(io.StringIO()):
-            result = train_and_evaluate(
-                complete(flatten(config) | {"seed": config.seed + seed}), folder, dataset
-            )
-        print(f"{name}, seed {seed}: {result['test_accuracy']:.2%}", flush=True)
-        seconds = result["steps"] * config.batch_size / result["images_per_second"]
-        results[name].append(
-            result | {"seconds": seconds, "weights": _encoder_weights(plans[name])}
-        )
+        settings = plans[name].settings
+        with only_warnings():
+            result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
+        log.info(f"{name}, seed {seed}: {result['test_accuracy']:.2%}")
+        seconds = result["steps"] * settings.batch_size / result["images_per_second"]
+        results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plans[name])})
     return summarise(results)
 
 
-def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
-    """Means over the seeds with 95% t intervals, and paired differences from uniform routing."""
-    rows = []
-    for name, runs in results.items():
-        accuracies = np.array([run["test_accuracy"] for run in runs])
-        gains = accuracies - [run["test_accuracy"] for run in results[BASELINE]]
-        # Runs that agree by chance still leave the test set's resolution, one image.
-        noise = max(_interval(gains), 1 / runs[0]["test_count"])
-        direction = "better" if gains.mean() > 0 else "worse"
-        verdict = direction if abs(gains.mean()) > noise else "within noise"
-        row = {"variant": name, "accuracy": accuracies.mean(), "interval": _interval(accuracies)}
-        row |= {"gain": gains.mean(), "gain_interval": noise, "verdict": verdict}
-        row |= dict.fromkeys(("gain", "gain_interval", "verdict")) if name == BASELINE else {}
-        row |= {key: np.median([run[key] for run in runs]) for key in ("seconds", "memory_gib")}
-        rows.append(row | {"weights": runs[0]["weights"], "accuracies": accuracies.tolist()})
-    return rows
+def encoder_weights(plan: Plan) -> int:
+    """All but those of the decoder, which has no part in a prediction."""
+    decoder = plan.trainer.model.decoder_layers
+    weights = traverse_util.flatten_dict(plan.trainer.state_shapes.variables["params"], sep="/")
+    return sum(x.size for name, x in weights.items() if not is_within(name, *decoder))
 
 
-def are_rows(record: object) -> bool:
-    """Whether this is what `summarise` gives."""
-    return isinstance(record, list) and all(isinstance(x, dict) and "verdict" in x for x in record)
+def _routed(settings: Settings, rule: str, passes: int) -> Settings:
+    model = settings.model.model_class
+    fields = dict.fromkeys(model.rule_fields, rule) | dict.fromkeys(model.pass_fields, passes)
+    return changed(settings, {f"model.{name}": value for name, value in fields.items()})
 
 
-def table(rows: Sequence[Row]) -> str:
-    def cells(row: Row) -> tuple[str, ...]:
-        gain = (
-            f"{100 * row['gain']:+.2f} ± {100 * row['gain_interval']:.2f}" if row["verdict"] else ""
-        )
-        return (
-            *(row["variant"], f"{100 * row['accuracy']:.2f} ± {100 * row['interval']:.2f}"),
-            *(gain, row["verdict"] or "", f"{row['seconds']:.0f}"),
-            *(f"{1024 * row['memory_gib']:.0f}", f"{row['weights']:,}"),
-        )
-
-    headings = ("variant", "accuracy, %", "against uniform", "verdict", "seconds", "MiB", "weights")
-    return tabulate(map(cells, rows), headings, "github", disable_numparse=True)
+def _require_no_other_rule(plan: Plan, rule: str) -> None:
+    """A layer that kept its own rule would route in the baseline too."""
+    model = plan.trainer.model
+    for layer in layers_of(model, plan.data.preprocessing.shape):
+        if layer.rule not in (None, rule):
+            raise InputError(
+                f"compare sets the rule through {' and '.join(model.rule_fields)}, which the layer "
+                f"{layer.name} does not follow. Pass it that field, or add its own to rule_fields."
+            )
 
 
-def plot(rows: Sequence[Row]) -> Figure:
-    figure = Figure((8, 1.2 + 0.35 * len(rows)), layout="constrained")
-    accuracy, seconds, memory = figure.subplots(1, 3, sharey=True, width_ratios=(2, 1, 1))
-    column = {key: [row[key] for row in rows] for key in rows[0]}
-    names = column["variant"]
-    accuracy.errorbar(column["accuracy"], names, xerr=column["interval"], fmt="o", capsize=3)
-    accuracy.axvline(column["accuracy"][names.index(BASELINE)], color="grey", linestyle=":")
-    accuracy.xaxis.set_major_formatter(PercentFormatter(1))
-    accuracy.invert_yaxis()
-    accuracy.set_xlabel("test accuracy, with its 95% interval")
-    seconds.barh(names, column["seconds"])
-    seconds.set_xlabel("training seconds")
-    memory.barh(names, 1024 * np.array(column["memory_gib"]))
-    memory.set_xlabel("MiB on a device")
-    return figure
-
-
-def _interval(values: np.ndarray) -> float:
-    return float(stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
-
-
-def _encoder_weights(plan: Plan) -> int:
-    decoder = plan.trainer.state_shapes.variables["params"].get("decode")
-    return plan.trainer.parameters - sum(leaf.size for leaf in jax.tree.leaves(decoder))
+def _cnn_like(plan: Plan) -> Settings:
+    """A ResNet-18 with about as many weights."""
+    channels = max(round(64 * math.sqrt(encoder_weights(plan) / _RESNET_18_WEIGHTS)), 1)
+    is_large = max(plan.data.preprocessing.shape[:-1]) > 64
+    cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
+    return changed(cnn, {"loss.name": "cross_entropy"})
 
 
 def _seconds_for(plan: Plan) -> float:
     """Compiling, the steps, and scoring the test set, from a few real steps."""
-    times, state, inputs = [time.perf_counter()], plan.first_state(), plan.feed.inputs(0)
-    for _, (whole, own) in zip(range(6), inputs, strict=False):
+    times, state = [time.perf_counter()], plan.first_state()
+    for whole, own in itertools.islice(plan.feed.inputs(0), 6):
         state, _ = jax.block_until_ready(plan.feed.step(state, *whole, own=own))
         times.append(time.perf_counter())
-    test_steps = len(plan.dataset.splits["test"]) / plan.trainer.config.batch_size / 3
-    return times[1] - times[0] + (plan.trainer.steps + test_steps) * np.diff(times).min()
+    test_steps = len(plan.dataset.splits["test"]) / plan.settings.batch_size / 3
+    return times[1] - times[0] + (plan.trainer.timetable.steps + test_steps) * np.diff(times).min()

@@ -6,18 +6,20 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from capsjax.analysis import probe
-from capsjax.errors import printable
 from capsjax.files import local_path
 from capsjax.inference.classifier import Classifier
-from capsjax.training.metrics import read_rows
-from capsjax.training.run_folder import RunFolder
-from capsjax.training.tally import Tally
+from capsjax.messages import printable
+from capsjax.ops.counting import divide_up
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.history import read_rows
+from capsjax.tasks.tally import Tally
 
 _WIDTH = 7
 _EXAMPLES = 6
@@ -25,7 +27,17 @@ _MOST_CLASSES = 25
 
 
 def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
-    """The loss and accuracy of a run folder, by step."""
+    """Draws a run's loss, accuracy and validation measures, by step.
+
+    Args:
+        run: a run folder.
+
+    Returns:
+        The figure, or None if nothing is logged there.
+
+    Example:
+        >>> analysis.plot_curves("runs/demo").savefig("curves.png")  # doctest: +SKIP
+    """
     if not (rows := read_rows(RunFolder(local_path(run)).metrics)):
         return None
     figure, [[left, right]] = _panels(1, 2, 2.6)
@@ -42,8 +54,19 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
 
 
 def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
-    """Of many classes, it shows those with the most mistakes."""
-    if model.task != "one_label":
+    """Draws the confusion matrix. Of over 25 classes, it shows those with the most mistakes.
+
+    Args:
+        model: from `load`.
+        tally: from `model.evaluate`.
+
+    Returns:
+        The figure, or None unless each image has one label.
+
+    Example:
+        >>> analysis.plot_confusion(model, model.evaluate())  # doctest: +SKIP
+    """
+    if not model.description.task.is_exclusive:
         return None
     shown = np.sort(np.argsort(tally.hits - tally.actual, kind="stable")[:_MOST_CLASSES])
     counts = tally.confusion[np.ix_(shown, shown)]
@@ -63,38 +86,57 @@ def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
 
 
 def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Figure | None:
-    """The images on which the model is most wrong. For masks, with the truth and the prediction."""
+    """Shows the images on which the model is most wrong, with the truth and the prediction.
+
+    Args:
+        model: from `load`.
+        images, labels: as `test_split` gives them.
+
+    Returns:
+        The figure, or None if a classifier makes no mistake.
+
+    Example:
+        >>> analysis.plot_mistakes(model, images, labels)  # doctest: +SKIP
+    """
     images, labels = model.conform(images), np.asarray(labels)
-    scores = model.predict(images)
-    if model.task == "masks":
-        worst = np.argsort(-((scores > 0.5) != labels).sum((1, 2)))[:_EXAMPLES]
+    task, scores = model.description.task, model.predict(images)
+    wrongness = task.wrongness(scores, labels)
+    worst = np.argsort(-wrongness)
+    if task.is_per_pixel:
+        worst = worst[:_EXAMPLES]
         rows = {
             "image": _pixels(model, images[worst]),
             "true": labels[worst],
             "predicted": scores[worst],
         }
         return _gallery(rows)[0]
-    if model.task == "one_label":
-        errors = scores.max(1) - scores[np.arange(len(labels)), labels]
-        true, said = (np.eye(scores.shape[1], dtype=bool)[x] for x in (labels, scores.argmax(1)))
-    else:
-        errors, true, said = np.abs(scores - labels).max(1) - 0.5, labels, scores > 0.5
-    if not len(worst := np.argsort(-errors)[: min((errors > 0).sum(), 2 * _EXAMPLES)]):
+    if not len(worst := worst[wrongness[worst] > 0][: 2 * _EXAMPLES]):
         return None
-    lines = -(-len(worst) // _EXAMPLES)
+    lines = divide_up(len(worst), _EXAMPLES)
     figure, grid = _panels(lines, _EXAMPLES, 1.6 * lines)
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
-        texts = (
-            ", ".join(np.array(model.class_names)[x[number]]) or "nothing" for x in (true, said)
-        )
+        both = labels[number], task.decide(scores[number])
+        texts = (", ".join(task.in_words(x, model.class_names)) or "nothing" for x in both)
         _show(axes, pixels)
         axes.set_title("{}\n→ {}".format(*map(_name, texts)), size=8, parse_math=False)
     return figure
 
 
 def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
+    """Shows images above what the decoder draws of them.
+
+    Args:
+        model: from `load`.
+        images: an array, as for `predict`. The first six are shown.
+
+    Returns:
+        The figure, or None if the model has no decoder.
+
+    Example:
+        >>> analysis.plot_reconstructions(model, images)  # doctest: +SKIP
+    """
     images = model.conform(images)[:_EXAMPLES]
     if (decoded := probe.outputs(model, images).reconstruction) is None:
         return None
@@ -103,26 +145,48 @@ def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
 
 
 def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> Figure | None:
-    """Decodes one image's pose with each entry in turn changed by up to `reach`."""
+    """Shows what each entry of a class capsule encodes, by changing it and decoding the result.
+
+    Args:
+        model: from `load`.
+        image: one image, as an array.
+        reach: the largest change of an entry.
+
+    Returns:
+        The figure, with a strip for each entry; or None if no decoder takes the class capsule.
+
+    Example:
+        >>> analysis.plot_pose_sweep(model, images[0])  # doctest: +SKIP
+    """
     changes = np.linspace(-reach, reach, 5)
-    if (
-        sweep := probe.pose_sweep(model, model.conform(np.asarray(image)[None])[0], changes)
-    ) is None:
+    sweep = probe.pose_sweep(model, model.conform(np.asarray(image)[None])[0], changes)
+    if sweep is None:
         return None
-    dim, steps, height, width, channels = sweep.shape
-    columns = min(-(-dim // 4), 4)
-    rows = -(-dim // columns)
+    dim, _, height, width, _ = sweep.shape
+    columns = min(divide_up(dim, 4), 4)
+    rows = divide_up(dim, columns)
     figure, grid = _panels(rows, columns, min(1.7 * rows / columns * height / width, 9))
     for axes in grid.flat:
         axes.set_axis_off()
     for entry, (axes, strip) in enumerate(zip(grid.flat, _stretched(sweep), strict=False)):
-        _show(axes, strip.swapaxes(0, 1).reshape(height, steps * width, channels))
+        _show(axes, rearrange(strip, "steps h w channels -> h (steps w) channels"))
         axes.text(-0.01, 0.5, entry, ha="right", va="center", size=8, transform=axes.transAxes)
     return figure
 
 
 def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
-    """What each position gives to the predicted class in each pass. An equal share is 1."""
+    """Shows what each position gives to the predicted class, from pass to pass.
+
+    Args:
+        model: from `load`.
+        images: an array, as for `predict`. The first six are shown.
+
+    Returns:
+        The figure, in which an equal share is 1; or None if no map is routed to the classes.
+
+    Example:
+        >>> analysis.plot_couplings(model, images)  # doctest: +SKIP
+    """
     images = model.conform(images)[:_EXAMPLES]
     if (shares := probe.class_couplings(model, images)) is None:
         return None
@@ -145,7 +209,18 @@ def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
 def plot_robustness(
     curves: Mapping[str, Mapping[float, float]], measure: str = "accuracy"
 ) -> Figure:
-    """Draws what `robustness` returns."""
+    """Draws a curve for each kind of change to the images.
+
+    Args:
+        curves: what `robustness` returns.
+        measure: the label of the vertical axis.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> analysis.plot_robustness(analysis.robustness(model, images, labels))  # doctest: +SKIP
+    """
     units = {"rotation": "rotation, degrees", "shift": "shift, of a side", "scale": "scale"}
     figure, [row] = _panels(1, len(curves), 2.3, sharey=True)
     for axes, (name, curve) in zip(row, curves.items(), strict=True):

@@ -4,7 +4,6 @@ import collections
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 from numpy.typing import ArrayLike
@@ -54,13 +53,23 @@ class LayerHealth:
 
 
 def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, float | None]]:
-    """For each capsule layer, in order, these figures. One that does not apply is None.
+    """Measures whether the capsules are alive, and whether their routing does anything.
 
-    mean_length: the mean activation.
-    dead: the share of capsule types that stay below 0.01 on every image.
-    entropy: of a child's couplings, from 0 (one parent) to 1 (all alike).
-    variation: a coupling's standard deviation between images, over the mean coupling.
-    changed: the share of predictions that differ when this layer alone makes one pass.
+    Args:
+        model: from `load`.
+        images: an array, as for `predict`.
+
+    Returns:
+        For each capsule layer, in order, these figures. One that does not apply is None.
+
+        mean_length: the mean activation.
+        dead: the share of capsule types that stay below 0.01 on every image.
+        entropy: of a child's couplings, from 0 (one parent) to 1 (all alike).
+        variation: a coupling's standard deviation between images, over the mean coupling.
+        changed: the share of predictions that differ when this layer alone makes one pass.
+
+    Example:
+        >>> analysis.capsule_health(model, images)["classes"]["entropy"]  # doctest: +SKIP
     """
     images = model.conform(images)
     names: list[str] = []
@@ -74,13 +83,15 @@ def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, 
         def change(call: Call) -> Any:
             if not iterates(call.layer):
                 return call.result
-            routed.append(call.layer.name)
+            routed.append(call.name)
             cut = off == len(routed) - 1
             return jax.lax.cond(cut, lambda: call.again(iterations=1), lambda: call.result)
 
         output, calls = trace(model, variables, images, change)
-        names[:] = [name for name, call in calls.items() if isinstance(call.result, Capsules)]
-        return _verdicts(model, output.scores), [calls[name].result for name in names]
+        with_capsules = [name for name, call in calls.items() if isinstance(call.result, Capsules)]
+        blocks = {name.partition("/")[0] for name in with_capsules if "/" in name}
+        names[:] = [name for name in with_capsules if name not in blocks]
+        return model.description.task.decide(output.scores), [calls[x].result for x in names]
 
     layers: dict[str, LayerHealth] = collections.defaultdict(LayerHealth)
     changed: dict[str, float] = collections.defaultdict(float)
@@ -93,7 +104,3 @@ def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, 
             differs = run(model.variables, batch, number)[0] != verdicts
             changed[name] += float(differs.mean()) * len(batch) / len(images)
     return {name: x.summary() | {"changed": changed.get(name)} for name, x in layers.items()}
-
-
-def _verdicts(model: Classifier, scores: Array) -> Array:
-    return jnp.argmax(scores, -1) if model.task == "one_label" else scores > 0.5

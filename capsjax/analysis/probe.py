@@ -1,19 +1,23 @@
 """Running any model while watching, or changing, what its layers do."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import reduce
 from jaxtyping import Array, Float, PyTree
 
-from capsjax.data.images import Images
+from capsjax.data.preprocessing import Images
 from capsjax.inference.classifier import Classifier
-from capsjax.layers.decoder import ConvDecoder, Decoder
+from capsjax.layers.conv import ConvSquash
 from capsjax.layers.routed import DenseCaps, RoutedCaps
-from capsjax.models.common import Output
+from capsjax.models.contract import Output
+from capsjax.models.layout import head_of
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.registry import get_rule
 
@@ -21,15 +25,18 @@ from capsjax.routing.registry import get_rule
 class Call(NamedTuple):
     """One use of a layer."""
 
+    name: str
     layer: Any
     variables: PyTree
     arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
     result: Any
 
     def again(self, *arguments: Any, **options: Any) -> Any:
         """With other first arguments, or other options."""
         arguments += self.arguments[len(arguments) :]
-        return self.layer.clone(parent=None, **options).apply(self.variables, *arguments)
+        layer = self.layer.clone(parent=None, **options)
+        return layer.apply(self.variables, *arguments, **self.keywords)
 
 
 def trace(
@@ -38,21 +45,35 @@ def trace(
     images: Array,
     change: Callable[[Call], Any] = lambda call: call.result,
 ) -> tuple[Output, dict[str, Call]]:
-    """The output, and the calls of the layers in order. `change` may replace a layer's result."""
+    """The output, and the calls of the layers by name, in order.
+
+    The layers are the model's own parts, and the capsule layers inside those. `change` may replace
+    a layer's result.
+    """
     calls: dict[str, Call] = {}
 
     def watch(call: Callable[..., Any], arguments: tuple, options: dict, context: Any) -> Any:
         result, layer = call(*arguments, **options), context.module
-        if context.method_name != "__call__" or len(layer.path) != 1 or layer.name in calls:
+        is_watched = len(layer.path) == 1 or isinstance(layer, RoutedCaps | ConvSquash)
+        name = "/".join(layer.path)
+        if context.method_name != "__call__" or not is_watched or name in calls:
             return result
-        if not isinstance(layer.parent, type(model.module)):
-            return result  # A layer within a layer that `again` runs on its own.
-        calls[layer.name] = Call(layer, layer.variables, arguments, result)
-        return change(calls[layer.name])
+        if not _is_called_plainly(layer, model):
+            return result
+        calls[name] = Call(name, layer, layer.variables, arguments, options, result)
+        return change(calls[name])
 
     with nn.intercept_methods(watch):
-        output: Any = model.module.apply(variables, model.preprocessing(images))
+        output = model.module.apply(variables, model.preprocessing(images))
     return output, calls
+
+
+def _is_called_plainly(layer: nn.Module, model: Classifier) -> bool:
+    """It is not if `Call.again` runs it on its own, or if it is under a transform such as remat."""
+    outermost: Any = layer
+    while isinstance(outermost.parent, nn.Module):
+        outermost = outermost.parent
+    return outermost is not layer and isinstance(outermost, type(model.module))
 
 
 def _run(model: Classifier, images: Images, look: Callable[..., Any]) -> Any:
@@ -70,13 +91,14 @@ def pose_sweep(
     """The decoder's images as each entry of the winning pose is changed, if it decodes a pose."""
 
     def look(output: Output, calls: dict[str, Call]) -> Array | None:
-        if "decode" not in calls or not isinstance(calls["decode"].layer, Decoder | ConvDecoder):
+        decoder = calls.get(next(iter(model.module.decoder_layers), ""))
+        if not decoder or output.poses is None or not _decodes(decoder, output.poses, output):
             return None
-        code, dim = calls["decode"].arguments[0], calls["classes"].result.poses.shape[-1]
+        code, dim = decoder.arguments[0], output.poses.shape[-1]
         start = dim * output.scores[0].argmax() if code.shape[1] > dim else 0
         entries = jax.nn.one_hot(start + jnp.arange(dim), code.shape[1])
         codes = code + entries[:, None] * changes[:, None]
-        return calls["decode"].again(jax.lax.collapse(codes, 0, 2)).reshape(dim, -1, *image.shape)
+        return decoder.again(jax.lax.collapse(codes, 0, 2)).reshape(dim, -1, *image.shape)
 
     return _run(model, image[None], look)
 
@@ -85,18 +107,22 @@ def class_couplings(
     model: Classifier, images: Images
 ) -> Float[np.ndarray, "count passes rows columns"] | None:
     """The share that each position gives to the predicted class in each pass, if that is routed."""
+    head_name = head_of(model.module, model.preprocessing.shape)
 
     def look(output: Output, calls: dict[str, Call]) -> Array | None:
-        if "classes" not in calls or not isinstance((call := calls["classes"]).layer, DenseCaps):
+        head = calls.get(head_name or "")
+        if not head or not isinstance(head.layer, DenseCaps):
             return None
-        maps = [x.result for x in calls.values()] + [call.arguments[0]]
-        maps = [x.poses if isinstance(x, Capsules) else x for x in maps]
-        count, rows, columns, types, _ = [x for x in maps if x.ndim == 5][-1].shape
-        passes = range(1, call.layer.iterations + 1) if iterates(call.layer) else [1]
-        shares = jnp.stack([call.again(iterations=n).couplings for n in passes], 1)
+        if head.result.activations.shape != output.scores.shape:
+            return None
+        passes = range(1, head.layer.iterations + 1) if iterates(head.layer) else [1]
+        shares = jnp.stack([head.again(iterations=n).couplings for n in passes], 1)
         shares = jnp.take_along_axis(shares, output.scores.argmax(-1)[:, None, None, None], -1)
-        last_map = shares[:, :, -rows * columns * types :]
-        return last_map.reshape(count, -1, rows, columns, types).mean(-1)
+        if not (grid := _grid_of_children(head, calls.values())):
+            return None
+        rows, columns, types = grid
+        last_map = shares[:, :, -rows * columns * types :, 0]
+        return reduce(last_map, "b passes (h w types) -> b passes h w", "mean", h=rows, w=columns)
 
     return _run(model, images, look)
 
@@ -104,3 +130,35 @@ def class_couplings(
 def iterates(layer: nn.Module) -> bool:
     """Whether a layer routes in several passes that differ."""
     return isinstance(layer, RoutedCaps) and get_rule(layer.rule).iterates and layer.iterations > 1
+
+
+def _decodes(decoder: Call, poses: Array, output: Output) -> bool:
+    """Whether this layer draws the whole image, from one class's pose or from those of all."""
+    if poses.ndim != 3 or not decoder.arguments:
+        return False
+    count, classes, dim = poses.shape
+    takes_poses = np.shape(decoder.arguments[0]) in ((count, dim), (count, classes * dim))
+    return takes_poses and decoder.result is output.reconstruction
+
+
+def _grid_of_children(head: Call, calls: Iterable[Call]) -> tuple[int, int, int] | None:
+    """The rows, columns and types of the map whose capsules are the head's last children."""
+
+    def shape_of(x: Any) -> tuple[int, ...]:
+        return getattr(x.poses if isinstance(x, Capsules) else x, "shape", ())
+
+    given = shape_of(head.arguments[0]) if head.arguments else ()
+    if len(given) != 3:
+        return (given[1], given[2], given[3]) if given else None
+    # The model has flattened a map. It is taken to be the last one that a layer gave.
+    _, children, dim = given
+    before = itertools.takewhile(lambda call: call is not head, calls)
+    maps = [shape for call in before if len(shape := shape_of(call.result)) in (4, 5)]
+    if not maps:
+        return None
+    _, rows, columns, *channels = maps[-1]
+    types, spare = divmod(math.prod(channels), dim)
+    # Capsule maps may be joined end to end, but a plain map must account for every child.
+    count = rows * columns * types
+    fits = count == children or (len(channels) == 2 and count < children)
+    return (rows, columns, types) if fits and not spare else None

@@ -16,10 +16,9 @@ from capsjax.analysis import figures
 from capsjax.analysis.health import capsule_health
 from capsjax.analysis.robustness import robustness
 from capsjax.data.dataset import Split
-from capsjax.errors import printable
 from capsjax.inference.classifier import Classifier
-from capsjax.training.progress import describe_measures
-from capsjax.training.tally import Tally
+from capsjax.messages import printable
+from capsjax.tasks.tally import Tally, describe_measures
 
 _MOST_IMAGES, _MOST_VALUES = 512, 2**23
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -34,7 +33,7 @@ td, th { padding: .2rem .6rem; border-bottom: 1px solid #ddd }
 
 def render_report(model: Classifier, run: Path, test: Split) -> str:
     tally = model.evaluate(test)
-    measures = describe_measures(tally.measures("test"), "test")
+    measures = describe_measures(tally.task, tally.measures("test"), "test")
     title = html.escape(printable(f"{model.config.model.name}: {run.resolve().name}"))
     count = np.clip(_MOST_VALUES // np.prod(model.preprocessing.shape), 16, _MOST_IMAGES)
     sample = test.take(np.random.default_rng(0).permutation(len(test))[:count])
@@ -104,7 +103,7 @@ def _sections(
         "between images near 0, and whose later passes have changed no predictions.",
         str(tabulate(rows, headings, "html", formats, missingval="–")) if rows else None,
     )
-    measure = "Dice" if model.task == "masks" else "accuracy"
+    measure = tally.task.merit_name.capitalize() if tally.task.is_per_pixel else "accuracy"
     yield (
         "Rotation, shift and scale",
         "The flatter a curve, the less the model minds that change to the test images.",

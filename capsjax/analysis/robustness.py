@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from capsjax.data.dataset import Split
-from capsjax.data.rows import Rows
 from capsjax.inference.classifier import Classifier
+from capsjax.rows import Rows
 
 
 def robustness(
@@ -19,16 +19,29 @@ def robustness(
     shift: Sequence[float] = (0, 0.05, 0.1, 0.2, 0.3),
     scale: Sequence[float] = (0.5, 0.7, 0.85, 1, 1.2, 1.5),
 ) -> dict[str, dict[float, float]]:
-    """The accuracy, or Dice for masks, at each amount of each change.
+    """Scores a model on images that are turned, shifted or scaled. Masks move with their images.
 
-    Rotations are in degrees, and shifts are diagonal, as a fraction of each side.
+    Args:
+        model: from `load`.
+        images, labels: as `test_split` gives them.
+        rotation: angles in degrees, anticlockwise.
+        shift: moves down and to the right, as fractions of each side.
+        scale: factors by which the images' contents grow.
+
+    Returns:
+        The accuracy, or Dice for masks, by the name of the change and then by its amount.
+
+    Example:
+        >>> analysis.robustness(model, images, labels)["rotation"][45]  # doctest: +SKIP
     """
-    images, labels = model.conform(images), np.asarray(labels)
+    images, labels, task = model.conform(images), np.asarray(labels), model.description.task
 
     def measure(**change: float) -> float:
-        truth = moved(labels.astype(np.float32), **change) > 0.5 if labels.ndim == 3 else labels
+        truth = labels
+        if task.is_per_pixel:
+            truth = task.decide(moved(labels.astype(np.float32), **change))
         tally = model.evaluate(Split(Rows.of(moved(images, **change)), truth))
-        return tally.merit[1] if labels.ndim == 3 else tally.accuracy
+        return tally.merit[1] if task.is_per_pixel else tally.accuracy
 
     amounts = {"rotation": rotation, "shift": shift, "scale": scale}
     return {name: {x: measure(**{name: x}) for x in xs} for name, xs in amounts.items() if len(xs)}

@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 
 from capsjax.bench.routing import Case
 from capsjax.ops import forms
-from capsjax.ops.conv import conv2d
+from capsjax.ops.conv import convolve
 from capsjax.ops.windows import Window
 
 TOLERANCE = 1e-3
@@ -47,11 +47,11 @@ def convolution(dtype: DTypeLike) -> Iterator[Row]:
     arguments = [random.standard_normal(x, np.float32) for x in ((4, 9, 8, 32), (3, 3, 32, 24))]
 
     def run(dtype: DTypeLike, form: str, stride: int) -> list[np.ndarray]:
-        def convolve(x: Array, kernel: Array) -> Array:
-            return conv2d(x.astype(dtype), kernel.astype(dtype), Window(3, stride))
+        def in_that_type(x: Array, kernel: Array) -> Array:
+            return convolve(x.astype(dtype), kernel.astype(dtype), Window(3, stride))
 
         with forms.use_forms(conv=form):
-            return _with_gradients(convolve, arguments, dtype)
+            return _with_gradients(in_that_type, arguments, dtype)
 
     for stride in (1, 2):
         expected = run(jnp.float32, "lax", stride)

@@ -50,10 +50,11 @@ def _windowed(router: Router, children: Capsules, kernel: Array, window: Window)
 
 def _transposed(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
     def of_one_type(poses: Array) -> Array:
-        strides = (window.stride, window.stride)
-        votes = jax.lax.conv_transpose(poses, jax.lax.collapse(kernel, 3, 5), strides, "SAME")
+        flat_kernel = jax.lax.collapse(kernel, 3, 5)
+        votes = jax.lax.conv_transpose(poses, flat_kernel, window.strides, "SAME")
         return votes.reshape(*votes.shape[:3], *kernel.shape[3:])
 
     votes = jax.vmap(of_one_type, in_axes=3, out_axes=4)(children.poses)
-    voters = jax.tree.map(lambda x: x.repeat(window.stride, 1).repeat(window.stride, 2), children)
+    down, across = window.strides
+    voters = jax.tree.map(lambda x: x.repeat(down, 1).repeat(across, 2), children)
     return router(StoredVotes(votes, children=voters, reach=Reach()))

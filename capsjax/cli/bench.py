@@ -18,7 +18,7 @@ from capsjax.outputs import require_replaceable_results
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--rules", nargs="+", default=capsjax.list_rules(), help="default: all")
+    add("--rules", nargs="+", help="default: all")
     add(
         "--sizes",
         nargs="+",
@@ -38,9 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from capsjax.bench import report
 
-    cases = routing.plan(
-        options.rules, options.sizes, options.passes, options.batch, not options.no_sweeps
-    )
+    rules = options.rules or capsjax.list_rules()
+    cases = routing.plan(rules, options.sizes, options.passes, options.batch, not options.no_sweeps)
     dtype, output = forms.compute_dtype(options.dtype), local_path(options.output)
     if output.suffix.lower() != ".json" or output.is_dir():
         raise InputError(f"--output must name a .json file, not {output}.")

@@ -7,9 +7,20 @@ from typing import NoReturn
 import jax
 
 import capsjax
-from capsjax.cli import bench, compare, evaluate, export, predict, process, report, train
+from capsjax import devices
+from capsjax.cli import (
+    bench,
+    compare,
+    evaluate,
+    export,
+    imports,
+    predict,
+    process,
+    recipe,
+    report,
+    train,
+)
 from capsjax.errors import InputError, TrainingError
-from capsjax.training import devices
 
 _COMMANDS = {
     "train": train,
@@ -30,6 +41,8 @@ class _Parser(argparse.ArgumentParser):
 def run(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
     process.tune()
+    for file in options.imports:
+        imports.run_file(file)
     try:
         _COMMANDS[options.command].run(options)
     except InputError:
@@ -51,10 +64,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
         about = command.__doc__
-        command.add_arguments(
-            commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        )
-    arguments, overrides = train.split_overrides(arguments)
+        own = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        command.add_arguments(own)
+        imports.add_arguments(own)
+    arguments, overrides = recipe.split_overrides(arguments)
     options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
     if overrides and options.command not in ("train", "compare"):
         parser.error("only train and compare take --config.KEY")

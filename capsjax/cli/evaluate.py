@@ -7,7 +7,8 @@ import numpy as np
 from tabulate import tabulate
 
 import capsjax
-from capsjax.errors import printable
+from capsjax.messages import printable
+from capsjax.tasks.tally import Tally, describe_measures
 
 _MOST_CLASSES_IN_A_MATRIX = 30
 
@@ -19,29 +20,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.training.progress import describe_measures
-
     model = capsjax.load(options.run)
     split = model.test_split(options.data, options.skip_unreadable)
     tally, role = model.evaluate(split), split.role.capitalize()
+    # A task may leave its first classes unmeasured, as masks do their background.
     names = [printable(name) for name in model.class_names[-len(tally.hits) :]]
-    shares = [[f"{x:.1%}".replace("nan%", "-") for x in y] for y in (tally.precision, tally.recall)]
-    headings = ("class", "precision", "recall", "pixels" if model.task == "masks" else "images")
-    _show(headings, zip(names, *shares, tally.actual, strict=True))
-    if model.task == "one_label" and len(names) <= _MOST_CLASSES_IN_A_MATRIX:
+    _show_classes(tally, names)
+    if tally.task.is_exclusive:
+        _show_confusion(tally, names)
+        merit_name, merit = tally.merit
+        print(
+            f"{role} accuracy {tally.accuracy:.2%} ({tally.correct:,} of {tally.count:,}), "
+            f"{merit_name.replace('_', ' ')} {merit:{tally.task.merit_format}}."
+        )
+    else:
+        measures = describe_measures(tally.task, tally.measures("test"), "test")
+        print(f"{role} {measures}, on {tally.count:,} images.")
+
+
+def _show_classes(tally: Tally, names: Sequence[str]) -> None:
+    def percent(share: float) -> str:
+        return "-" if np.isnan(share) else f"{share:.1%}"
+
+    headings = ("class", "precision", "recall", "pixels" if tally.task.is_per_pixel else "images")
+    columns = names, map(percent, tally.precision), map(percent, tally.recall), tally.actual
+    _show(headings, zip(*columns, strict=True))
+
+
+def _show_confusion(tally: Tally, names: Sequence[str]) -> None:
+    """The matrix or, if that would be too wide, the commonest mistakes."""
+    if len(names) <= _MOST_CLASSES_IN_A_MATRIX:
         rows = [[name, *row] for name, row in zip(names, tally.confusion, strict=True)]
         _show(("true \\ predicted", *names), rows)
-    elif model.task == "one_label":
-        mistakes = tally.confusion * (1 - np.eye(len(names), dtype=int))
-        worst = zip(*np.divmod(np.argsort(-mistakes, None)[:20], len(names)), strict=True)
-        rows = [[names[i], names[j], mistakes[i, j]] for i, j in worst if mistakes[i, j]]
-        _show(("true", "mistaken for", "images"), rows)
-    if model.task == "one_label":
-        counts = f"{tally.accuracy:.2%} ({tally.correct:,} of {tally.count:,})"
-        print(f"{role} accuracy {counts}, balanced accuracy {tally.merit[1]:.2%}.")
-    else:
-        measures = describe_measures(tally.measures("test"), "test")
-        print(f"{role} {measures}, on {tally.count:,} images.")
+        return
+    mistakes = tally.confusion
+    np.fill_diagonal(mistakes, 0)
+    worst = zip(*np.unravel_index(np.argsort(-mistakes, None)[:20], mistakes.shape), strict=True)
+    rows = [[names[i], names[j], mistakes[i, j]] for i, j in worst if mistakes[i, j]]
+    _show(("true", "mistaken for", "images"), rows)
 
 
 def _show(headings: tuple[str, ...], rows: Iterable[Sequence[object]]) -> None:

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from capsjax.errors import InputError, TrainingError, printable
-from capsjax.training.signals import HeldSignals
+from capsjax.errors import InputError, TrainingError
+from capsjax.messages import printable
+from capsjax.signals import HeldSignals
 
 _FAILED, _MISTAKE, _SIGNALLED = 1, 2, 128
 _SIGPIPE = 13  # Windows has no name for it.

@@ -6,8 +6,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 import capsjax
-from capsjax.errors import InputError, printable
+from capsjax.errors import InputError
 from capsjax.files import local_path
+from capsjax.messages import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +25,8 @@ def run(options: argparse.Namespace) -> None:
     model, paths = capsjax.load(options.run), find_pictures(options.paths)
     results = model.predict_files(paths, options.skip_unreadable)
     output = options.output and local_path(options.output)
-    if model.task == "masks":
-        count = predictions.write_masks(folder := output or Path("masks"), paths, results)
+    if (task := model.description.task).is_per_pixel:
+        count = predictions.write_masks(folder := output or Path("masks"), task, paths, results)
         print(f"Wrote {count:,} masks to {folder}.")
     elif output:
         if output.suffix.lower() != ".csv":

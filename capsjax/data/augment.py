@@ -4,22 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from capsjax.settings.keys import Augment
+
 
 def augment(
-    key: PRNGKeyArray,
-    image: Float[Array, "height width channels"],
-    *,
-    shift: float,
-    zoom: float,
-    flip: bool,
+    key: PRNGKeyArray, image: Float[Array, "height width channels"], settings: Augment
 ) -> Float[Array, "height width channels"]:
-    """Resamples one image. Pixels beyond its border repeat the nearest one.
-
-    Args:
-        shift: the largest move along each axis, as a fraction of that side. Moves are whole pixels.
-        zoom: each axis is scaled by a factor within 1 ± zoom.
-        flip: mirrors left and right, half of the time.
-    """
+    """Resamples one image. It moves by whole pixels, and repeats those at its border."""
+    shift, zoom, flip = settings.shift, settings.zoom, settings.flip
     if not (shift or zoom or flip):
         return image
 

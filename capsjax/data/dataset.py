@@ -11,12 +11,10 @@ from jaxtyping import Int, Shaped, UInt64
 from capsjax.data import holdout
 from capsjax.data.names import plain
 from capsjax.data.pictures import Decoding
-from capsjax.data.rows import Rows
 from capsjax.errors import InputError
+from capsjax.rows import Rows
+from capsjax.tasks.task import Task
 
-# By the rank of the labels: a number for each image, or a boolean for each class or each pixel.
-TASKS = {1: "one_label", 2: "multi_label", 3: "masks"}
-MASK_CLASSES = ("background", "foreground")
 _TEST_FRACTION = 0.1
 
 
@@ -45,38 +43,13 @@ class Split:
         images, labels = self.images.take(numbers), self.labels.take(numbers, 0)
         return Split(images, labels, groups, files, self.role)
 
-    def hold_out(self, fraction: float) -> tuple["Split", "Split"]:
-        """The rest, and about this fraction of each class."""
-        if self.groups is None:
-            held = holdout.by_class(self._strata(), fraction)
-        else:
-            held = holdout.by_group(self._strata(), self.groups, fraction)
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
-
-    def class_counts(self, classes: int) -> Int[np.ndarray, " classes"]:
-        """The images, or for masks the pixels, of each class."""
-        if isinstance(self.labels, Rows):
-            foreground = sum(chunk.sum() for chunk in self.labels.chunks())
-            return np.array([np.prod(self.labels.shape) - foreground, foreground])
-        return (
-            np.bincount(self.labels, None, classes) if self.labels.ndim == 1 else self.labels.sum(0)
-        )
-
-    def _strata(self) -> Int[np.ndarray, " count"]:
-        """An image with several labels counts under its rarest."""
-        if isinstance(self.labels, Rows):
-            return np.zeros(len(self), int)
-        if self.labels.ndim == 1:
-            return self.labels
-        rarity = self.labels / np.maximum(self.labels.sum(0), 1)
-        return np.where(self.labels.any(1), rarity.argmax(1), -1)
-
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Splits named "train", "validation" and "test", any of which may be missing.
 
     Attributes:
+        task: what the labels mean.
         source: a name or an absolute path that loads this data again.
         notes: what was decided on the user's behalf, to be printed.
         resizes: images were brought to one size, so those to predict may be too.
@@ -84,15 +57,16 @@ class Dataset:
     """
 
     splits: dict[str, Split]
+    task: Task
     class_names: tuple[str, ...]
     source: str
     notes: tuple[str, ...] = ()
     resizes: bool = False
     decoding: Decoding | None = None
 
-    @property
-    def task(self) -> str:
-        return TASKS[next(iter(self.splits.values())).labels.ndim]
+    def class_counts(self, split: str) -> Int[np.ndarray, " classes"]:
+        """The images, or for masks the pixels, of each class."""
+        return self.task.class_counts(self.splits[split].labels, len(self.class_names))
 
     def with_test_split(self) -> Self:
         """The same data with a test split, taken from the others if there was none."""
@@ -103,7 +77,7 @@ class Dataset:
             splits["test"] = splits.pop("validation")
             note = "There is no test split, so the validation split is the test set."
         else:
-            splits["train"], splits["test"] = splits["train"].hold_out(_TEST_FRACTION)
+            splits["train"], splits["test"] = self._hold_out(splits["train"], _TEST_FRACTION)
             kind = "images" if splits["test"].groups is None else "whole groups"
             note = f"{_TEST_FRACTION:.0%} of each class is held out as a test set, as {kind}."
             if not splits["test"]:
@@ -116,34 +90,32 @@ class Dataset:
         data = self.with_test_split()
         splits, notes = dict(data.splits), data.notes
         if "validation" not in splits:
-            splits["train"], splits["validation"] = splits["train"].hold_out(validation_fraction)
+            rest, held = self._hold_out(splits["train"], validation_fraction)
+            splits |= {"train": rest, "validation": held}
         if not splits["validation"]:
             notes += ("No images are held out for validation, so the last checkpoint is used.",)
         return dataclasses.replace(data, splits=splits, notes=notes)
 
-    def split_for(self, name: str, class_names: Sequence[str], task: str) -> Split:
+    def split_for(self, name: str, class_names: Sequence[str], task: Task) -> Split:
         """A split, with its labels renumbered for a model that knows these classes."""
         split = self.splits[name]
-        if task != self.task and (task, self.task) != ("multi_label", "one_label"):
+        if not task.takes_labels_of(self.task):
             raise InputError(
-                f"The model was trained for {task}, and {self.source} has {self.task}."
+                f"The model was trained for {task.name}, and {self.source} has {self.task.name}."
             )
-        if isinstance(split.labels, Rows):
+        if task is self.task and (task.has_fixed_classes or tuple(class_names) == self.class_names):
             return split
         known = {plain(name): number for number, name in enumerate(class_names)}
         if not any(name.isdecimal() for name in known):
             known |= {str(number): number for number in range(len(class_names))}
         exact = {name: number for number, name in enumerate(class_names)}
         numbers = np.array([exact.get(x, known.get(plain(x), -1)) for x in self.class_names])
-        if (unknown := (numbers < 0) & (split.class_counts(len(numbers)) > 0)).any():
+        if (unknown := (numbers < 0) & (self.class_counts(name) > 0)).any():
             raise InputError(
                 f"The model has no class {self.class_names[unknown.argmax()]!r}, which is in "
                 f"{self.source}. Use data with the classes that it was trained on."
             )
-        if task == "one_label":
-            return dataclasses.replace(split, labels=numbers[split.labels])
-        table = numbers[:, None] == np.arange(len(class_names))
-        labels = table[split.labels] if self.task == "one_label" else split.labels @ table
+        labels = task.renumbered(split.labels, self.task, numbers, len(class_names))
         return dataclasses.replace(split, labels=labels)
 
     def fingerprint(self) -> str:
@@ -159,19 +131,27 @@ class Dataset:
                     digest.update(np.ascontiguousarray(chunk).data)
         return digest.hexdigest()
 
+    def _hold_out(self, split: Split, fraction: float) -> tuple[Split, Split]:
+        """The rest, and about this fraction of each class."""
+        strata = self.task.strata(split.labels)
+        if split.groups is None:
+            held = holdout.by_class(strata, fraction)
+        else:
+            held = holdout.by_group(strata, split.groups, fraction)
+        return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
+
     def _require_trainable(self) -> None:
         if "train" not in self.splits:
             raise InputError(
                 f"{self.source} has no training split. An .npz needs x_train, y_train."
             )
-        train, classes = self.splits["train"], len(self.class_names)
-        trained = train.class_counts(classes) > 0
+        train, trained = self.splits["train"], self.class_counts("train") > 0
         if trained.sum() < 2:
             raise InputError(
                 f"{self.source} has one class to train on. Training needs two or more."
             )
         for name, split in self.splits.items():
-            if (unseen := (split.class_counts(classes) > 0) & ~trained).any():
+            if (unseen := (self.class_counts(name) > 0) & ~trained).any():
                 raise InputError(
                     f"Class {self.class_names[unseen.argmax()]!r} is in the {name} split of "
                     f"{self.source}, but has no training images. Add some, or remove the class."

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
 from capsjax.data.dataset import Split
-from capsjax.errors import warn
+from capsjax.messages import log
 
 # For each image, a digest of its pixels and, if it has one, of its file. The first outlasts a
 # change of metadata or format, and the second a change of decoder.
@@ -41,7 +41,7 @@ def among(digests: Digests, others: Digests) -> Bool[np.ndarray, " count"]:
 def warn_of_seen(test: Digests, record: Record) -> None:
     if copies := among(test, seen(record)).sum():
         also = ", or of the model that it starts from" if "inherited" in record else ""
-        warn(
+        log.warning(
             f"{copies:,} of the {len(test):,} test images are copies of training or validation "
             f"images of this run{also}. They flatter the test score."
         )

@@ -4,21 +4,23 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
-from capsjax.data import official, pictures, standard, tables
-from capsjax.data.arrays import IN_MEMORY, read_arrays, read_npz
+from capsjax.data import pictures
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.folders import read_folder
-from capsjax.data.listing import Reading
 from capsjax.data.pictures import Decoding
-from capsjax.data.rows import Rows
-from capsjax.data.shapes import generate_masks, generate_shapes
+from capsjax.data.readers import official, standard, tables
+from capsjax.data.readers.arrays import IN_MEMORY, read_arrays, read_npz
+from capsjax.data.readers.folders import read_folder
+from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.shapes import generate_masks, generate_shapes
 from capsjax.errors import InputError
 from capsjax.files import local_path
+from capsjax.rows import Rows
+from capsjax.settings.keys import Data
 
 Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
 
@@ -29,7 +31,7 @@ _ACCEPTED = (
 )
 
 
-def reading_of(data: ConfigDict, decoding: Decoding = Decoding.DRAFT) -> Reading:
+def reading_of(data: Data, decoding: Decoding = Decoding.DRAFT) -> Reading:
     return Reading(data.image_size, data.channels, data.group, data.skip_unreadable, decoding)
 
 
@@ -97,8 +99,8 @@ def _resized(dataset: Dataset, reading: Reading) -> Dataset:
 
     def resize(split: Split) -> Split:
         images, labels = split.images.map(_each(pictures.conform, shape)), split.labels
-        if isinstance(labels, Rows):
-            labels = labels.map(_each(pictures.conform_mask, shape[:2]))
+        if dataset.task.is_per_pixel:
+            labels = cast(Rows, labels).map(_each(pictures.conform_mask, shape[:2]))
         return dataclasses.replace(split, images=images, labels=labels)
 
     splits = {name: resize(split) for name, split in dataset.splits.items()}

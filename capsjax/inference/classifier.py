@@ -9,22 +9,23 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from capsjax import devices
 from capsjax.data import pictures
 from capsjax.data.dataset import Split
 from capsjax.data.digests import Record
-from capsjax.data.images import Images, Preprocessing
 from capsjax.data.pictures import Decoding
+from capsjax.data.preprocessing import Images, Preprocessing
 from capsjax.data.sources import Source
-from capsjax.errors import InputError, require_examples, warn
+from capsjax.errors import InputError, require_examples
 from capsjax.files import PathLike, local_path
 from capsjax.inference import held_out, inputs
-from capsjax.models.common import Model
-from capsjax.training import devices
-from capsjax.training.description import Description
-from capsjax.training.evaluation import Scorer, Scores
-from capsjax.training.saved_model import read_model
-from capsjax.training.step import build_model
-from capsjax.training.tally import Tally
+from capsjax.inference.scorer import Scorer, Scores
+from capsjax.messages import log
+from capsjax.models.contract import Model
+from capsjax.runs.description import Description
+from capsjax.runs.saved_model import read_model
+from capsjax.settings.parsing import as_config
+from capsjax.tasks.tally import Tally
 
 Input = ArrayLike | PathLike | Image.Image
 
@@ -49,23 +50,31 @@ class Classifier:
     ) -> None:
         self.description, self.record, self.origin = run, record, origin and origin.absolute()
         self.class_names: list[str] = list(run.class_names)
-        self.task: str = run.task
-        self.config: ConfigDict = run.config
-        self.module: Model = build_model(run.config, len(run.class_names), run.task)
+        self.task: str = run.task.name
+        self.config: ConfigDict = as_config(run.settings)
+        self.module: Model = run.build_model()
         self.variables = devices.replicate(variables)
         self.preprocessing: Preprocessing = run.preprocessing
-        self._batch_size = run.config.batch_size // run.config.accumulation
+        self._batch_size = run.settings.batch_size // run.settings.accumulation
         self._scorer = Scorer(
-            self.module, run.preprocessing, self._batch_size, run.config.routing_form
+            self.module, run.task, run.preprocessing, self._batch_size, run.settings.routing_form
         )
 
     def predict(self, images: Input | Iterable[Input]) -> Scores:
-        """Scores from 0 to 1: `[count, classes]`, or `[count, height, width]` for masks.
+        """The model's scores for some images.
 
         Args:
             images: files, folders or Pillow's images, which are read as in training; or an array
                 `[count, height, width, channels]` of uint8, uint16, or floats in [0, 1]. A model
                 that was trained on another scale takes that scale. One image gives one row.
+
+        Returns:
+            Scores from 0 to 1: `[count, classes]`, or `[count, height, width]` for masks.
+
+        Example:
+            >>> import numpy as np, capsjax
+            >>> capsjax.load("cifar10").predict(np.zeros((32, 32, 3), np.uint8)).shape
+            (1, 10)
         """
         if inputs.are_paths(given := inputs.listed(images)):
             results = self.predict_files(inputs.find_pictures(given))
@@ -96,13 +105,23 @@ class Classifier:
         if failures and not (skip_unreadable and len(failures) < len(paths)):
             raise pictures.unreadable_error(failures)
         for reason in failures:
-            warn(f"Skipped {reason}")
+            log.warning(f"Skipped {reason}")
 
     def test_split(self, data: Source | None = None, skip_unreadable: bool = False) -> Split:
-        """The run's own test images, wherever they now lie in its data or in a copy of that.
+        """The images to score the model on, none of which it has seen.
 
-        Of other data, it is the test split, or all if there is none, less the images that the run
-        has seen. If it has seen them all, they stay, with a warning and a `role` that says so.
+        Args:
+            data: by default the run's own. From that or a copy of it, the run's test images are
+                taken, wherever they now lie. From other data, it is the test split, or all if
+                there is none, less the images that the run has seen. If it has seen them all, they
+                stay, with a warning and a `role` that says so.
+            skip_unreadable: leaves out broken image files.
+
+        Returns:
+            A split, with `images` that are read when they are sliced, and `labels`.
+
+        Example:
+            >>> images = model.test_split().images[:16]  # doctest: +SKIP
         """
         split = held_out.choose(self.description, self.record, data, skip_unreadable)
         for images in split.images.chunks():
@@ -110,7 +129,18 @@ class Classifier:
         return split
 
     def evaluate(self, data: Source | Split | None = None) -> Tally:
-        """The accuracy, precision, recall and confusion matrix on `test_split(data)`."""
+        """Scores the model on test images.
+
+        Args:
+            data: as for `test_split`, or what that has returned.
+
+        Returns:
+            An object with the `accuracy`, each class's `precision` and `recall`, and the
+            `confusion` matrix.
+
+        Example:
+            >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
+        """
         split = data if isinstance(data, Split) else self.test_split(data)
         return self._scorer.tally(self.variables, split)
 
@@ -125,5 +155,21 @@ class Classifier:
 
 
 def load(path: PathLike) -> Classifier:
-    """Opens a run folder at its best checkpoint, a file that `export` wrote, or "cifar10"."""
+    """Opens a trained model. If it has a model or a rule of your own, register that first.
+
+    Args:
+        path: a run folder, which is opened at its best checkpoint; a `.safetensors` file that
+            `export` wrote; or "cifar10", for the shipped model.
+
+    Returns:
+        The model, with its class names and preprocessing.
+
+    Raises:
+        InputError: if the path holds no model, or a damaged one.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.load("cifar10").class_names[:3]
+        ['airplane', 'automobile', 'bird']
+    """
     return Classifier(*read_model(local_path(path)))

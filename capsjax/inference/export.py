@@ -1,5 +1,6 @@
 """A trained model as one file: safetensors for capsjax, StableHLO or ONNX for other runtimes."""
 
+import functools
 import logging
 import os
 import re
@@ -17,26 +18,35 @@ from capsjax.files import local_path, replacing
 from capsjax.inference.classifier import Classifier
 from capsjax.ops.forms import use_forms
 from capsjax.outputs import require_replaceable
-from capsjax.training.saved_model import is_model_file, model_file, shareable
+from capsjax.runs import model_file
 
 _ONNX_TOLERANCE = 0.01
 
+Score = Callable[[Array], Array]
+
 
 def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) -> None:
-    """Writes the format that the name ends in: `.safetensors`, `.stablehlo` or `.onnx`.
+    """Writes a trained model as one file.
 
-    The last two take float32 images `[batch, height, width, channels]`, for any batch size and on
-    the scale of `predict`, and give its scores. `half` stores safetensors in float16.
+    Args:
+        model: from `load`.
+        path: ends in `.safetensors`, which `load` opens, or in `.stablehlo` or `.onnx`. Those two
+            take float32 images `[batch, height, width, channels]`, for any batch size and on the
+            scale of `predict`, and give its scores. A file that is there is replaced only if it is
+            an earlier export, and not the model's own file.
+        half: stores the weights of a `.safetensors` file in float16.
 
-    A file that is there is replaced only if it is an earlier export, and not the model's own file.
+    Example:
+        >>> import capsjax
+        >>> capsjax.export(capsjax.load("runs/demo"), "demo.onnx")  # doctest: +SKIP
     """
     path = local_path(path)
 
     def safetensors(model: Classifier) -> bytes:
-        return model_file(model.description, model.variables, model.record, half)
+        return model_file.encode(model.description, model.variables, model.record, half)
 
     formats = {
-        ".safetensors": (safetensors, is_model_file),
+        ".safetensors": (safetensors, model_file.is_model_file),
         ".stablehlo": (_stablehlo, _is_our_stablehlo),
         ".onnx": (_onnx, _is_our_onnx),
     }
@@ -49,20 +59,35 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
         file.write(encode(model))
 
 
-def _scores(model: Classifier) -> Callable[[Array], Array]:
+def _scores(model: Classifier, for_each: Callable[[Score], Score]) -> Score:
+    """For a batch of any size. A model that must know the size is run on one image at a time."""
     module, variables = model.module.clone(dtype=None), jax.tree.map(np.asarray, model.variables)
 
+    def of_a_batch(images: Float[Array, "batch height width channels"]) -> Array:
+        return module.apply(variables, model.preprocessing(images)).scores
+
+    try:
+        jax.eval_shape(of_a_batch, _any_batch(model))
+    except (TypeError, ValueError):  # As from len(images), or from comparing the batch size.
+        run = for_each(lambda image: of_a_batch(image[None])[0])
+    else:
+        run = of_a_batch
+
     def scores(images: Float[Array, "batch height width channels"]) -> Array:
-        return module.apply(variables, model.preprocessing(images)).scores  # type: ignore[union-attr]
+        return run(images)  # `_is_our_stablehlo` knows an export by this function's name.
 
     return scores
 
 
-def _stablehlo(model: Classifier) -> bytes:
+def _any_batch(model: Classifier) -> jax.ShapeDtypeStruct:
     shape = (*jax.export.symbolic_shape("batch"), *model.preprocessing.shape)
-    trace = jax.export.export(jax.jit(_scores(model)), platforms=("cpu", "cuda", "tpu"))
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+def _stablehlo(model: Classifier) -> bytes:
+    trace = jax.export.export(jax.jit(_scores(model, jax.vmap)), platforms=("cpu", "cuda", "tpu"))
     with jax.default_matmul_precision("highest"):  # Or an accelerator would round the products.
-        return bytes(trace(jax.ShapeDtypeStruct(shape, jnp.float32)).serialize())
+        return bytes(trace(_any_batch(model)).serialize())
 
 
 def _is_our_stablehlo(path: Path) -> bool:
@@ -87,16 +112,25 @@ def _onnx(model: Classifier) -> bytes:
         raise InputError("ONNX needs the extra called onnx: pip install '.[onnx]'") from None
 
     logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)  # It warns of every constant.
-    scores, shape = _scores(model), model.preprocessing.shape
-    graph = jax2onnx.to_onnx(
-        scores, [("batch", *shape)], input_names=["images"], output_names=["scores"]
-    )
-    graph.metadata_props.add(key="capsjax", value=shareable(model.description).to_json())
+    # The converter has no `vmap` of Flax's layers.
+    scores = _scores(model, lambda one: functools.partial(jax.lax.map, one))
+    shape = model.preprocessing.shape
+    try:
+        graph = jax2onnx.to_onnx(
+            scores, [("batch", *shape)], input_names=["images"], output_names=["scores"]
+        )
+    except NotImplementedError as error:
+        raise InputError(
+            f"ONNX cannot hold this model. Use .stablehlo. The cause: {error}"
+        ) from None
+    graph.metadata_props.add(key="capsjax", value=model.description.shareable().to_json())
     del graph.graph.value_info[:]  # The converter leaves some of these shapes out of date.
     encoded = graph.SerializeToString()
-    # A user's own rule may hold operations that the converter gets wrong.
+    # A user's own model or rule may hold operations that the converter gets wrong.
     images = np.random.default_rng(0).uniform(0, 1, (3, *shape)).astype(np.float32)
-    session = onnxruntime.InferenceSession(encoded, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # Errors only. It warns of each unused constant.
+    session = onnxruntime.InferenceSession(encoded, options, providers=["CPUExecutionProvider"])
     with jax.default_matmul_precision("highest"):
         error = np.abs(session.run(None, {"images": images})[0] - jax.jit(scores)(images)).max()
     if not error < _ONNX_TOLERANCE:

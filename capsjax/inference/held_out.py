@@ -11,16 +11,17 @@ from capsjax.data import digests
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.digests import Record
 from capsjax.data.sources import Source, load_dataset, reading_of
-from capsjax.errors import InputError, warn
+from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.training.description import Description
+from capsjax.messages import log
+from capsjax.runs.description import Description
 
 
 def choose(
     run: Description, record: Record | None, data: Source | None, skip_unreadable: bool
 ) -> Split:
     """From the run's own data, or a copy, its test images. From other data, the unseen ones."""
-    source = run.config.data.source
+    source = run.settings.data.source
     if isinstance(data, str | os.PathLike) and str(local_path(data).resolve()) == source:
         data = None
     dataset = _load(run, data, skip_unreadable)
@@ -44,22 +45,24 @@ def choose(
         gone = f"{dataset.source} no longer holds any of the run's test images."
         if seen.all():
             raise InputError(f"{gone} Put them back, or pass --data with new images.")
-        warn(f"{gone} The images that the run has not seen are scored instead.")
+        log.warning(f"{gone} The images that the run has not seen are scored instead.")
     if seen.all():
-        warn(f"The run has seen every image of {dataset.source}, so this is no test score.")
+        log.warning(f"The run has seen every image of {dataset.source}, so this is no test score.")
         only_validated = digests.among(ours[name], record["validation"]).all()
         return dataclasses.replace(split, role="validation" if only_validated else "training")
     if seen.any():
-        warn(f"Left out, since the run has seen them: {seen.sum():,} images of {dataset.source}.")
+        log.warning(
+            f"Left out, since the run has seen them: {seen.sum():,} images of {dataset.source}."
+        )
     return split.take(np.flatnonzero(~seen))
 
 
 def _load(run: Description, data: Source | None, skip_unreadable: bool) -> Dataset:
     """In the model's shape, and in the run's groups if they apply, so that its split repeats."""
-    reading, shape = reading_of(run.config.data, run.decoding), tuple(run.preprocessing.shape)
+    reading, shape = reading_of(run.settings.data, run.decoding), tuple(run.preprocessing.shape)
     reading = reading._replace(skip_unreadable=skip_unreadable or reading.skip_unreadable)
     fixed = reading._replace(image_size=shape[:2], channels=shape[2])
-    source, reading = (run.config.data.source, reading) if data is None else (data, fixed)
+    source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)
     try:
         dataset = load_dataset(source, reading)
         if next(iter(dataset.splits.values())).images.shape[1:] == shape:
@@ -82,7 +85,7 @@ def _recorded_test(run: Description, record: Record, dataset: Dataset, ours: Rec
     chosen = dataclasses.replace(dataset, splits={name: dataset.splits[name].take(found[name])})
     if not (split := chosen.splits[name]):
         return split
-    warn(
+    log.warning(
         f"{dataset.source} is not as it was in training. Only the run's own test images are "
         f"scored: {len(split):,} of its {len(record['test']):,} are there."
     )
@@ -92,11 +95,11 @@ def _recorded_test(run: Description, record: Record, dataset: Dataset, ours: Rec
 
 def _recovered_record(run: Description) -> Record | None:
     """A run of format 1 has no record, but its data may still be where and as it was."""
-    if Path(run.config.data.source).is_absolute():
+    if Path(run.settings.data.source).is_absolute():
         with contextlib.suppress(InputError):
             dataset = _load(run, None, skip_unreadable=False)
             if dataset.fingerprint() == run.data_fingerprint:
-                splits = dataset.for_training(run.config.data.validation_fraction).splits
+                splits = dataset.for_training(run.settings.data.validation_fraction).splits
                 return {name: digests.of_split(split) for name, split in splits.items()}
     return None
 
@@ -109,7 +112,7 @@ def _without_a_record(run: Description, dataset: Dataset, is_own: bool) -> Split
             "test images. Put the data back as it was, or pass --data with new images."
         )
     if is_own or name == "train":
-        warn(
+        log.warning(
             f"This model has no record of its training images. If {dataset.source} has any of them "
             "among those scored, they flatter the result."
         )

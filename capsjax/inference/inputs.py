@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from capsjax.data import pictures
-from capsjax.data.images import Images, Preprocessing, as_array, as_images
-from capsjax.data.walk import walk
+from capsjax.data.preprocessing import Images, Preprocessing, as_array, as_images
+from capsjax.data.readers.walk import walk
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
 

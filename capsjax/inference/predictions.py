@@ -16,13 +16,14 @@ from capsjax.errors import InputError
 from capsjax.files import replacing
 from capsjax.inference.classifier import Classifier
 from capsjax.outputs import require_replaceable
+from capsjax.tasks.task import Task
 
 Results = Iterable[tuple[Path, np.ndarray]]
 
 
 def verdict(model: Classifier, scores: np.ndarray) -> str:
-    chosen = np.flatnonzero(scores > 0.5) if model.task == "multi_label" else [scores.argmax()]
-    return "|".join(model.class_names[number] for number in chosen)
+    task = model.description.task
+    return "|".join(task.in_words(task.decide(scores), model.class_names))
 
 
 def write_csv(path: Path, model: Classifier, results: Results) -> int:
@@ -62,7 +63,7 @@ def _is_a_prediction(row: Sequence[Any], header: Sequence[str]) -> bool:
     return scores.get(said) == max(row[2:]) or said == several
 
 
-def write_masks(folder: Path, paths: Sequence[Path], results: Results) -> int:
+def write_masks(folder: Path, task: Task, paths: Sequence[Path], results: Results) -> int:
     """A PNG for each image, of its size, in subfolders like those of the images."""
     whole = {path: path.absolute() for path in paths}
     base = os.path.commonpath([path.parent for path in whole.values()])
@@ -73,9 +74,9 @@ def write_masks(folder: Path, paths: Sequence[Path], results: Results) -> int:
         raise InputError(f"{taken[0]} exists, and is never overwritten. Choose another --output.")
     count = 0
     for count, (path, scores) in enumerate(results, 1):  # noqa: B007
-        scores = pictures.conform(scores[..., None], (*pictures.read_header(path)[:2], 1))[..., 0]
+        scores = pictures.conform(np.atleast_3d(scores), (*pictures.read_header(path)[:2], 1))
         targets[path].parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((scores > 0.5) * np.uint8(255)).save(targets[path])
+        Image.fromarray(task.decide(scores[..., 0]) * np.uint8(255)).save(targets[path])
     return count
 
 

@@ -3,16 +3,17 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.errors import require_count, require_examples
 from capsjax.layers.common import as_capsules, normal
-from capsjax.ops.conv import conv2d, conv2d_transposed
+from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import SQUARED_GAIN, length, squash
-from capsjax.ops.windows import Window
+from capsjax.ops.windows import Padding, PerAxis, Window
 from capsjax.routing.capsules import Capsules
 
 
@@ -34,15 +35,12 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch height width inputs"]
-    ) -> Float[Array, "batch rows columns features"]:
-        shape = (self.window.size, self.window.size, x.shape[-1], self.features)
+        self, x: Float[Array, "batch *sides inputs"]
+    ) -> Float[Array, "batch *positions features"]:
+        shape = (*self.window.sizes, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
         x, kernel = promote_dtype(x, kernel, dtype=self.dtype)
-        if self.transposed:
-            y = conv2d_transposed(x, kernel, self.window.stride)
-        else:
-            y = conv2d(x, kernel, self.window)
+        y = (convolve_transposed if self.transposed else convolve)(x, kernel, self.window)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, shape[-1:], self.param_dtype)
             y += (jax.lax.stop_gradient(bias) if self.before_norm else bias).astype(y.dtype)
@@ -75,7 +73,9 @@ class ConvNorm(nn.Module):
 class ConvSquash(nn.Module):
     """The paper's one-pass layer: a full convolution over all child types, then squash.
 
-    This differs from `ConvCaps` with one pass, whose kernel is shared by the child types.
+    This differs from `ConvCaps` with one pass, whose kernel is shared by the child types. It takes
+    `Capsules` or poses `[batch, height, width, types, dim]`, and `train` for its batch norm. It
+    returns `Capsules` without couplings.
 
     Attributes:
         capsules: the number of parent types.
@@ -87,13 +87,21 @@ class ConvSquash(nn.Module):
         kernel_init: by default, normal with the variance that keeps capsule lengths alive.
         use_pool: convolves at every position and then max-pools by `stride`, which costs more
             than stepping by it, and loses less.
+        dtype, param_dtype: the types of the products and of the weights.
+
+    Example:
+        >>> import jax, capsjax
+        >>> layer = capsjax.ConvSquash(capsules=4, dim=8, stride=2)
+        >>> parents, _ = layer.init_with_output(jax.random.key(0), jax.numpy.ones((1, 6, 6, 2, 4)))
+        >>> parents.poses.shape
+        (1, 3, 3, 4, 8)
     """
 
     capsules: int
     dim: int
-    kernel_size: int = 3
-    stride: int = 1
-    padding: str = "SAME"
+    kernel_size: PerAxis = 3
+    stride: PerAxis = 1
+    padding: Padding = "SAME"
     use_norm: bool = False
     use_relu: bool = False
     axis_name: str | None = None
@@ -106,15 +114,14 @@ class ConvSquash(nn.Module):
     def __call__(
         self, children: Capsules | Float[Array, "batch height width types dim"], train: bool = False
     ) -> Capsules:
-        require_count(
-            capsules=self.capsules, dim=self.dim, kernel_size=self.kernel_size, stride=self.stride
-        )
+        require_count(capsules=self.capsules, dim=self.dim)
+        window = Window(self.kernel_size, self.stride, self.padding)
         poses = as_capsules(children, 5).poses
         require_examples(poses.shape)
-        variance = SQUARED_GAIN / (poses.shape[-2] * self.kernel_size**2 * self.dim)
+        variance = SQUARED_GAIN / (poses.shape[-2] * window.offsets * self.dim)
         conv = Conv(
             self.capsules * self.dim,
-            Window(self.kernel_size, 1 if self.use_pool else self.stride, self.padding),
+            window._replace(stride=1) if self.use_pool else window,
             use_bias=False,
             kernel_init=self.kernel_init or normal(variance),
             dtype=self.dtype,
@@ -123,12 +130,20 @@ class ConvSquash(nn.Module):
         )
         # Channels run [dim, types], so that the squash vectorises over types. Between two such
         # layers the transposes cancel.
-        y = conv(poses.swapaxes(-1, -2).reshape(*poses.shape[:3], -1))
-        if self.use_pool and self.stride > 1:
-            y = max_pool(y, self.stride)
+        y = conv(rearrange(poses, "b h w types dim -> b h w (dim types)"))
+        if self.use_pool and max(window.strides) > 1:
+            y = max_pool(y, window.strides)
         if self.use_norm:
             y = batch_norm(y, train, self.axis_name) * self.dim**-0.5
         if self.use_relu:
             y = nn.relu(y)
-        poses = squash(y.reshape(*y.shape[:3], self.dim, self.capsules), axis=-2).swapaxes(-1, -2)
+        poses = squash_channels(y, self.dim)
         return Capsules(poses, length(poses))
+
+
+def squash_channels(
+    x: Float[Array, "batch height width dim*types"], dim: int
+) -> Float[Array, "batch height width types dim"]:
+    """Reads a map's channels as capsules of this dimension, and squashes them."""
+    sums = rearrange(x, "b h w (dim types) -> b h w dim types", dim=dim)
+    return rearrange(squash(sums, axis=-2), "b h w dim types -> b h w types dim")

@@ -8,7 +8,9 @@ import jax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Shaped
 
+from capsjax.errors import require_count
 from capsjax.layers.conv import Conv, batch_norm
+from capsjax.ops.counting import divide_up
 from capsjax.ops.losses import presence
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
@@ -44,6 +46,7 @@ class Decoder(nn.Module):
     @nn.compact
     def __call__(self, x: Code) -> Images:
         for width in self.widths:
+            require_count(decoder_widths=width)
             x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
         x = nn.Dense(math.prod(self.image_shape), dtype=self.dtype)(x)
         return nn.sigmoid(at_least_float32(x)).reshape(-1, *self.image_shape)
@@ -60,7 +63,7 @@ class ConvDecoder(nn.Module):
     def __call__(self, x: Code, train: bool) -> Images:
         height, width, channels = self.image_shape
         widths = (32, 16) if max(height, width) <= 32 else (32, 16, 8)
-        start = (*(-(-side // 2 ** len(widths)) for side in (height, width)), 16)
+        start = (*(divide_up(side, 2 ** len(widths)) for side in (height, width)), 16)
         x = nn.relu(nn.Dense(math.prod(start), dtype=self.dtype)(x)).reshape(-1, *start)
         x = Conv(64, dtype=self.dtype)(batch_norm(x, train, self.axis_name))
         for features in widths:

@@ -16,8 +16,9 @@ from jaxtyping import Array, Float
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
 from capsjax.layers.common import as_capsules, correlated, for_any_batch, normal
+from capsjax.ops.counting import divide_up
 from capsjax.ops.squash import normalize, with_full_range
-from capsjax.ops.windows import Window
+from capsjax.ops.windows import Padding, PerAxis, Window
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
@@ -135,12 +136,22 @@ class RoutedCaps(nn.Module):
 class DenseCaps(RoutedCaps):
     """Fully connected capsules, with one transform for each child and parent.
 
-    Takes `[batch, children, dim]`, or a capsule map, which it flattens. `RoutedCaps` lists the
-    other options.
+    It takes `Capsules` or poses `[batch, children, dim]`, or a capsule map, which it flattens. It
+    returns `Capsules` with poses `[batch, capsules, dim]`.
 
     Attributes:
+        capsules, dim: the number and the dimension of the parents.
+        rule, iterations: one of `list_rules()`, and its number of passes. The base class,
+            `RoutedCaps`, lists the rarer options.
         coordinate_addition: the positions of a map share their transforms, and add their row and
             column, from 0 to 1, to the first two entries of a vote.
+
+    Example:
+        >>> import jax, capsjax
+        >>> layer = capsjax.DenseCaps(capsules=10, dim=16, rule="dynamic", iterations=3)
+        >>> parents, _ = layer.init_with_output(jax.random.key(0), jax.numpy.ones((2, 32, 8)))
+        >>> parents.poses.shape, parents.couplings.shape
+        ((2, 10, 16), (2, 32, 10))
     """
 
     coordinate_addition: bool = False
@@ -163,50 +174,61 @@ class DenseCaps(RoutedCaps):
 class ConvCaps(RoutedCaps):
     """Convolutional capsules, routed at each position.
 
-    Takes and returns `[batch, height, width, types, dim]`. `RoutedCaps` lists the other options.
+    It takes `Capsules` or poses `[batch, height, width, types, dim]`, and returns such `Capsules`.
 
     Attributes:
-        kernel_size: the side of the window.
-        stride: the step between windows.
-        padding: "SAME" or "VALID".
+        capsules, dim: the number of parent types, and their dimension.
+        rule, iterations: one of `list_rules()`, and its number of passes. The base class,
+            `RoutedCaps`, lists the rarer options.
+        kernel_size: the side of the window, or its height and width.
+        stride: the step between windows, or one for each axis.
+        padding: "SAME" or "VALID"; or how many zeros to add on every side; or, for each axis, a
+            number or a pair (before, after).
         votes: "3d", where the child types share one convolution and each casts one vote;
             "transposed", the same with a map that grows by the stride; or "windowed", where each
             capsule in the window votes with a transform of its own.
+
+    Example:
+        >>> import jax, capsjax
+        >>> layer = capsjax.ConvCaps(capsules=4, dim=8, kernel_size=(3, 1), padding="VALID")
+        >>> parents, _ = layer.init_with_output(jax.random.key(0), jax.numpy.ones((1, 6, 6, 2, 4)))
+        >>> parents.poses.shape
+        (1, 4, 6, 4, 8)
     """
 
-    kernel_size: int = 3
-    stride: int = 1
-    padding: str = "SAME"
+    kernel_size: PerAxis = 3
+    stride: PerAxis = 1
+    padding: Padding = "SAME"
     votes: str = "3d"
 
     @nn.compact
     def __call__(
         self, children: Capsules | Float[Array, "batch height width types dim"]
     ) -> Capsules:
-        require_count(kernel_size=self.kernel_size, stride=self.stride)
         require_one_of(("3d", "transposed", "windowed"), self.votes, "kind of votes")
         children = as_capsules(children, 5)
         return self._route(self._voting(*children.poses.shape[1:4]), children)
 
     @nn.nowrap
     def _voting(self, height: int, width: int, types: int) -> _Voting:
-        size, stride = self.kernel_size, self.stride
-        window, overlap = Window(size, stride, self.padding), -(-size // stride)
+        window, sides = Window(self.kernel_size, self.stride, self.padding), (height, width)
+        # Along each axis, how many windows hold one position of the map.
+        overlaps = list(map(divide_up, window.sizes, window.strides))
         if self.votes == "windowed":
-            count, route = size**2 * types, functools.partial(route_windowed, window=window)
-            reached = min(overlap, window.count(height)) * min(overlap, window.count(width))
+            count, route = window.offsets * types, functools.partial(route_windowed, window=window)
+            reached = math.prod(map(min, overlaps, (x.stops for x in window.slides(sides))))
             return _Voting(route, "idje", {"i": count}, count, positions=reached)
         if get_rule(self.rule).needs_rotations:
             raise InputError(
                 f'The rule "{self.rule}" routes rotations, and a {self.votes} vote sums a window '
                 'of them, which is no rotation. Use votes="windowed", or the model group_caps.'
             )
-        sides = {"y": size, "x": size}
+        sizes = dict(zip("yx", window.sizes, strict=True))
         if self.votes == "3d":
-            positions = window.count(height) * window.count(width)
-            route = functools.partial(route_conv, window=window)
-            return _Voting(route, "yxdje", sides, types, size**2, positions, joined=size**2)
-        if self.padding.upper() != "SAME":
+            route, offsets = functools.partial(route_conv, window=window), window.offsets
+            return _Voting(route, "yxdje", sizes, types, offsets, window.positions(sides), offsets)
+        if str(self.padding).upper() != "SAME":
             raise InputError('Transposed votes take padding="SAME" only.')
         route = functools.partial(route_transposed, window=window)
-        return _Voting(route, "yxdje", sides, types, overlap**2, height * width * stride**2)
+        positions = math.prod((*sides, *window.strides))
+        return _Voting(route, "yxdje", sizes, types, math.prod(overlaps), positions)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import flax.linen as nn
 
 from capsjax.errors import require_count, require_one_of
-from capsjax.layers.conv import Conv
+from capsjax.layers.conv import Conv, squash_channels
 from capsjax.layers.decoder import Decoder, select_capsule
 from capsjax.layers.routed import DenseCaps
-from capsjax.models.common import Images, Labels, Model, Output, padded
-from capsjax.ops.squash import squash
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.windows import Window
 
 
@@ -37,13 +37,17 @@ class CapsNet(Model):
     decoder: str = "masked"
     decoder_widths: Sequence[int] = (512, 1024)
 
+    head_layer = "classes"
+    decoder_layers = ("decode",)
+
     @nn.compact
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
         require_one_of(("masked", "reduced", "none"), self.decoder, "decoder")
+        require_count(types=self.types, dim=self.dim)
         x = primary_features(self, images, self.stem_channels, self.types * self.dim)
-        x = squash(x.reshape(*x.shape[:3], self.dim, self.types), axis=-2).mT
+        x = squash_channels(x, self.dim)
         classes = DenseCaps(
             self.num_classes,
             self.class_dim,

@@ -9,7 +9,8 @@ from capsjax.layers.conv import Conv
 from capsjax.layers.decoder import chosen_classes
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.capsnet import primary_features
-from capsjax.models.common import Images, Labels, Model, Output
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.ops.counting import divide_up
 from capsjax.ops.maps import resize
 from capsjax.ops.squash import at_least_float32, squash
 from capsjax.ops.windows import Window
@@ -29,6 +30,9 @@ class FastCapsNet(Model):
     rule: str = "dynamic"
     iterations: int = 3
     stop_gradients: bool = True
+
+    head_layer = "classes"
+    decoder_layers = ("decode", "pixels")
 
     @nn.compact
     def __call__(
@@ -61,7 +65,7 @@ class FastCapsNet(Model):
     ) -> Images:
         """Enlarges the map of the votes for the chosen class fourfold."""
         batch, height, width, channels = images.shape
-        start = (batch, -(-height // 4), -(-width // 4))
+        start = (batch, divide_up(height, 4), divide_up(width, 4))
         x = resize(votes, *start[1:])
         x = jnp.concatenate([x, chosen[:, None, None] * jnp.ones((*start, 1), x.dtype)], -1)
         x = nn.relu(Conv(16, Window(4, 2), transposed=True, dtype=self.dtype, name="decode")(x))

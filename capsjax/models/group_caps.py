@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from capsjax.layers.pooling import AlignedPooling, edge_capsules
-from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.layers.group import AlignedPooling, edge_capsules
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.maps import resize
 
 
@@ -23,6 +24,9 @@ class GroupCaps(Model):
     num_classes: int = 10
     types: Sequence[int] = (16, 32, 32, 64)
     iterations: int = 1
+
+    head_layer = "classes"
+    rule_fields = ()
 
     @nn.compact
     def __call__(

@@ -8,7 +8,8 @@ import flax.linen as nn
 from capsjax.errors import InputError, require_count
 from capsjax.layers.conv import Conv
 from capsjax.layers.routed import ConvCaps, DenseCaps
-from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
@@ -32,6 +33,8 @@ class MatrixCaps(Model):
     types: Sequence[int] = (32, 32, 32)
     rule: str = "em"
     iterations: int = 3
+
+    head_layer = "classes"
 
     @nn.compact
     def __call__(

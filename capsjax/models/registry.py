@@ -1,11 +1,12 @@
 """The models by name."""
 
 import dataclasses
+import re
 from typing import Any
 
-from capsjax.errors import look_up, require_one_of
+from capsjax.errors import InputError, look_up_registered, require_one_of
 from capsjax.models.capsnet import CapsNet
-from capsjax.models.common import Model
+from capsjax.models.contract import Model
 from capsjax.models.deepcaps import DeepCaps
 from capsjax.models.fast_capsnet import FastCapsNet
 from capsjax.models.group_caps import GroupCaps
@@ -26,39 +27,95 @@ MODELS: dict[str, type[Model]] = {
     "resnet": ResNet,
     "resnet_caps": ResNetCaps,
 }
-
-# These follow from the data and the hardware, not from a config.
-_SET_BY_THE_TRAINER = ("num_classes", "multi_label", "axis_name", "dtype", "parent", "name")
+_BUILT_IN = frozenset(MODELS)
 
 
 def list_models() -> list[str]:
-    """The names of the models."""
+    """The names of the models.
+
+    Returns:
+        The built-in models, and then those that `register_model` has added.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.list_models()[:3]
+        ['rescaps', 'deepcaps', 'capsnet']
+    """
     return list(MODELS)
 
 
-def create_model(name: str, num_classes: int = 10, **options: Any) -> Model:
-    """Builds a Flax module. `options` are the attributes of the model's class.
+def get_model_class(name: str) -> type[Model]:
+    return look_up_registered(MODELS, name, "model")
 
-    "segcaps" always finds one foreground, whatever `num_classes` is.
+
+def register_model(name: str, module_class: type[Model]) -> None:
+    """Makes a model of yours one that configs, commands and stored runs can name.
+
+    A run stores only the name and the fields. So register the model again before you load one,
+    which on the command line `--import` does.
+
+    Args:
+        name: any but a built-in model's. Registering one of your own again replaces it.
+        module_class: a subclass of `Model`.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.register_model("mine", Mine)  # doctest: +SKIP
+        >>> config = capsjax.get_config("mine")  # doctest: +SKIP
     """
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in model. Choose another name.")
+    if not (isinstance(module_class, type) and issubclass(module_class, Model)):
+        raise InputError(f"Give register_model a subclass of capsjax.Model, not {module_class!r}.")
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
+        raise InputError(f"A model's name is made of letters, digits, _ and -, unlike {name!r}.")
+    _require_sound_declarations(module_class)
+    MODELS[name] = module_class
+
+
+def create_model(name: str, num_classes: int = 10, **options: Any) -> Model:
+    """Builds a model as a Flax module.
+
+    Args:
+        name: one of `list_models()`.
+        num_classes: ignored by a model that has no such field, as "segcaps" has not.
+        **options: the fields of the model's class.
+
+    Returns:
+        The module, without weights. Its `init` makes them.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.create_model("capsnet", num_classes=3, rule="em").rule
+        'em'
+    """
+    model_class = get_model_class(name)
+    fields, missing = fields_of(model_class), missing_routing_fields(model_class)
     for option in options:
-        require_one_of(defaults(name), option, "option")
-    if not segments(name):
+        require_one_of([*fields, *missing], option, "option")
+    if "num_classes" in fields:
         options["num_classes"] = num_classes
+    if forced := [(key, x) for key in missing if (x := options.pop(key, None)) is not None]:
+        options["forced_routing"] = forced
     # Lists, which JSON gives, would make the module unhashable.
-    options = {key: tuple(x) if isinstance(x, list) else x for key, x in options.items()}
-    return MODELS[name](**options)
+    options |= {key: tuple(x) for key, x in options.items() if isinstance(x, list)}
+    return model_class(**options)
 
 
-def defaults(name: str) -> dict[str, Any]:
-    return {x.name: x.default for x in dataclasses.fields(look_up(MODELS, name, "model"))}
+def fields_of(model_class: type[Model]) -> dict[str, dataclasses.Field]:
+    return {field.name: field for field in dataclasses.fields(model_class) if field.init}
 
 
-def segments(name: str) -> bool:
-    """Whether a model scores pixels, not classes."""
-    return "num_classes" not in defaults(name)
+def missing_routing_fields(model_class: type[Model]) -> list[str]:
+    """Those of `rule` and `iterations` that a model leaves to its layers."""
+    declared, fields = (*model_class.rule_fields, *model_class.pass_fields), fields_of(model_class)
+    return [name for name in ("rule", "iterations") if name in declared and name not in fields]
 
 
-def default_options(name: str) -> dict[str, Any]:
-    """The options of a model that a config may set, with their defaults."""
-    return {key: x for key, x in defaults(name).items() if key not in _SET_BY_THE_TRAINER}
+def _require_sound_declarations(model_class: type[Model]) -> None:
+    for declared in ("tasks", "decoder_layers", "rule_fields", "pass_fields"):
+        if isinstance(value := getattr(model_class, declared), str):
+            raise InputError(f"{declared} must be a tuple. Write {declared} = ({value!r},).")
+    fields = [*fields_of(model_class), *missing_routing_fields(model_class)]
+    for name in (*model_class.rule_fields, *model_class.pass_fields):
+        require_one_of(fields, name, "field")

@@ -1,29 +1,46 @@
 """The paper's network: a residual stack of convolutional capsules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers.conv import Conv, ConvNorm, ConvSquash, batch_norm
 from capsjax.layers.decoder import ConvDecoder, Decoder, select_capsule
 from capsjax.layers.routed import ConvCaps, DenseCaps
-from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.windows import Window
+from capsjax.routing.capsules import Capsules
 
 CapsuleMap = Float[Array, "batch height width types dim"]
+Layer = Callable[[CapsuleMap], Capsules]
 
 # Routed layers inside the stack start with nearly equal parents, and so nearly equal couplings.
 # Those parents' votes then add up in full, and the weights shrink to match.
 _INNER_CORRELATION, _INNER_GAIN = 0.92, 1.4
 
 
+def residual_cell(
+    x: CapsuleMap, first: Layer, second: Layer, third: Layer, on_skip: Layer | None = None
+) -> CapsuleMap:
+    """h = first(x), and then third(second(h)) + h. With `on_skip`, it adds on_skip(h) instead."""
+    skip = first(x).poses
+    main = third(second(skip).poses).poses
+    if on_skip is None:
+        return main + skip.reshape(main.shape)  # The last layer may group its channels anew.
+    skip = on_skip(skip).poses
+    return skip + main.reshape(skip.shape)
+
+
 class ResCaps(Model):
     """A convolution, cells of three capsule layers, class capsules and a decoder.
 
-    A cell computes h = L1(x), then L3(L2(h)) + h. The defaults are the paper's modified model.
+    The defaults are the paper's modified model.
 
     Attributes:
         stem_channels: the channels of the first convolution.
@@ -34,7 +51,7 @@ class ResCaps(Model):
         dims, strides: the capsule dimension and the stride of each cell.
         last_dim: the dimension in the last capsule layer, which has fewer types to match.
             The base model has 8 and the modified one 32.
-        skip_layers: a cell adds a fourth layer's L4(h) in place of h. The last L4 is routed.
+        skip_layers: each cell has a fourth layer, on its skip. The last of these is routed.
         routed_layers: "last", or "all" to route in every layer of every cell.
         rule, iterations: the routing of those layers.
         class_cells: how many of the last cells vote for the classes.
@@ -76,6 +93,16 @@ class ResCaps(Model):
     decoder_widths: Sequence[int] = (512, 1024)
     pooled_cells: int = 0
 
+    head_layer = "classes"
+    decoder_layers = ("decode",)
+    rule_fields = ("rule", "class_rule")
+    pass_fields = ("iterations", "class_iterations")
+
+    @classmethod
+    def fields_for_examples(cls, count: int) -> dict[str, Any]:
+        types = 8 if count < 5_000 else 16 if count < 100_000 else 32
+        return {"types": types, "stem_channels": max(2 * types, 32)}
+
     @nn.compact
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
@@ -83,9 +110,77 @@ class ResCaps(Model):
         self._check()
         maps = [self._stem(padded(images), train)]
         for cell in range(len(self.dims)):
-            maps.append(self._cell(maps[-1], cell, train))
+            maps.append(residual_cell(maps[-1], *self._layers_of(cell, train)))
         voters = [x.reshape(x.shape[0], -1, self.last_dim) for x in maps[-self.class_cells :]]
-        classes = DenseCaps(
+        classes = self._class_layer()(jnp.concatenate(voters, 1))
+        code = select_capsule(classes, labels if train else None, self.decoder == "masked")
+        reconstruction = self._decode(code, images.shape[1:], train)
+        return Output(classes.activations, classes.poses, reconstruction)
+
+    @nn.nowrap
+    def _stem(self, x: Images, train: bool) -> CapsuleMap:
+        while x.shape[1] * x.shape[2] > self.largest_map**2:
+            shrink = ConvNorm(self.stem_channels, Window(3, 2), self.axis_name, self.dtype)
+            x = nn.relu(shrink(x, train))
+        norm_first = not self.norm_after_relu
+        x = Conv(self.stem_channels, before_norm=norm_first, dtype=self.dtype, name="stem")(x)
+        if norm_first:
+            x = nn.relu(batch_norm(x, train, self.axis_name))
+        else:
+            x = batch_norm(nn.relu(x), train, self.axis_name)
+        return rearrange(x, "b h w (dim types) -> b h w types dim", dim=self.dims[0])
+
+    @nn.nowrap
+    def _layers_of(self, cell: int, train: bool) -> list[Layer]:
+        """The parts of one cell. The last layer of the last cell is always routed."""
+        count = 4 if self.skip_layers else 3
+        layers = []
+        for number in range(1, count + 1):
+            name = f"cell{cell + 1}_layer{number}"
+            stride = self.strides[cell] if number == 1 else 1
+            is_last = (cell + 1, number) == (len(self.dims), count)
+            if is_last or self.routed_layers == "all":
+                layers.append(self._routed_layer(name, cell, stride, is_last))
+            else:
+                layers.append(self._one_pass_layer(name, cell, stride, train))
+        return layers
+
+    @nn.nowrap
+    def _routed_layer(self, name: str, cell: int, stride: int, is_last: bool) -> Layer:
+        dim = self.last_dim if is_last else self.dims[cell]
+        return ConvCaps(
+            self.types * self.dims[cell] // dim,
+            dim,
+            self.rule,
+            self.iterations,
+            stride=stride,
+            leaky=self.leaky,
+            stop_gradients=self.stop_gradients,
+            use_bias=True,
+            init_scale=self.head_init_scale if is_last else _INNER_GAIN / self.types**0.5,
+            init_correlation=0 if is_last else _INNER_CORRELATION,
+            dtype=self.dtype,
+            name=name,
+        )
+
+    @nn.nowrap
+    def _one_pass_layer(self, name: str, cell: int, stride: int, train: bool) -> Layer:
+        layer = ConvSquash(
+            self.types,
+            self.dims[cell],
+            stride=stride,
+            use_norm=self.cell_norm,
+            use_relu=self.cell_relu,
+            use_pool=cell >= len(self.dims) - self.pooled_cells,
+            axis_name=self.axis_name,
+            dtype=self.dtype,
+            name=name,
+        )
+        return lambda x: layer(x, train)
+
+    @nn.nowrap
+    def _class_layer(self) -> DenseCaps:
+        return DenseCaps(
             self.num_classes,
             self.class_dim,
             self.class_rule,
@@ -96,10 +191,6 @@ class ResCaps(Model):
             init_scale=self.head_init_scale,
             dtype=self.dtype,
             name="classes",
-        )(jnp.concatenate(voters, 1))
-        code = select_capsule(classes, labels if train else None, self.decoder == "masked")
-        return Output(
-            classes.activations, classes.poses, self._decode(code, images.shape[1:], train)
         )
 
     @nn.nowrap
@@ -109,56 +200,6 @@ class ResCaps(Model):
         if self.decoder != "none":
             return Decoder(shape, self.decoder_widths, self.dtype, name="decode")(code)
         return None
-
-    @nn.nowrap
-    def _stem(self, x: Images, train: bool) -> CapsuleMap:
-        while x.shape[1] * x.shape[2] > self.largest_map**2:
-            shrink = ConvNorm(self.stem_channels, Window(3, 2), self.axis_name, self.dtype)
-            x = nn.relu(shrink(x, train))
-        norm_first = not self.norm_after_relu
-        x = Conv(self.stem_channels, before_norm=norm_first, dtype=self.dtype, name="stem")(x)
-        x = batch_norm(x if norm_first else nn.relu(x), train, self.axis_name)
-        x = nn.relu(x) if norm_first else x
-        return x.reshape(*x.shape[:3], self.dims[0], -1).mT
-
-    @nn.nowrap
-    def _cell(self, x: CapsuleMap, cell: int, train: bool) -> CapsuleMap:
-        def layer(x: CapsuleMap, number: int, stride: int = 1, last: bool = False) -> CapsuleMap:
-            name = f"cell{cell + 1}_layer{number}"
-            dim = self.last_dim if last else self.dims[cell]
-            types = self.types * self.dims[cell] // dim
-            if last or self.routed_layers == "all":
-                return ConvCaps(
-                    types,
-                    dim,
-                    self.rule,
-                    self.iterations,
-                    stride=stride,
-                    leaky=self.leaky,
-                    stop_gradients=self.stop_gradients,
-                    use_bias=True,
-                    init_scale=self.head_init_scale if last else _INNER_GAIN / self.types**0.5,
-                    init_correlation=0 if last else _INNER_CORRELATION,
-                    dtype=self.dtype,
-                    name=name,
-                )(x).poses
-            return ConvSquash(
-                types,
-                dim,
-                stride=stride,
-                use_norm=self.cell_norm,
-                use_relu=self.cell_relu,
-                use_pool=cell >= len(self.dims) - self.pooled_cells,
-                axis_name=self.axis_name,
-                dtype=self.dtype,
-                name=name,
-            )(x, train).poses
-
-        skip, last = layer(x, 1, self.strides[cell]), cell == len(self.dims) - 1
-        x = layer(layer(skip, 2), 3, last=last and not self.skip_layers)
-        if self.skip_layers:
-            x, skip = layer(skip, 4, last=last), x
-        return x + skip.reshape(x.shape)
 
     @nn.nowrap
     def _check(self) -> None:
@@ -173,8 +214,9 @@ class ResCaps(Model):
             types=self.types,
             last_dim=self.last_dim,
             dims=min(self.dims),
-            decoder_widths=min(self.decoder_widths, default=1),
         )
+        if min(self.pooled_cells, self.head_init_scale) < 0:
+            raise InputError("pooled_cells and head_init_scale must be 0 or more.")
         if self.stem_channels % self.dims[0]:
             raise InputError(f"stem_channels must be a multiple of the first dim, {self.dims[0]}.")
         if self.class_cells > len(self.dims):

@@ -1,22 +1,28 @@
 """Residual networks (He, Zhang, Ren and Sun, 2016): the baseline without capsules."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from capsjax.errors import InputError, require_count
 from capsjax.layers.conv import ConvNorm
-from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
 
 _FOUR_STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
 
 
-class _Block(Model):
-    features: int = 16
-    stride: int = 1
-    projects: bool = False
+class _Block(nn.Module):
+    features: int
+    stride: int
+    projects: bool
+    axis_name: str | None
+    dtype: DTypeLike | None
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
@@ -47,6 +53,8 @@ class ResNetBody(Model):
     width: float = 1.0
     large_stem: bool = False
 
+    head_layer = "classes"
+
     @nn.nowrap
     def features(self, images: Images, train: bool) -> Array:
         deep = self.depth in _FOUR_STAGES
@@ -62,7 +70,7 @@ class ResNetBody(Model):
             for block in range(blocks):
                 stride, name = 2 if stage and not block else 1, f"stage{stage + 1}_block{block + 1}"
                 layer = _Block(
-                    self.axis_name, self.dtype, channels << stage, stride, deep, name=name
+                    channels << stage, stride, deep, self.axis_name, self.dtype, name=name
                 )
                 x = layer(x, train)
         return x
@@ -76,6 +84,13 @@ class ResNet(ResNetBody):
     """
 
     multi_label: bool = False
+
+    rule_fields = ()
+    pass_fields = ()
+
+    @classmethod
+    def fields_for_task(cls, task: str) -> dict[str, Any]:
+        return {"multi_label": task == "multi_label"}
 
     @nn.compact
     def __call__(

@@ -4,7 +4,7 @@ import flax.linen as nn
 
 from capsjax.errors import InputError, require_count
 from capsjax.layers.routed import DenseCaps
-from capsjax.models.common import Images, Labels, Output
+from capsjax.models.contract import Images, Labels, Output
 from capsjax.models.resnet import ResNetBody
 from capsjax.ops.squash import squash
 

@@ -7,7 +7,8 @@ from jaxtyping import Array
 from capsjax.errors import require_count
 from capsjax.layers.conv import Conv
 from capsjax.layers.routed import ConvCaps
-from capsjax.models.common import Images, Labels, Model, Output, padded
+from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32, length
 from capsjax.ops.windows import Window
 
@@ -25,6 +26,10 @@ class SegCaps(Model):
     kernel_size: int = 5
     rule: str = "dynamic"
     iterations: int = 3
+
+    tasks = ("masks",)
+    head_layer = None
+    decoder_layers = ("Dense_0", "Dense_1", "Dense_2")
 
     @nn.compact
     def __call__(

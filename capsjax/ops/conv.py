@@ -1,56 +1,74 @@
-"""2D convolution in the form that suits the back end."""
+"""Convolution in the form that suits the back end."""
 
 import chex
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.ops import forms
+from capsjax.ops.counting import divide_up
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.ops.winograd import winograd_conv
 
 
-def conv2d(
-    x: Float[Array, "batch height width inputs"],
-    kernel: Float[Array, "size size inputs outputs"],
+def convolve(
+    x: Float[Array, "batch *sides inputs"],
+    kernel: Float[Array, "*sizes inputs outputs"],
     window: Window,
-) -> Float[Array, "batch rows columns outputs"]:
+) -> Float[Array, "batch *positions outputs"]:
     """Cross-correlates a map with a kernel, as `jax.lax.conv_general_dilated` does."""
-    chex.assert_shape(kernel, (window.size, window.size, x.shape[-1], None))
-    window.count(min(x.shape[1:3]))  # Refuses a map that is too small, in every form.
-    form = forms.conv_form(max(x.shape[1:3]), x.shape[-1], window, x.dtype)
+    _, *sides, inputs = x.shape
+    chex.assert_shape(kernel, (*window.sizes, inputs, None))
+    slides, outputs = window.slides(sides), kernel.shape[-1]
+    form = forms.conv_form(max(sides), inputs, window, x.dtype)
     if form == "winograd":
-        return winograd_conv(x.transpose(1, 2, 0, 3), kernel, window).transpose(2, 0, 1, 3)
+        y = winograd_conv(rearrange(x, "b h w inputs -> h w b inputs"), kernel, *slides)
+        return rearrange(y, "h w b outputs -> b h w outputs")
     if form == "windows":
         windows = extract_windows(x, window)
         # With more than two axes, XLA would transpose the large operand of the kernel's gradient.
-        y = windows.reshape(-1, kernel[..., 0].size) @ kernel.reshape(-1, kernel.shape[-1])
-        return y.reshape(*windows.shape[:3], kernel.shape[-1])
-    strides, pads = (window.stride, window.stride), [window.pads(side) for side in x.shape[1:3]]
-    return jax.lax.conv_general_dilated(
-        x, kernel, strides, pads, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        y = windows.reshape(-1, window.offsets * inputs) @ kernel.reshape(-1, outputs)
+        return y.reshape(*windows.shape[:-2], outputs)
+    last = x.ndim - 1
+    channels_last = (0, last, *range(1, last))
+    layout = jax.lax.ConvDimensionNumbers(
+        channels_last, (last, last - 1, *range(last - 1)), channels_last
     )
+    pads = [(slide.before, slide.after) for slide in slides]
+    return jax.lax.conv_general_dilated(x, kernel, window.strides, pads, dimension_numbers=layout)
 
 
-def conv2d_transposed(
+def convolve_transposed(
     x: Float[Array, "batch height width inputs"],
-    kernel: Float[Array, "size size inputs outputs"],
-    stride: int,
-) -> Float[Array, "batch height*stride width*stride outputs"]:
+    kernel: Float[Array, "size_y size_x inputs outputs"],
+    window: Window,
+) -> Float[Array, "batch rows columns outputs"]:
     """`jax.lax.conv_transpose` with SAME padding, without its products with inserted zeros.
 
     Each phase of the stride is an ordinary convolution, and the phases are then interleaved.
     """
-    size, _, inputs, outputs = kernel.shape
-    before = size - 1 if stride > size - 1 else -(-(size + stride - 2) // 2)
-    taps = -(-size // stride)
-    kernel = jnp.pad(kernel, [(taps * stride - size, 0)] * 2 + [(0, 0)] * 2)
-    phases = kernel.reshape(taps, stride, taps, stride, inputs, outputs)[:, ::-1, :, ::-1]
-    phases = phases.transpose(0, 2, 4, 1, 3, 5).reshape(taps, taps, inputs, -1)
-    padded = jnp.pad(x, [(0, 0), (taps - 1, taps - 1), (taps - 1, taps - 1), (0, 0)])
-    y = conv2d(padded, phases, Window(taps, padding="VALID"))
-    batch, rows, columns, _ = y.shape
-    y = y.reshape(batch, rows, columns, stride, stride, outputs).swapaxes(2, 3)
-    y = y.reshape(batch, rows * stride, columns * stride, outputs)
-    start = size - 1 - before
-    return y[:, start : start + x.shape[1] * stride, start : start + x.shape[2] * stride]
+    axes = list(zip(window.sizes, window.strides, strict=True))
+    taps = [divide_up(size, stride) for size, stride in axes]
+    strides = {"py": window.strides[0], "px": window.strides[1]}
+
+    to_whole_taps = [(-size % stride, 0) for size, stride in axes]
+    kernel = jnp.pad(kernel, [*to_whole_taps, (0, 0), (0, 0)])
+    phases = rearrange(
+        kernel, "(y py) (x px) inputs outputs -> y py x px inputs outputs", **strides
+    )
+    phases = phases[:, ::-1, :, ::-1]
+    phases = rearrange(phases, "y py x px inputs outputs -> y x inputs (py px outputs)")
+
+    padded = jnp.pad(x, [(0, 0), *((count - 1, count - 1) for count in taps), (0, 0)])
+    y = convolve(padded, phases, Window(taps, padding="VALID"))
+    y = rearrange(y, "b h w (py px outputs) -> b (h py) (w px) outputs", **strides)
+
+    top, left = (_cut_off(size, stride) for size, stride in axes)
+    rows, columns = x.shape[1] * strides["py"], x.shape[2] * strides["px"]
+    return y[:, top : top + rows, left : left + columns]
+
+
+def _cut_off(size: int, stride: int) -> int:
+    """How many of a full transposed convolution's first outputs SAME padding leaves out."""
+    return max(size - stride, 0) // 2

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from capsjax.ops.windows import Window
 from capsjax.ops.winograd import MAX_TAPS
 
 CONV_FORMS = ("lax", "windows", "winograd")
-ROUTING_FORMS = ("stored", "vote_free")
+RoutingForm = Literal["stored", "vote_free"]
+ROUTING_FORMS: tuple[str, ...] = get_args(RoutingForm)
 
 
 class _Choice(NamedTuple):
@@ -41,6 +42,15 @@ def use_forms(
         routing: "stored" (the votes of a run of examples) or "vote_free".
         tile_size: about how many numbers a tile of vote-free routing may hold.
         backend: choose as for this back end, when lowering for another machine.
+
+    Returns:
+        A context manager. The forms give the same values but for rounding.
+
+    Example:
+        >>> import jax, capsjax
+        >>> layer, children = capsjax.DenseCaps(3, 4), jax.numpy.ones((2, 5, 4))
+        >>> with capsjax.use_forms(routing="stored"):
+        ...     parents, _ = layer.init_with_output(jax.random.key(0), children)
     """
     require_one_of(("auto", *CONV_FORMS), conv, "convolution form")
     require_one_of(("auto", *ROUTING_FORMS), routing, "routing form")
@@ -82,19 +92,26 @@ def _computes_in_bfloat16() -> bool:
 
 
 def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
-    """`side` is the longer side of the map, and `inputs` its channels."""
-    # Winograd's transforms amplify rounding, which rules out long kernels and half precision.
-    winograd_is_accurate = window.size <= MAX_TAPS * window.stride and jnp.finfo(dtype).bits >= 32
-    form = _choice.value.conv
-    if form != "auto" and (form != "winograd" or winograd_is_accurate):
+    """`side` is the longest side of the map, and `inputs` its channels."""
+    form, winograd_applies = _choice.value.conv, _winograd_applies(window, dtype)
+    if form != "auto" and (form != "winograd" or winograd_applies):
         return form
     if not on_cpu():
         return "lax"
-    if inputs < 16 or min(side, window.size) <= 2:
+    if window.axes > 2:  # The backward pass of a 3D `lax` convolution is very slow on a CPU.
+        return "windows"
+    if inputs < 16 or min(side, *window.sizes) <= 2:
         return "windows"
     if side > 48:  # Here Winograd's transforms cost what they save. On small maps, lax crawls.
         return "lax"
-    return "winograd" if winograd_is_accurate else "windows"
+    return "winograd" if winograd_applies else "windows"
+
+
+def _winograd_applies(window: Window, dtype: DTypeLike) -> bool:
+    """Its transforms amplify rounding, which rules out long kernels and half precision."""
+    axes = zip(window.sizes, window.strides, strict=True)
+    is_short = all(size <= MAX_TAPS * stride for size, stride in axes)
+    return window.axes == 2 and is_short and jnp.finfo(dtype).bits >= 32
 
 
 def dense_routing_form(child_dim: int, dim: int) -> str:

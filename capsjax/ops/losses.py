@@ -33,8 +33,22 @@ def margin_loss(
         L = Σ_c present_weight · T_c · max(0, upper − ‖v_c‖)²
               + absent_weight · (1 − T_c) · max(0, ‖v_c‖ − lower)²
 
-    T_c is 1 for the labelled class and 0 for the others. For several labels, give T as booleans.
-    A class number outside the classes gives NaN.
+    T_c is 1 for the labelled class and 0 for the others.
+
+    Args:
+        lengths: ‖v_c‖, the lengths of the class capsules.
+        labels: class numbers. For several labels to an example, give T as booleans.
+        upper, lower: a present class should be longer than `upper`, and an absent one shorter
+            than `lower`.
+        present_weight, absent_weight: the weights of those two terms.
+
+    Returns:
+        One loss for each example. A class number outside the classes gives NaN.
+
+    Example:
+        >>> import capsjax
+        >>> print(f"{capsjax.margin_loss([0.8, 0.3, 0.05], 0):.2f}")
+        0.03
     """
     lengths, labels = at_least_float32(lengths), jnp.asarray(labels)
     present = presence(labels, lengths.shape)

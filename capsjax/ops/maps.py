@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import reduce
 from jaxtyping import Array, Float
 
 Map = Float[Array, "batch _height _width channels"]
@@ -28,11 +29,8 @@ def resize(x: Map, height: int, width: int) -> Map:
     return jnp.einsum("xw,bywc->byxc", resampling(x.shape[2], width), x, precision="highest")
 
 
-def max_pool(
-    x: Float[Array, "batch height width channels"], size: int
-) -> Float[Array, "batch rows columns channels"]:
-    """The largest value in each square of this side. The last squares may be cut short."""
-    x = repeat_edges(x, *((0, -side % size) for side in x.shape[1:3]))
-    batch, height, width, channels = x.shape
+def max_pool(x: Map, sizes: tuple[int, ...]) -> Map:
+    """The largest value in each block of these sides. The last blocks may be cut short."""
+    x = repeat_edges(x, (0, -x.shape[1] % sizes[0]), (0, -x.shape[2] % sizes[1]))
     # On a CPU this differentiates faster than `flax.linen.max_pool`.
-    return x.reshape(batch, height // size, size, width // size, size, channels).max((2, 4))
+    return reduce(x, "b (h y) (w x) channels -> b h w channels", "max", y=sizes[0], x=sizes[1])

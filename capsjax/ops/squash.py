@@ -22,12 +22,25 @@ def with_full_range(x: Array) -> Array:
     return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
 
 
-def _squared_norm(s: Array, axis: int | tuple[int, ...]) -> Array:
+def _squared_norm(s: ArrayLike, axis: int | tuple[int, ...]) -> Array:
     return jnp.sum(jnp.square(at_least_float32(s)), axis, keepdims=True)
 
 
-def length(s: Float[Array, "... dim"], axis: int = -1) -> Float[Array, "..."]:
-    """The Euclidean norm along `axis`, in at least float32."""
+def length(s: Float[ArrayLike, "... dim"], axis: int = -1) -> Float[Array, "..."]:
+    """The length of each capsule. Unlike a plain norm's, its gradient is finite at zero.
+
+    Args:
+        s: the poses.
+        axis: the axis along which a pose lies.
+
+    Returns:
+        ‖s‖, without that axis, in at least float32.
+
+    Example:
+        >>> import capsjax
+        >>> print(f"{capsjax.length([3.0, 4.0]):.1f}")
+        5.0
+    """
     squared = _squared_norm(s, axis).squeeze(axis)
     return squared * jax.lax.rsqrt(squared + _EPSILON)
 
@@ -44,7 +57,17 @@ def squash(s: Float[ArrayLike, "... dim"], axis: int = -1) -> Float[Array, "... 
 
         squash(s) = s · ‖s‖ / (1 + ‖s‖²)
 
-    The norm is taken along `axis`, in at least float32. The result has the type of `s`.
+    Args:
+        s: the vectors.
+        axis: the axis along which a vector lies. Its norm is taken in at least float32.
+
+    Returns:
+        An array of the shape and type of `s`.
+
+    Example:
+        >>> import capsjax
+        >>> print(capsjax.squash([0.0, 1.0]))
+        [0.  0.5]
     """
     s = jnp.asarray(s)
     squared = _squared_norm(s, axis)

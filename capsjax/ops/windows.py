@@ -1,77 +1,151 @@
-"""The geometry of a sliding window."""
+"""The geometry of a sliding window, over any number of axes."""
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from capsjax.errors import InputError, require_one_of
+from capsjax.errors import InputError, require_count, require_one_of
 
 Join = Callable[[Array, Array], Array]
+PerAxis = int | Sequence[int]
+Padding = str | int | Sequence[int | tuple[int, int]]
+
+
+class Slide(NamedTuple):
+    """A window's way along one axis of a map, which has zeros `before` and `after` it."""
+
+    extent: int
+    size: int
+    stride: int
+    before: int
+    after: int
+
+    @property
+    def stops(self) -> int:
+        """How many windows lie along the axis."""
+        return (self.before + self.extent + self.after - self.size) // self.stride + 1
 
 
 class Window(NamedTuple):
-    """A square window. `padding` is "SAME" or "VALID", as in `jax.lax`."""
+    """A box that slides over the axes that follow the batch.
 
-    size: int = 3
-    stride: int = 1
-    padding: str = "SAME"
+    Attributes:
+        size, stride: one number for all axes, or one for each.
+        padding: as in `flax.linen.Conv`: "SAME" or "VALID"; or how many zeros to add on every
+            side; or, for each axis, a number or a pair (before, after).
+        axes: 2 for images, and 3 for volumes.
+    """
 
-    def pads(self, extent: int) -> tuple[int, int]:
-        """The zeros before and after an axis of this extent."""
-        require_one_of(("SAME", "VALID"), self.padding.upper(), "padding")
-        return jax.lax.padtype_to_pads((extent,), (self.size,), (self.stride,), self.padding)[0]
+    size: PerAxis = 3
+    stride: PerAxis = 1
+    padding: Padding = "SAME"
+    axes: int = 2
 
-    def count(self, extent: int) -> int:
-        """How many windows lie along an axis of this extent."""
-        spare = extent + sum(self.pads(extent)) - self.size
-        if spare < 0:
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._for_each_axis("kernel_size", self.size)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._for_each_axis("stride", self.stride)
+
+    @property
+    def offsets(self) -> int:
+        """How many positions one window covers."""
+        return math.prod(self.sizes)
+
+    def slides(self, extents: Sequence[int]) -> list[Slide]:
+        """One for each axis of a map with these sides. A map that is too small is refused."""
+        axes = zip(extents, self.sizes, self.strides, self._pads(extents), strict=True)
+        slides = [Slide(extent, size, stride, *pads) for extent, size, stride, pads in axes]
+        for slide in slides:
+            if slide.stops < 1:
+                raise InputError(
+                    f"A map of side {slide.extent} is too small: the smallest side is "
+                    f"{slide.size - slide.before - slide.after}. Use larger images or SAME padding."
+                )
+        return slides
+
+    def positions(self, extents: Sequence[int]) -> int:
+        """How many windows lie on a map with these sides."""
+        return math.prod(slide.stops for slide in self.slides(extents))
+
+    def _for_each_axis(self, name: str, given: PerAxis) -> tuple[int, ...]:
+        values = tuple(given) if isinstance(given, Sequence) else (given,) * self.axes
+        if len(values) != self.axes:
+            raise InputError(f"{name} must be one number, or {self.axes} of them, not {given!r}.")
+        for value in values:
+            require_count(**{name: value})
+        return values
+
+    def _pads(self, extents: Sequence[int]) -> Sequence[Sequence[int]]:
+        if isinstance(self.padding, str):
+            require_one_of(("SAME", "VALID"), self.padding.upper(), "padding")
+            return jax.lax.padtype_to_pads(extents, self.sizes, self.strides, self.padding)
+        each: Any = (
+            self.padding if isinstance(self.padding, Sequence) else [self.padding] * self.axes
+        )
+        pads = [pad if isinstance(pad, Sequence) else (pad, pad) for pad in each]
+        if len(pads) != self.axes or not all(map(_is_a_pair_of_widths, pads)):
             raise InputError(
-                f"A map of side {extent} is too small: the smallest side is {self.size}. "
-                "Use larger images or SAME padding."
+                f"padding must be SAME, VALID, a whole number from 0, or {self.axes} such numbers "
+                f"or pairs of them, not {self.padding!r}."
             )
-        return spare // self.stride + 1
+        return pads
 
 
-def extract_windows(
-    x: Float[Array, "batch height width *features"], window: Window
-) -> Float[Array, "batch rows columns offsets *features"]:
-    """Every window of a map, with its offsets in row-major order on a new axis."""
-    height, width = x.shape[1:3]
-    rows, columns = window.count(height), window.count(width)
-    pads = [(0, 0), window.pads(height), window.pads(width)] + [(0, 0)] * (x.ndim - 3)
-    padded = jnp.pad(x, pads)
+def extract_windows(x: Float[Array, "batch ..."], window: Window) -> Float[Array, "batch ..."]:
+    """From `[batch, *sides, *features]` to `[batch, *positions, offsets, *features]`.
 
-    def take(x: Array, start: int, count: int, axis: int) -> Array:
-        stop = start + (count - 1) * window.stride + 1
-        return jax.lax.slice_in_dim(x, start, stop, window.stride, axis)
+    The offsets within a window lie in row-major order.
+    """
+    slides = window.slides(x.shape[1 : 1 + window.axes])
+    features = x.ndim - 1 - window.axes
+    padded = jnp.pad(x, [(0, 0), *((s.before, s.after) for s in slides), *[(0, 0)] * features])
 
-    offsets = range(window.size)
-    return jnp.stack(
-        [take(take(padded, dy, rows, 1), dx, columns, 2) for dy in offsets for dx in offsets], 3
-    )
+    def at(offset: tuple[int, ...]) -> Array:
+        part = padded
+        for axis, (start, slide) in enumerate(zip(offset, slides, strict=True), 1):
+            stop = start + (slide.stops - 1) * slide.stride + 1
+            part = jax.lax.slice_in_dim(part, start, stop, slide.stride, axis)
+        return part
+
+    return jnp.stack([at(offset) for offset in np.ndindex(window.sizes)], 1 + window.axes)
 
 
 def fold_windows(
-    windows: Float[Array, "batch rows columns offsets features"],
+    windows: Float[Array, "batch *positions offsets features"],
     window: Window,
     join: Join,
     identity: float,
-) -> Float[Array, "batch height width features"]:
+) -> Float[Array, "batch *sides features"]:
     """Lays windows back on the padded map that they cover, joining the values that overlap."""
-    (batch, rows, columns, _, features), step = windows.shape, window.stride
+    batch, *counts, _, features = windows.shape
+    axes = list(zip(counts, window.strides, strict=True))
     pad = functools.partial(jnp.pad, constant_values=identity)
 
-    def place(offset: int) -> Array:
-        # ONNX cannot pad between entries, so each gets an axis of its own to pad.
-        x = windows[:, :, None, :, None, offset]
-        x = pad(x, [(0, step - 1 if axis in (2, 4) else 0) for axis in range(6)])
-        x = x.reshape(batch, rows * step, columns * step, features)
-        x = x[:, : (rows - 1) * step + 1, : (columns - 1) * step + 1]
-        pads = [(start, window.size - 1 - start) for start in divmod(offset, window.size)]
-        return pad(x, [(0, 0), *pads, (0, 0)])
+    def spread_out(x: Array) -> Array:
+        """Puts the entries a stride apart. ONNX cannot pad between them, so each gets an axis."""
+        x = x.reshape(batch, *itertools.chain(*((count, 1) for count in counts)), features)
+        gaps = itertools.chain(*(((0, 0), (0, stride - 1)) for stride in window.strides))
+        x = pad(x, [(0, 0), *gaps, (0, 0)])
+        x = x.reshape(batch, *(count * stride for count, stride in axes), features)
+        return x[:, *(slice((count - 1) * stride + 1) for count, stride in axes)]
 
-    return functools.reduce(join, map(place, range(window.size**2)))
+    def place(number: int, offset: tuple[int, ...]) -> Array:
+        around = [(x, size - 1 - x) for x, size in zip(offset, window.sizes, strict=True)]
+        return pad(spread_out(windows[..., number, :]), [(0, 0), *around, (0, 0)])
+
+    return functools.reduce(join, itertools.starmap(place, enumerate(np.ndindex(window.sizes))))
+
+
+def _is_a_pair_of_widths(pad: Sequence[int]) -> bool:
+    return len(pad) == 2 and all(isinstance(x, numbers.Integral) and x >= 0 for x in pad)

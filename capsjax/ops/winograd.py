@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange
 from jaxtyping import Array, Float
 
-from capsjax.ops.windows import Window
+from capsjax.ops.counting import divide_up
+from capsjax.ops.windows import Slide
 
 # Interpolation points near one in size keep the rounding error low. Infinity is one more.
 _POINTS = (0, 1, -1, 2, -0.5)
@@ -38,18 +40,18 @@ def _toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 
 
 @functools.cache
-def _transforms(extent: int, window: Window) -> _Transforms:
+def _transforms(slide: Slide) -> _Transforms:
     """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
-    count = window.count(extent)
-    longest_tile = len(_POINTS) + 2 - max(-(-window.size // window.stride), 3)
-    tiles = -(-count // longest_tile)
-    tile = -(-count // tiles)
-    starts = np.arange(tiles) * tile * window.stride - window.pads(extent)[0]
+    extent, size, stride, before, _ = slide
+    longest_tile = len(_POINTS) + 2 - max(divide_up(size, stride), 3)
+    tiles = divide_up(slide.stops, longest_tile)
+    tile = divide_up(slide.stops, tiles)
+    starts = np.arange(tiles) * tile * stride - before
     inputs, kernels, outputs = [], [], []
-    for phase in range(min(window.stride, window.size)):
-        taps = np.eye(window.size)[phase :: window.stride]
+    for phase in range(min(stride, size)):
+        taps = np.eye(size)[phase::stride]
         b, g, a = _toom_cook(tile, len(taps))
-        positions = starts[:, None] + phase + window.stride * np.arange(b.shape[1])
+        positions = starts[:, None] + phase + stride * np.arange(b.shape[1])
         inputs.append(np.einsum("kp,tpx->ktx", b, positions[..., None] == np.arange(extent)))
         kernels.append(g @ taps)
         outputs.append(a)
@@ -58,13 +60,14 @@ def _transforms(extent: int, window: Window) -> _Transforms:
 
 def winograd_conv(
     x: Float[Array, "height width batch inputs"],
-    kernel: Float[Array, "size size inputs outputs"],
-    window: Window,
+    kernel: Float[Array, "size_y size_x inputs outputs"],
+    rows: Slide,
+    columns: Slide,
 ) -> Float[Array, "rows columns batch outputs"]:
     """Convolves with positions first, so that each transform is one long matrix product."""
     height, width, batch, inputs = x.shape
     outputs = kernel.shape[-1]
-    down, across = _transforms(height, window), _transforms(width, window)
+    down, across = _transforms(rows), _transforms(columns)
     row_terms, row_tiles, _ = down.inputs.shape
     column_terms, column_tiles, _ = across.inputs.shape
     terms = row_terms * column_terms
@@ -77,9 +80,9 @@ def winograd_conv(
     y = apply(down.inputs.reshape(-1, height), x.reshape(height, -1))
     y = apply(across.inputs.reshape(-1, width), y.reshape(-1, width, batch * inputs))
     y = y.reshape(row_terms, row_tiles, column_terms, -1).swapaxes(1, 2)
-    kernel = apply(np.kron(down.kernel, across.kernel), kernel.reshape(window.size**2, -1))
+    kernel = apply(np.kron(down.kernel, across.kernel), kernel.reshape(-1, inputs * outputs))
     y = y.reshape(terms, -1, inputs) @ kernel.reshape(terms, inputs, outputs)
     y = apply(np.kron(down.outputs, across.outputs), y.reshape(terms, -1))
     y = y.reshape(len(down.outputs), len(across.outputs), row_tiles, column_tiles, batch, outputs)
-    y = y.transpose(2, 0, 3, 1, 4, 5).reshape(row_tiles * len(down.outputs), -1, batch, outputs)
-    return y[: window.count(height), : window.count(width)]
+    y = rearrange(y, "y x tile_y tile_x b outputs -> (tile_y y) (tile_x x) b outputs")
+    return y[: rows.stops, : columns.stops]

@@ -11,7 +11,17 @@ Couplings = Float[Array, "... children parents"]
 class Capsules(NamedTuple):
     """Capsules, and the couplings of the last routing pass if they were routed.
 
-    Under `jax.jit` the couplings cost nothing unless they are used.
+    Attributes:
+        poses: one vector for each capsule.
+        activations: how present each is, from 0 to 1. Under most rules, this is its length.
+        couplings: the share that each child gave to each of them. Under `jax.jit` these cost
+            nothing unless they are used.
+
+    Example:
+        >>> import capsjax
+        >>> poses = capsjax.squash([[0.0, 1.0]])
+        >>> print(capsjax.Capsules(poses, capsjax.length(poses)).activations)
+        [0.5]
     """
 
     poses: Poses

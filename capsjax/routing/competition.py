@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.ops.short_axes import add_up, largest, repeat
@@ -19,11 +20,13 @@ class Reach:
     window: Window | None = None
 
     def pool(
-        self, x: Float[Array, "batch rows columns children"], join: Join, identity: float
-    ) -> Float[Array, "batch rows columns children"]:
+        self, x: Float[Array, "batch *positions children"], join: Join, identity: float
+    ) -> Float[Array, "batch *positions children"]:
         """Joins the values that belong to one capsule of the map, in whichever windows it lies."""
         assert self.window
-        by_offset = x.reshape(*x.shape[:3], self.window.size**2, -1)
+        by_offset = rearrange(
+            x, "... (offsets types) -> ... offsets types", offsets=self.window.offsets
+        )
         on_map = fold_windows(by_offset, self.window, join, identity)
         return extract_windows(on_map, self.window._replace(padding="VALID")).reshape(x.shape)
 

@@ -6,14 +6,16 @@ W does not depend on the child i, so it can be applied after the sum over childr
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.ops import forms
-from capsjax.ops.conv import conv2d, conv2d_transposed
+from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing import tiling
 from capsjax.routing.capsules import Capsules, Couplings, Poses
@@ -21,7 +23,7 @@ from capsjax.routing.competition import Reach
 from capsjax.routing.stored import StoredVotes
 from capsjax.routing.votes import Router, SingleTile
 
-Kernel = Float[Array, "size size child_dim parents dim"]
+Kernel = Float[Array, "size_y size_x child_dim parents dim"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +56,15 @@ def route_conv(router: Router, children: Capsules, kernel: Kernel, window: Windo
     """At each position, each child type casts one vote for each parent type."""
     _, height, width, types, child_dim = children.poses.shape
     parents, dim = kernel.shape[-2:]
-    positions, taps = window.count(height) * window.count(width), window.size**2 * child_dim
+    positions, taps = window.positions((height, width)), window.offsets * child_dim
     stored = forms.conv_routing_form(types) == "stored"
 
     def route(children: Capsules) -> Capsules:
         windows = extract_windows(children.poses.mT, window)
-        windows = windows.reshape(*windows.shape[:3], taps, types).mT
+        windows = rearrange(windows, "b h w offsets dim types -> b h w types (offsets dim)")
         voters = Capsules(windows, extract_windows(children.activations, window).mean(3))
         if stored:
-            votes = _convolve_each_type(lambda x, w: conv2d(x, w, window), children.poses, kernel)
+            votes = _convolve_each_type(convolve, children.poses, kernel, window)
             return router(StoredVotes(votes, children=voters, reach=Reach()))
         sums = extract_windows(children.poses.sum(3), window).reshape(*windows.shape[:3], taps)
         return router(
@@ -81,26 +83,28 @@ def route_transposed(
 ) -> Capsules:
     """The same with a transposed convolution, which enlarges the map by the stride."""
     _, height, width, types, _ = children.poses.shape
-    stride, (parents, dim) = window.stride, kernel.shape[-2:]
+    (down, across), (parents, dim) = window.strides, kernel.shape[-2:]
 
     def route(children: Capsules) -> Capsules:
-        votes = _convolve_each_type(
-            lambda x, w: conv2d_transposed(x, w, stride), children.poses, kernel
-        )
-        nearest = jax.tree.map(lambda x: x.repeat(stride, 1).repeat(stride, 2), children)
+        votes = _convolve_each_type(convolve_transposed, children.poses, kernel, window)
+        nearest = jax.tree.map(lambda x: x.repeat(down, 1).repeat(across, 2), children)
         return router(StoredVotes(votes, children=nearest, reach=Reach()))
 
-    per_example = height * width * stride**2 * types * parents * dim
+    per_example = math.prod((height * down, width * across, types, parents, dim))
     return tiling.over_examples(route, children, forms.stored_size() // per_example)
 
 
 def _convolve_each_type(
-    convolve: Callable[[Array, Array], Array],
+    convolution: Callable[[Array, Array, Window], Array],
     poses: Float[Array, "batch height width children child_dim"],
     kernel: Kernel,
+    window: Window,
 ) -> Float[Array, "batch rows columns parents children dim"]:
-    _, height, width, types, child_dim = poses.shape
-    maps = poses.transpose(0, 3, 1, 2, 4).reshape(-1, height, width, child_dim)
-    votes = convolve(maps, kernel.reshape(*kernel.shape[:3], -1))
-    votes = votes.reshape(-1, types, *votes.shape[1:3], *kernel.shape[-2:])
-    return votes.transpose(0, 2, 3, 4, 1, 5)
+    maps = rearrange(poses, "b h w children child_dim -> (b children) h w child_dim")
+    votes = convolution(maps, rearrange(kernel, "... parents dim -> ... (parents dim)"), window)
+    return rearrange(
+        votes,
+        "(b children) h w (parents dim) -> b h w parents children dim",
+        children=poses.shape[3],
+        dim=kernel.shape[-1],
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float, Int
 
 from capsjax.ops import forms
@@ -35,14 +36,14 @@ class _DenseTile(Tile):
             "jbe,jek->jbk", poses.astype(self.kernel.dtype).swapaxes(0, 1), self.kernel
         )
         logits = inner(pulled_back.reshape(-1, *self.poses.shape), self.poses[None], 2)
-        return logits.squeeze(2).transpose(1, 2, 0)
+        return rearrange(logits, "parents b 1 children -> b children parents")
 
     def combine(self, couplings: Couplings) -> Poses:
-        weights = couplings.astype(self.poses.dtype).transpose(2, 0, 1)[:, :, None]
-        weighted = repeat(weights, self.poses.shape[1], 2) * repeat(
-            self.poses[None], len(weights), 0
-        )
-        weighted = weighted.reshape(*weighted.shape[:2], -1)
+        parents, child_dim = len(self.kernel), self.poses.shape[1]
+        weights = couplings.astype(self.poses.dtype)
+        weights = rearrange(weights, "b children parents -> parents b 1 children")
+        weighted = repeat(weights, child_dim, 2) * repeat(self.poses[None], parents, 0)
+        weighted = rearrange(weighted, "parents b dim children -> parents b (dim children)")
         return jnp.einsum("jbk,jek->jbe", weighted, self.kernel).swapaxes(0, 1)
 
     def explicit(self) -> Float[Array, "batch children parents dim"]:
@@ -55,10 +56,11 @@ class _DenseTile(Tile):
         return jnp.broadcast_to(rows, (len(self.poses), len(self.indices), len(self.kernel)))
 
     def softmax(self, logits: Couplings) -> Couplings:
-        couplings = self.competition.softmax(logits.transpose(2, 0, 1), 0)
+        logits = rearrange(logits, "b children parents -> parents b children")
+        couplings = self.competition.softmax(logits, axis=0)
         if self.count % len(self.indices):
             couplings *= self.indices < self.count
-        return couplings.transpose(1, 2, 0)
+        return rearrange(couplings, "parents b children -> b children parents")
 
 
 @dataclasses.dataclass(frozen=True)

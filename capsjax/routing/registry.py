@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from capsjax.errors import InputError, look_up, require_count
+from capsjax.errors import InputError, look_up_registered, require_count
 from capsjax.ops.squash import SQUARED_GAIN, with_full_range
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
@@ -67,18 +67,39 @@ _BUILT_IN = frozenset(RULES)
 
 
 def list_rules() -> list[str]:
-    """The names of the routing rules."""
+    """The names of the routing rules.
+
+    Returns:
+        The built-in rules, and then those that `register_rule` has added.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.list_rules()[:3]
+        ['dynamic', 'dynamic3d', 'optim']
+    """
     return list(RULES)
 
 
 def get_rule(name: str) -> Rule:
-    return look_up(RULES, name, "routing rule")
+    return look_up_registered(RULES, name, "routing rule")
 
 
 def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) -> None:
-    """Makes `function(votes, iterations)` a rule that layers, configs and benchmarks can name.
+    """Makes a function of yours a rule that layers, configs, commands and stored runs can name.
 
-    `needs` are the attributes of `Rule`. Registering one of your own names again replaces it.
+    A run stores only the name. So register the rule again before you load one, which on the
+    command line `--import` does.
+
+    Args:
+        name: any but a built-in rule's. Registering one of your own again replaces it.
+        function: takes `Votes` and a pass count, and returns `Capsules`.
+        **needs: what it needs from a layer: `learned`, a function from the layer's sizes to the
+            first values of keyword arguments to train; `iterates=False`, if it ignores the pass
+            count; `needs_key=True`, for a random `key`. The class `Rule` lists the rarer ones.
+
+    Example:
+        >>> import capsjax
+        >>> capsjax.register_rule("one_pass", one_pass, iterates=False)  # doctest: +SKIP
     """
     if name in _BUILT_IN:
         raise InputError(f"{name!r} is a built-in rule. Choose another name.")
@@ -110,6 +131,12 @@ def route(
 
     Returns:
         The parents' poses and activations, and the couplings of the last pass.
+
+    Example:
+        >>> import jax, capsjax
+        >>> parents = capsjax.route(jax.numpy.ones((100, 10, 16)), "dynamic", iterations=3)
+        >>> parents.poses.shape, parents.couplings.shape
+        ((10, 16), (100, 10))
     """
     votes = jnp.asarray(votes)
     if votes.ndim < 3:

@@ -19,7 +19,14 @@ from capsjax.routing.competition import Competition, Reach
 
 
 class Tile(abc.ABC):
-    """Some of the votes. Logits and couplings are `[..., children in the tile, parents]`."""
+    """The votes of some children, which `Votes` hands to a function of your rule.
+
+    Logits and couplings are `[..., children in the tile, parents]`.
+
+    Example:
+        >>> def couple(tile, poses):
+        ...     return tile.softmax(tile.agreement(poses))
+    """
 
     @abc.abstractmethod
     def agreement(self, poses: Poses) -> Couplings:
@@ -44,11 +51,20 @@ class Tile(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Votes(abc.ABC):
-    """The vote of every child for every parent.
+    """The vote of every child for every parent, which a layer hands to a rule.
+
+    The votes may never be formed. So a rule works on them through the methods below.
 
     Attributes:
         children: the voters' poses `[..., children, child_dim]` and activations `[..., children]`.
         reach: for the votes of a map, the positions that a child votes at.
+        competition, bias: the layer's options, which the methods honour.
+
+    Example:
+        >>> import capsjax
+        >>> def one_pass(votes, iterations):
+        ...     poses = capsjax.squash(votes.uniform_sum())
+        ...     return capsjax.Capsules(poses, capsjax.length(poses), votes.uniform_couplings())
     """
 
     children: Capsules

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.ops import forms
@@ -20,18 +21,17 @@ def route_windowed(
     window: Window,
 ) -> Capsules:
     """One transform for each offset in the window, child type and parent type."""
-    height, width = children.poses.shape[1:3]
 
     def in_windows(x: Array) -> Array:
         windows = extract_windows(x, window)
-        return windows.reshape(*windows.shape[:3], len(kernel), *x.shape[4:])
+        return rearrange(windows, "b h w offsets types ... -> b h w (offsets types) ...")
 
     def route(children: Capsules) -> Capsules:
         voters = jax.tree.map(in_windows, children)
         votes = _stack(voters.poses, kernel)
         return router(StackedVotes(votes, children=voters, reach=Reach(window)))
 
-    per_example = window.count(height) * window.count(width) * kernel[:, 0].size
+    per_example = window.positions(children.poses.shape[1:3]) * kernel[:, 0].size
     return tiling.over_examples(route, children, forms.tile_size() // per_example)
 
 
@@ -47,9 +47,10 @@ def route_with_coordinates(
 
     def route(children: Capsules) -> Capsules:
         votes = _stack(children.poses, kernel)
-        votes = (votes + coordinates[..., None].astype(votes.dtype)).transpose(2, 3, 0, 1, 4, 5)
-        voters = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[4:]), children)
-        return router(StackedVotes(votes.reshape(count, -1, dim, parents), children=voters))
+        votes += coordinates[..., None].astype(votes.dtype)
+        votes = rearrange(votes, "types b h w dim parents -> (h w types) b dim parents")
+        voters = jax.tree.map(lambda x: jax.lax.collapse(x, 1, 4), children)
+        return router(StackedVotes(votes, children=voters))
 
     return tiling.over_examples(route, children, forms.tile_size() // (count * parents * dim))
 

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from capsjax import devices
 from capsjax.data.dataset import Split
-from capsjax.training import devices
-from capsjax.training.step import Metrics, State, Trainer
+from capsjax.runs.state import State
+from capsjax.training.step import Metrics, Trainer
 
 
 class Inputs(NamedTuple):
@@ -41,8 +42,8 @@ class Resident:
     def inputs(self, start: int) -> Iterator[Inputs]:
         data = devices.replicate(tuple(map(np.asarray, self._data)))
         order_in = functools.lru_cache(maxsize=1)(devices.OnAll(self._trainer.shuffle))
-        for step in range(start, self._trainer.steps):
-            yield Inputs((data, order_in(step // self._trainer.steps_per_epoch)))
+        for step in range(start, self._trainer.timetable.steps):
+            yield Inputs((data, order_in(step // self._trainer.timetable.steps_per_epoch)))
 
 
 class Streamed:
@@ -53,12 +54,12 @@ class Streamed:
         self._trainer, self._split = trainer, split
 
     def shapes(self) -> Inputs:
-        return self._read(np.zeros(self._trainer.config.batch_size, int))
+        return self._read(np.zeros(self._trainer.settings.batch_size, int))
 
     def inputs(self, start: int) -> Iterator[Inputs]:
         import grain  # Slow to import, and most runs do without it.
 
-        epoch, position = divmod(start, self._trainer.steps_per_epoch)
+        epoch, position = divmod(start, self._trainer.timetable.steps_per_epoch)
         while True:
             order = np.asarray(self._trainer.shuffle(epoch))
             batches = grain.MapDataset.source(order)[position:].map(self._read)

@@ -6,55 +6,74 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 from jaxtyping import PyTree
-from ml_collections import ConfigDict
 
 from capsjax.errors import InputError
-from capsjax.models.registry import default_options
-from capsjax.training.config import complete, flatten, get_config
-from capsjax.training.description import Description
+from capsjax.files import local_path
+from capsjax.models.layout import is_within
+from capsjax.runs.description import Description
+from capsjax.runs.saved_model import read_description
+from capsjax.settings.config import read_settings
+from capsjax.settings.keys import Settings
+from capsjax.settings.model_options import ModelSettings
+from capsjax.settings.parsing import DEFAULT_MODEL, changed, with_model
 
 
-def with_model_of(parent: Description, config: ConfigDict) -> ConfigDict:
-    """The config with the parent's model, and its image size and channels unless they are set."""
-    require_same_model(parent, _evident_choices(config.model), config.init_from)
-    values = flatten(config.to_dict() | {"model": parent.config.model})
-    *sides, channels = parent.preprocessing.shape
-    values["data.image_size"] = config.data.image_size or max(sides)
-    values["data.channels"] = config.data.channels or channels
-    return complete(values)
+def find_parent(origin: str, earlier: Description | None) -> Description:
+    """A run that has started describes its parent too, which may since have been deleted."""
+    if earlier and earlier.settings.init_from == origin:
+        return earlier
+    return read_description(local_path(origin))
+
+
+def with_model_of(parent: Description, settings: Settings) -> Settings:
+    """The settings with the parent's model, and its image size and channels unless they are set."""
+    require_same_model(parent, _evident_choices(settings.model), settings.init_from)
+    model, (*sides, channels) = parent.settings.model, parent.preprocessing.shape
+    shape = {
+        "data.image_size": settings.data.image_size or max(sides),
+        "data.channels": settings.data.channels or channels,
+    }
+    return changed(with_model(settings, model.name, **model.options), shape)
 
 
 def require_same_model(parent: Description, asked: Mapping[str, Any], origin: str) -> None:
     """Refuses options of the model that fine-tuning would not follow. None asks for nothing."""
+    theirs = {"name": parent.settings.model.name, **parent.settings.model.options}
     for key, value in asked.items():
-        if value is not None and value != (theirs := parent.config.model.get(key)):
+        if value is not None and value != theirs.get(key):
             raise InputError(
-                f"Fine-tuning keeps the model of {origin}, whose model.{key} is {theirs!r}, not "
-                f"{value!r}. Leave that setting out, or train without --init and init_from."
+                f"Fine-tuning keeps the model of {origin}, whose model.{key} is {theirs.get(key)!r}"
+                f", not {value!r}. Leave that setting out, or train without --init and init_from."
             )
 
 
-def describe_change(config: ConfigDict, planned: ConfigDict) -> tuple[str, ...]:
+def describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
     """A note on the options that the parent's have replaced, if there are any."""
     replaced = [
-        f"{key}={planned.model.get(key)!r}"
-        for key, value in config.model.items()
-        if value is not None and key in planned.model and planned.model[key] != value
+        f"{key}={value!r}"
+        for key, value in planned.model.options.items()
+        if asked.model.options.get(key, value) != value and f"model.{key}" not in asked.undecided
     ]
-    note = f"The model is that of {config.init_from}, which has {', '.join(replaced)}."
+    note = f"The model is that of {asked.init_from}, which has {', '.join(replaced)}."
     return (note,) if replaced else ()
 
 
-def fitting_layers(given: PyTree, shapes: PyTree) -> dict[tuple[str, ...], np.ndarray]:
-    """The layers that fit whole, by path, except the class layer."""
+def fitting_layers(
+    given: PyTree, shapes: PyTree, head: str | None
+) -> dict[tuple[str, ...], np.ndarray]:
+    """The variables of the layers that fit whole, by path, except those of the head."""
     given, shapes = map(traverse_util.flatten_dict, (given, shapes))
-    fresh = {path[1] for path, x in shapes.items() if np.shape(given.get(path)) != x.shape}
-    return {x: given[x] for x in shapes if x in given and x[1] not in fresh | {"classes"}}
+    # A path starts with its collection, such as "params", and then its layer.
+    anew = {path[1] for path, x in shapes.items() if np.shape(given.get(path)) != x.shape}
+    anew |= {head} if head else set()
+    return {x: given[x] for x in shapes if x in given and not is_within("/".join(x[1:]), *anew)}
 
 
-def _evident_choices(model: ConfigDict) -> dict[str, Any]:
+def _evident_choices(model: ModelSettings) -> dict[str, Any]:
     """A config cannot say which values its user set. These differ from all that it starts with."""
-    usual = (default_options(model.name), get_config(model.name).model)
-    rules = {key: x for key, x in model.items() if key.endswith("rule")}
-    choices = {} if model.name == get_config().model.name else {"name": model.name}
-    return choices | {key: x for key, x in rules.items() if all(x != y[key] for y in usual)}
+    usual = (ModelSettings.read(model.name, {}), read_settings(model.name).model)
+    choices: dict[str, Any] = {} if model.name == DEFAULT_MODEL else {"name": model.name}
+    for field in model.model_class.rule_fields:
+        if all(model.options[field] != other.options[field] for other in usual):
+            choices[field] = model.options[field]
+    return choices

@@ -1,178 +1,152 @@
-"""A whole run: from a config to a trained model and its test score."""
+"""The loop over steps: logging, validating and saving, from wherever the last checkpoint is."""
 
 import contextlib
-import os
-import statistics
-from pathlib import Path
-from typing import Any
+import itertools
+import signal
+import time
+from collections.abc import Iterator
 
 import jax
-from ml_collections import ConfigDict
+import numpy as np
+from jaxtyping import PyTree
 
-from capsjax.data import digests
-from capsjax.data.pictures import is_picture
-from capsjax.data.sources import Source
-from capsjax.data.walk import walk
-from capsjax.errors import InputError, printable
-from capsjax.files import local_path
-from capsjax.ops import forms
-from capsjax.training import devices, memory
-from capsjax.training.checkpoints import CannotRead
-from capsjax.training.config import complete
-from capsjax.training.feed import Streamed
-from capsjax.training.fit import Fit
-from capsjax.training.metrics import MetricsLog
-from capsjax.training.plan import Plan, make_plan
-from capsjax.training.progress import describe_measures, say
-from capsjax.training.run_folder import RunFolder
+from capsjax import devices
+from capsjax.errors import TrainingError
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.history import Row
+from capsjax.runs.state import Best, Saved, State
+from capsjax.signals import HeldSignals
+from capsjax.training.logs import MetricsLog, Recent
+from capsjax.training.plan import Plan
+from capsjax.training.progress import Progress
+from capsjax.training.step import Metrics
+from capsjax.training.watchdog import Watchdog
 
 
-def train_and_evaluate(
-    config: ConfigDict, workdir: str | os.PathLike[str], data: Source | None = None
-) -> dict[str, Any]:
-    """Trains a model, picks a checkpoint on the validation split, and scores it on the test set.
+class Loop:
+    """Trains to the last step, starting from the newest whole checkpoint if there is one.
 
-    Called again with the same arguments, it resumes a stopped run or returns a finished one.
-
-    Args:
-        config: from `get_config`. Keys that it lacks get their defaults.
-        workdir: the run's folder. One that holds a different run is refused.
-        data: in place of `config.data.source`: a path, `(images, labels)`, or arrays by the names
-            that an `.npz` would have.
-
-    Returns:
-        The contents of `result.json`.
-
-    Raises:
-        InputError: for a mistake in the config, the data or the folder.
-        TrainingError: when the model diverges or collapses.
+    Only the leader has a folder. It sends the other hosts what it reads there.
     """
-    config, folder = complete(config), RunFolder(local_path(workdir))
-    plan = make_plan(config, data, folder.leaders_description())
-    if devices.is_leader():
-        folder.refuse_another(plan.description)
-        _refuse_a_folder_of_the_data(folder.path, plan.dataset.source)
-    if devices.hosts() == 1 and (result := folder.result()):
-        say(f"{folder.path} holds this run, finished.")
-    else:
-        plan, needed = _fitted(plan, may_accumulate=config.accumulation is None)
-        from_the_start = devices.is_leader() and not folder.checkpoints.steps
-        parent = plan.parent if from_the_start else None  # A fault in it leaves the folder alone.
-        with folder.claim(plan.description) if devices.is_leader() else contextlib.nullcontext():
-            _introduce(plan, needed, folder.path, fine_tunes=bool(parent))
-            if devices.is_leader():
-                _record_images(plan, folder, parent.record if parent else None)
-            result = _train(plan, needed, folder if devices.is_leader() else None)
-    say(
-        f"Test {describe_measures(result, 'test')}, on {result['test_count']:,} images, with the "
-        f"checkpoint of step {result['best_step']}."
-    )
-    return result
 
+    def __init__(self, plan: Plan, folder: RunFolder | None) -> None:
+        self._plan, self._folder = plan, folder
+        self._timetable, self._validation = (
+            plan.trainer.timetable,
+            plan.dataset.splits["validation"],
+        )
+        self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
+        self._is_compiled = False
+        state, saved = self._starting_point()
+        self._best, self._recent = saved.best, Recent(plan.settings.log_every_steps, saved.recent)
+        self._state: State = devices.replicate(devices.from_leader(state))
+        self.step = int(self._state.step)
+        self._inputs = plan.feed.inputs(self.step)
 
-def _refuse_a_folder_of_the_data(workdir: Path, source: str) -> None:
-    """Once it held a run, its images would no longer be read."""
-    is_inside = workdir.is_dir() and Path(source) in workdir.resolve().parents
-    if (
-        is_inside
-        and not RunFolder(workdir).description()
-        and any(map(is_picture, walk(workdir).files))
-    ):
-        raise InputError(f"{workdir} holds some of the data. Choose another --workdir.")
-
-
-def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None) -> None:
-    """Stores which images the run sees, and says if its test images are among them."""
-    if not (record := folder.record()):
-        record = {name: digests.of_split(split) for name, split in plan.dataset.splits.items()}
-        record |= {"inherited": digests.seen(parent)} if parent else {}
-        folder.write_record(record)
-    digests.warn_of_seen(record["test"], record)
-
-
-def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
-    while True:
+    def run(self, log: MetricsLog | None) -> None:
+        progress = Progress(self._plan.trainer, self.step)
         try:
-            return plan, memory.require_room(plan.trainer, plan.feed)
-        except memory.DoesNotFit as error:
-            if not (may_accumulate and error.accumulation):
-                raise
-            plan = plan.accumulating(error.accumulation)
+            with self._signals, contextlib.closing(progress):
+                self._run_until_stopped(log, progress)
+        except TrainingError as error:
+            kept = self._folder.checkpoints.steps[-1:] if self._folder else []
+            notes = [f"The last good checkpoint, of step {step}, is kept." for step in kept]
+            raise TrainingError("\n".join([str(error), *notes])) from None
+        if progress.failure:
+            raise progress.failure
 
+    def chosen(self) -> tuple[Saved, PyTree]:
+        """The checkpoint that stands for the run so far, and its variables on every device."""
+        if self._folder and self._folder.checkpoints.steps:
+            saved = self._folder.checkpoints.chosen()
+        else:
+            saved = Saved(self.step, self._best, {"variables": self._state.variables})
+        return saved, devices.replicate(devices.from_leader(saved.arrays["variables"]))
 
-def _introduce(plan: Plan, needed: float, path: Path, fine_tunes: bool) -> None:
-    trainer, dataset, config = plan.trainer, plan.dataset, plan.trainer.config
-    counts = ", ".join(f"{len(dataset.splits[s]):,} {s}" for s in ("train", "validation", "test"))
-    scaling, names = trainer.preprocessing, dataset.class_names
-    shape = f"{'×'.join(map(str, scaling.shape))} {dataset.splits['train'].images.dtype}"
-    streamed = ", streamed" if isinstance(plan.feed, Streamed) else ""
+    def _starting_point(self) -> tuple[State, Saved]:
+        shapes = self._plan.trainer.state_shapes
+        resumed = self._folder.checkpoints.resume(shapes) if self._folder else None
+        leader_resumes = devices.on_any_host(bool(resumed))
+        if resumed:
+            return resumed
+        if leader_resumes:  # Its arrays will take the place of these.
+            state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        else:
+            state = self._plan.first_state()
+        return state, Saved(0, Best(), {})
 
-    def some(values: Any, form: str = "{}") -> str:
-        return ", ".join(map(form.format, values[:10])) + (", …" if len(values) > 10 else "")
+    def _run_until_stopped(self, log: MetricsLog | None, progress: Progress) -> None:
+        while self.step < self._timetable.steps:
+            if self.step == self._timetable.phase_steps:
+                self._start_hard_phase()
+            row = self._train_until(self._timetable.next_stop(self.step), progress)
+            row |= self._validate_if_due()
+            if log:
+                log.write(row)
+            progress.show_row(row)
+            if devices.on_any_host(bool(self._signals.caught or progress.failure)):
+                self._stop_early(progress)
+                return
+            is_due = self._timetable.saves_at(self.step) or self._best.step == self.step
+            if is_due and self._is_worth_keeping():
+                self._save()
 
-    sizes = zip(names, dataset.splits["train"].class_counts(len(names)), strict=True)
-    lines = [f"Data    {dataset.source}: {counts}; {shape}{streamed}"]
-    lines += [f"        {len(names)} classes: {some(list(sizes), '{0[0]} ({0[1]:,})')}"]
-    if config.data.standardize:
-        lines += [
-            f"        Mean {some(scaling.mean, '{:.3g}')}; deviation {some(scaling.std, '{:.3g}')}."
-        ]
-    if len(set(trainer.class_weights)) > 1:
-        lines += [f"        Class weights: {some(trainer.class_weights, '{:.3g}')}."]
-    lines += [f"        {note}" for note in dataset.notes]
-    changes = ", ".join(name for name, amount in config.augment.items() if amount) or "none"
-    lines += [
-        f"Model   {config.model.name}, {trainer.parameters:,} weights; augmentation: {changes}"
-    ]
-    if fine_tunes:
-        kept = sum(x.size for key, x in plan.inherited.items() if key[0] == "params")
-        lines += [f"        {kept:,} of them start from {config.init_from}, and the rest anew."]
-    parts = f" in {config.accumulation} parts" if config.accumulation > 1 else ""
-    lines += [
-        f"Run     {trainer.steps:,} steps of {config.batch_size}{parts} on {devices.describe()}, "
-        f"{forms.compute_dtype(config.dtype)}, {needed / 2**30:.2f} GiB; in {path}"
-    ]
-    with contextlib.suppress(BrokenPipeError):  # The loop meets it again, and saves.
-        say("\n".join(map(printable, lines)))
+    def _train_until(self, stop: int, progress: Progress) -> Row:
+        """Gives the row of the last step. Time spent compiling is left out of the speed."""
+        first, before = self.step + 1, time.perf_counter()
+        started = self._start_steps(stop)
+        # The step that compiles is waited for at once, so that its time is no other step's.
+        compiling = itertools.islice(started, 0 if self._is_compiled else 1)
+        finished = itertools.chain(compiling, devices.one_behind(started))
+        for step, metrics in enumerate(finished, first):
+            loss, accuracy, spread = map(float, metrics)
+            self._watchdog.check_step(step, loss, spread)
+            now = time.perf_counter()
+            self._recent.add(loss, accuracy, now - before, compiled=not self._is_compiled)
+            before, self._is_compiled = now, True
+            row = {"step": step, "epoch": step / self._timetable.steps_per_epoch}
+            row |= self._recent.means(self._plan.settings.batch_size)
+            progress.show_step(row)
+        return row
 
+    def _start_steps(self, stop: int) -> Iterator[Metrics]:
+        while self.step < stop:
+            whole, own = next(self._inputs)
+            self._state, metrics = self._plan.feed.step(self._state, *whole, own=own)
+            self.step += 1
+            yield metrics
+            if self._signals.caught and devices.hosts() == 1:  # Several must agree on a step.
+                return
 
-def _train(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
-    fit = Fit(plan, folder)
-    if fit.step:
-        say(f"Resuming from step {fit.step}.")
-    log = MetricsLog(folder.metrics, fit.step) if folder else None
-    try:
-        with contextlib.closing(log) if log else contextlib.nullcontext():
-            fit.run(log)
-    except jax.errors.JaxRuntimeError as error:
-        if not devices.is_out_of_memory(error):
-            raise
-        raise InputError(
-            "A device ran out of memory, although the step should fit. If another program holds "
-            "some of it, stop that. Or else set a lower --config.memory_gib."
-        ) from error
-    except OSError as error:
-        if isinstance(error, BrokenPipeError | CannotRead):
-            raise
-        raise OSError(
-            f"{error}\nEarlier checkpoints are kept. Make room, or make the run's folder writable, "
-            "and the same command carries on."
-        ) from None
-    saved, variables = fit.chosen()
-    test = plan.scorer.tally(variables, plan.dataset.splits["test"])
-    speeds = [row["images_per_second"] for row in log.rows] if log else []
-    result = {
-        **test.measures("test"),
-        "test_correct": test.correct,
-        "test_count": test.count,
-        **{"validation_accuracy": None} | saved.best.measures,
-        "best_step": saved.step,
-        "steps": plan.trainer.steps,
-        "parameters": plan.trainer.parameters,
-        "images_per_second": statistics.median(speeds) if speeds else None,
-        "memory_gib": needed / 2**30,
-        "devices": devices.describe(),
-    }
-    if folder:
-        folder.write_result(result)
-    return result
+    def _validate_if_due(self) -> Row:
+        """Gives the measures, and notes whether they are the best so far."""
+        if not (self._validation and self._timetable.validates_at(self.step)):
+            return {}
+        tally = self._plan.scorer.tally(self._state.variables, self._validation)
+        (_, merit), measures = tally.merit, tally.measures("validation")
+        if merit >= self._best.merit and self._is_worth_keeping():
+            self._best = Best(self.step, merit, measures)
+        return measures
+
+    def _is_worth_keeping(self) -> bool:
+        """Weights that may have collapsed must not push out good ones, until the run ends."""
+        return not self._watchdog.suspicious or self.step == self._timetable.steps
+
+    def _stop_early(self, progress: Progress) -> None:
+        if self._is_worth_keeping():
+            self._save()
+            progress.say(f"Saved step {self.step}. The same command carries on from there.")
+        if not (self._signals.caught or progress.failure):  # It was another host's signal.
+            self._signals.caught = signal.SIGTERM
+
+    def _save(self) -> None:
+        state = jax.tree.map(np.array, self._state)
+        self._watchdog.check_state(self.step, state)
+        if self._folder:
+            self._folder.checkpoints.save(state, self._best, self._recent.steps)
+
+    def _start_hard_phase(self) -> None:
+        """Goes back to the best weights, with a new optimiser state and so a new schedule."""
+        variables = self.chosen()[1] if self._validation else self._state.variables
+        optimizer = self._plan.trainer.optimizer.init(variables["params"])
+        self._state = devices.replicate(State(self._state.step, variables, optimizer))

@@ -6,12 +6,12 @@ from pathlib import Path
 import jax
 import psutil
 from jaxtyping import PyTree
-from ml_collections import ConfigDict
 
+from capsjax import devices
 from capsjax.data.dataset import Split
 from capsjax.errors import InputError
 from capsjax.ops import forms
-from capsjax.training import devices
+from capsjax.settings.keys import Settings
 from capsjax.training.feed import Feed, Resident, Streamed
 from capsjax.training.step import Trainer
 
@@ -33,24 +33,24 @@ def host_bytes() -> float:
     return 0.75 * total  # The rest is for the system, Python and the compiler.
 
 
-def device_bytes(config: ConfigDict) -> float:
+def device_bytes(settings: Settings) -> float:
     stats = jax.local_devices()[0].memory_stats() or {}
     own = stats.get("bytes_limit", host_bytes() / jax.local_device_count())
-    return config.memory_gib * _GIB or own
+    return settings.memory_gib * _GIB or own
 
 
 def choose_feed(trainer: Trainer, split: Split) -> Feed:
     """Keeps data on the devices if it takes a small part of them, and there is one host."""
-    stream = trainer.config.data.stream
+    stream = trainer.settings.data.stream
     if stream is None:
-        room = min(device_bytes(trainer.config), host_bytes()) / (32 if forms.on_cpu() else 4)
+        room = min(device_bytes(trainer.settings), host_bytes()) / (32 if forms.on_cpu() else 4)
         stream = devices.hosts() > 1 or split.images.nbytes + split.labels.nbytes > room
     return (Streamed if stream else Resident)(trainer, split)
 
 
 def require_room(trainer: Trainer, feed: Feed) -> float:
     """The bytes that a step needs on each device, by the compiler's plan."""
-    config, state, limit = trainer.config, trainer.state_shapes, device_bytes(trainer.config)
+    settings, state, limit = trainer.settings, trainer.state_shapes, device_bytes(trainer.settings)
     # The gradients, and their running sum.
     fixed = _bytes(state) + 2 * _bytes(state.variables["params"])
     if fixed > limit:
@@ -59,19 +59,19 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
             f"device has {limit / _GIB:.3g} GiB. Try {_smaller(trainer)}, or a narrower model."
         )
     whole, own = feed.shapes()
-    each = config.batch_size // devices.count()
+    each = settings.batch_size // devices.count()
     try:
         plan = feed.step.compiled(state, *whole, own=own).memory_analysis()
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if not devices.is_out_of_memory(error):  # A TPU's compiler refuses, and makes no plan.
             raise
-        fitting = [n for n in _divisors(each) if n > config.accumulation]
+        fitting = [n for n in _divisors(each) if n > settings.accumulation]
         raise _too_large(trainer, "more than the compiler can find", fitting) from None
     needed = plan.argument_size_in_bytes + plan.temp_size_in_bytes if plan else fixed
     if needed <= limit:
         return needed
     fixed += _bytes(whole)
-    per_image = 1.25 * (needed - _bytes(state)) * config.accumulation / each
+    per_image = 1.25 * (needed - _bytes(state)) * settings.accumulation / each
     fitting = [n for n in _divisors(each) if fixed + per_image * each / n <= limit]
     raise _too_large(trainer, f"about {needed / _GIB:.3g} GiB", fitting)
 
@@ -80,13 +80,13 @@ def _too_large(trainer: Trainer, needed: str, accumulations: list[int]) -> DoesN
     cure = f"--config.accumulation={accumulations[0]}" if accumulations else "--config.remat=true"
     return DoesNotFit(
         f"A step of {trainer.parameters:,} weights needs {needed}, and a device has "
-        f"{device_bytes(trainer.config) / _GIB:.3g} GiB. Try {cure}, or {_smaller(trainer)}.",
+        f"{device_bytes(trainer.settings) / _GIB:.3g} GiB. Try {cure}, or {_smaller(trainer)}.",
         accumulations[0] if accumulations else None,
     )
 
 
 def _smaller(trainer: Trainer) -> str:
-    return f"--config.data.image_size={max(trainer.preprocessing.shape[:2]) // 2}"
+    return f"--config.data.image_size={max(trainer.preprocessing.shape[:-1]) // 2}"
 
 
 def _divisors(number: int) -> list[int]:

@@ -5,30 +5,32 @@ from typing import Any
 import jax
 import optax
 from jaxtyping import Array, PyTree
-from ml_collections import ConfigDict
+
+from capsjax.ops.counting import divide_up
+from capsjax.settings.keys import Optimizer
 
 _HALVINGS = 10
 
 
-def make_schedule(config: ConfigDict, steps: int) -> optax.Schedule:
+def make_schedule(settings: Optimizer, steps: int) -> optax.Schedule:
     """The learning rate by step. The whole curve stretches with the length of the run."""
-    rate, warmup = config.learning_rate, int(config.warmup * steps)
+    rate, warmup = settings.learning_rate, int(settings.warmup * steps)
     rest = steps - warmup
     decays = {
         "linear": optax.linear_schedule(rate, 0, rest),
-        "halving": optax.exponential_decay(rate, -(-rest // _HALVINGS), 0.5, staircase=True),
+        "halving": optax.exponential_decay(rate, divide_up(rest, _HALVINGS), 0.5, staircase=True),
     }
     rise = optax.linear_schedule(rate / (warmup + 1), rate, max(warmup, 1))
-    return optax.join_schedules([rise, decays[config.schedule]], [warmup])
+    return optax.join_schedules([rise, decays[settings.schedule]], [warmup])
 
 
-def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformation:
+def make_optimizer(settings: Optimizer, steps: int) -> optax.GradientTransformation:
     """Adam; or, for "muon", Adam with orthogonalised momentum on the convolution kernels.
 
     Weight decay is decoupled, and spares scales, biases and the like.
     """
-    use_muon = config.name == "muon"
-    schedule = make_schedule(config, steps)
+    use_muon = settings.name == "muon"
+    schedule = make_schedule(settings, steps)
 
     def group(path: Any, parameter: Array) -> str:
         if path[-1].key not in ("kernel", "transforms", "router"):
@@ -48,11 +50,11 @@ def make_optimizer(config: ConfigDict, steps: int) -> optax.GradientTransformati
 
     muon = optax.contrib.scale_by_muon(beta=0.9, weight_dimension_numbers=as_matrices)
     groups = {
-        "weights": descend(optax.scale_by_adam(), 1, config.weight_decay),
-        "biases": descend(optax.scale_by_adam(), config.bias_rate_factor, 0),
-        "muon": descend(muon, config.muon_rate_factor, config.weight_decay),
+        "weights": descend(optax.scale_by_adam(), 1, settings.weight_decay),
+        "biases": descend(optax.scale_by_adam(), settings.bias_rate_factor, 0),
+        "muon": descend(muon, settings.muon_rate_factor, settings.weight_decay),
     }
     optimizer = optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
-    if config.clip_norm:
-        return optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
+    if settings.clip_norm:
+        return optax.chain(optax.clip_by_global_norm(settings.clip_norm), optimizer)
     return optimizer

@@ -1,27 +1,28 @@
-"""From a config and data to all that a run needs, with what the config leaves open decided."""
+"""From settings and data to all that a run needs, with what the config leaves open decided."""
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
-from ml_collections import ConfigDict
 
+from capsjax import devices
 from capsjax.data.dataset import Dataset
-from capsjax.data.images import Preprocessing
-from capsjax.data.listing import Reading
-from capsjax.data.pictures import Decoding
-from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.models.registry import segments
-from capsjax.training import devices, fine_tuning, memory
-from capsjax.training.config import complete, flatten
-from capsjax.training.description import Description
-from capsjax.training.evaluation import Scorer
+from capsjax.inference.scorer import Scorer
+from capsjax.models.layout import head_of, layers_of
+from capsjax.ops.counting import round_up
+from capsjax.runs.description import Description
+from capsjax.runs.saved_model import SavedModel, read_model
+from capsjax.runs.state import State
+from capsjax.settings.keys import Loss, Settings
+from capsjax.settings.parsing import changed, values_of
+from capsjax.training import fine_tuning, memory
 from capsjax.training.feed import Feed
-from capsjax.training.saved_model import SavedModel, read_description, read_model
-from capsjax.training.step import State, Trainer
+from capsjax.training.preparation import Prepared, Preparer
+from capsjax.training.step import Trainer
 
 _MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep its class.
 
@@ -29,33 +30,41 @@ _MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep
 @dataclasses.dataclass(frozen=True)
 class Plan:
     trainer: Trainer
-    dataset: Dataset
-    fingerprint: str
-    decoding: Decoding = Decoding.DRAFT
+    data: Prepared
+    notes: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> Settings:
+        return self.trainer.settings
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.data.dataset
 
     @property
     def description(self) -> Description:
-        trainer, names = self.trainer, self.dataset.class_names
         return Description(
-            trainer.config,
-            names,
-            trainer.task,
-            trainer.preprocessing,
-            self.fingerprint,
-            self.decoding,
+            self.settings,
+            self.dataset.class_names,
+            self.dataset.task,
+            self.data.preprocessing,
+            self.data.fingerprint,
+            self.data.decoding,
         )
 
     @functools.cached_property
     def parent(self) -> SavedModel | None:
         """The model to fine-tune. A run that has a checkpoint never asks for it."""
-        origin = self.trainer.config.init_from
-        return read_model(local_path(origin)) if origin else None
+        return read_model(local_path(self.settings.init_from)) if self.settings.init_from else None
 
     @functools.cached_property
     def inherited(self) -> dict[tuple[str, ...], np.ndarray]:
         """The variables, by path, that fine-tuning starts from."""
-        given = self.parent.variables if self.parent else {}
-        return fine_tuning.fitting_layers(given, self.trainer.state_shapes.variables)
+        if not self.parent:
+            return {}
+        head = head_of(self.trainer.model, self.data.preprocessing.shape)
+        shapes = self.trainer.state_shapes.variables
+        return fine_tuning.fitting_layers(self.parent.variables, shapes, head)
 
     @functools.cached_property
     def feed(self) -> Feed:
@@ -63,12 +72,10 @@ class Plan:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        trainer, config = self.trainer, self.trainer.config
+        trainer, settings = self.trainer, self.settings
+        batch_size = settings.batch_size // settings.accumulation
         return Scorer(
-            trainer.model,
-            trainer.preprocessing,
-            config.batch_size // config.accumulation,
-            config.routing_form,
+            trainer.model, trainer.task, trainer.preprocessing, batch_size, settings.routing_form
         )
 
     def first_state(self) -> State:
@@ -77,99 +84,88 @@ class Plan:
         return state._replace(variables=traverse_util.unflatten_dict(variables))
 
     def accumulating(self, accumulation: int) -> "Plan":
-        config = complete(flatten(self.trainer.config) | {"accumulation": accumulation})
-        return dataclasses.replace(self, trainer=dataclasses.replace(self.trainer, config=config))
+        settings = changed(self.settings, {"accumulation": accumulation})
+        return dataclasses.replace(
+            self, trainer=dataclasses.replace(self.trainer, settings=settings)
+        )
 
 
-def make_plan(config: ConfigDict, data: Source | None, earlier: Description | None) -> Plan:
+def make_plan(settings: Settings, preparer: Preparer, earlier: Description | None = None) -> Plan:
     """A run that resumes keeps the choices of its `earlier` start, whatever machine it is on."""
     notes: tuple[str, ...] = ()
-    if config.init_from:
-        # Since the start, the parent may have been deleted, or replaced by an upgrade.
-        resumes = earlier and earlier.config.init_from == config.init_from
-        parent = earlier if earlier and resumes else read_description(local_path(config.init_from))
-        given, config = config, fine_tuning.with_model_of(parent, config)
-        notes = fine_tuning.describe_change(given, config)
-    values, reading = flatten(config), _reading(config, earlier)
-    dataset = load_dataset(config.data.source if data is None else data, reading)
-    fingerprint = dataset.fingerprint()
-    dataset = dataset.for_training(config.data.validation_fraction)
-    dataset = dataclasses.replace(dataset, notes=dataset.notes + notes)
-    choices = _choices(dataset) | (flatten(earlier.config) if earlier else {})
-    values |= {key: choices[key] for key in _choices(dataset) if values.get(key, 0) is None}
-    config = complete(values | {"data.source": dataset.source})
-    _require_a_match(config, dataset)
+    if settings.init_from:
+        parent = fine_tuning.find_parent(settings.init_from, earlier)
+        asked, settings = settings, fine_tuning.with_model_of(parent, settings)
+        notes = fine_tuning.describe_change(asked, settings)
+    data = preparer.for_run(settings, earlier)
+    dataset = data.dataset
+    choices = _choices(settings, dataset) | (values_of(earlier.settings) if earlier else {})
+    decided = {key: choices[key] for key in settings.undecided}
+    settings = changed(settings, decided | {"data.source": dataset.source})
+    _require_a_suitable_task(settings, dataset)
+    _require_an_even_batch(settings)
 
-    train = dataset.splits["train"]
-    preprocessing = Preprocessing.fit(train.images, config.data.standardize, dataset.resizes)
-    for name, split in dataset.splits.items():
-        for images in split.images.chunks() if split is not train else ():
-            preprocessing.check(images, f"The {name} split")
-    classes, weights = len(dataset.class_names), _class_weights(config.loss, dataset)
-    trainer = Trainer(config, preprocessing, classes, len(train), dataset.task, weights)
-    _ = trainer.state_shapes, trainer.steps  # Any mistake in the config shows now.
-    return Plan(trainer, dataset, fingerprint, reading.decoding)
+    classes, examples = len(dataset.class_names), len(dataset.splits["train"])
+    weights = _class_weights(settings.loss, data)
+    trainer = Trainer(settings, dataset.task, data.preprocessing, classes, examples, weights)
+    _ = trainer.state_shapes  # Any mistake in the config shows now.
+    _require_layers_to_force(trainer)
+    return Plan(trainer, data, dataset.notes + notes)
 
 
-def _reading(config: ConfigDict, earlier: Description | None) -> Reading:
-    """A run that resumes must get the pixels that it started with."""
-    if not earlier:
-        return reading_of(config.data)
-    reading, (*size, channels) = (
-        reading_of(config.data, earlier.decoding),
-        earlier.preprocessing.shape,
-    )
-    # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
-    if earlier.config.init_from and reading[:2] != (max(size), channels):
-        return reading._replace(image_size=tuple(size), channels=channels)
-    return reading
-
-
-def _choices(dataset: Dataset) -> dict[str, int]:
+def _choices(settings: Settings, dataset: Dataset) -> dict[str, Any]:
     """The values of the keys that a config may leave open."""
     count = len(dataset.splits["train"])
-    types = 8 if count < 5_000 else 16 if count < 100_000 else 32
     batch = 16 if count < 500 else 32 if count < 20_000 else 64
+    fields = settings.model.model_class.fields_for_examples(count)
     return {
-        "batch_size": batch + -batch % devices.count(),
+        "batch_size": round_up(batch, devices.count()),
         "accumulation": 1,
         "augment.flip": dataset.source in _MIRRORED,
-        "model.types": types,
-        "model.stem_channels": max(2 * types, 32),
+        **{f"model.{name}": value for name, value in fields.items()},
     }
 
 
-def _require_a_match(config: ConfigDict, dataset: Dataset) -> None:
-    if segments(config.model.name) != (dataset.task == "masks"):
-        has, cure = (
-            ("masks", "Try --model=segcaps") if dataset.task == "masks" else ("no masks", "")
-        )
+def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:
+    task, model = dataset.task, settings.model
+    if not task.suits(model.model_class.tasks):
         raise InputError(
-            f"{dataset.source} has {has}, which does not suit {config.model.name}. "
-            f"{cure or 'Give it images with masks, or choose a classifier'}."
+            f"{dataset.source} has {task.name}, which does not suit {model.name}, a model for "
+            f"{' or '.join(model.model_class.tasks)}. Try --model={task.recipe}."
         )
-    if config.loss.name == "spread" and dataset.task != "one_label":
+    if settings.loss.name not in task.losses:
         raise InputError(
-            "The spread loss takes one label to an image. Try --config.loss.name=margin."
-        )
-    if config.batch_size % (parts := devices.count() * config.accumulation):
-        each = f" and {config.accumulation} accumulated parts" if config.accumulation > 1 else ""
-        raise InputError(
-            f"A batch of {config.batch_size} does not divide among {devices.count()} devices"
-            f"{each}. Try --config.batch_size={config.batch_size + -config.batch_size % parts}."
+            f"The {settings.loss.name} loss does not suit {task.name}. "
+            f"Try --config.loss.name={task.losses[0]}."
         )
 
 
-def _class_weights(loss: ConfigDict, dataset: Dataset) -> tuple[float, ...]:
-    classes, train = len(dataset.class_names), dataset.splits["train"]
-    if len(loss.class_weights) not in (0, classes):
+def _require_an_even_batch(settings: Settings) -> None:
+    size, count = settings.batch_size, settings.accumulation
+    if size % (parts := devices.count() * count):
+        each = f" and {count} accumulated parts" if count > 1 else ""
         raise InputError(
-            f"loss.class_weights has {len(loss.class_weights)} entries for {classes} classes. "
-            f"Give one for each, in this order: {', '.join(dataset.class_names)}."
+            f"A batch of {size} does not divide among {devices.count()} devices{each}. "
+            f"Try --config.batch_size={round_up(size, parts)}."
+        )
+
+
+def _require_layers_to_force(trainer: Trainer) -> None:
+    """Or the run would carry the name of a rule that it never uses."""
+    forced = trainer.model.forced_routing
+    if forced and not any(x.rule for x in layers_of(trainer.model, trainer.preprocessing.shape)):
+        name = trainer.settings.model.name
+        raise InputError(f"{name} has no routed layer, so model.{forced[0][0]} sets nothing.")
+
+
+def _class_weights(loss: Loss, data: Prepared) -> tuple[float, ...]:
+    names, examples = data.dataset.class_names, len(data.dataset.splits["train"])
+    if len(loss.class_weights) not in (0, len(names)):
+        raise InputError(
+            f"loss.class_weights has {len(loss.class_weights)} entries for {len(names)} classes. "
+            f"Give one for each, in this order: {', '.join(names)}."
         )
     if loss.class_weights or not loss.balanced:
         return loss.class_weights
-    counts = np.maximum(train.class_counts(classes), 1)
-    if dataset.task == "multi_label":  # At full strength, a rare label is predicted everywhere.
-        return tuple(np.sqrt(np.maximum(len(train) / counts - 1, 1)).tolist())
-    return tuple((counts.mean() / counts).tolist())
+    counts = np.maximum(data.class_counts, 1)
+    return tuple(data.dataset.task.balancing_weights(counts, examples).tolist())

@@ -5,44 +5,37 @@ import time
 
 from tqdm import tqdm
 
-from capsjax.training import devices
-from capsjax.training.metrics import Row
+from capsjax import devices
+from capsjax.messages import hides_bars, log
+from capsjax.runs.history import Row
+from capsjax.tasks.tally import describe_measures
+from capsjax.training.step import Trainer
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 def say(text: str) -> None:
-    """Prints above any bar, on one host."""
+    """On one host only."""
     if devices.is_leader():
-        tqdm.write(text, sys.stdout)
-        sys.stdout.flush()
-
-
-def describe_measures(row: Row, split: str) -> str:
-    """Such as "accuracy 91.20%, dice 0.83". A balanced accuracy that adds nothing is left out."""
-    accuracy = f"{row[f'{split}_accuracy']:.2%}"
-    texts = [f"accuracy {accuracy}"]
-    for name, form in (("balanced_accuracy", ".2%"), ("macro_f1", ".3f"), ("dice", ".3f")):
-        if (value := row.get(f"{split}_{name}")) is not None and format(value, form) != accuracy:
-            texts.append(f"{name.replace('_', ' ')} {value:{form}}")
-    return ", ".join(texts)
+        log.info(text)
 
 
 class Progress:
     """If the output closes, that is kept as `failure`, so that the run can save before it stops."""
 
-    def __init__(self, start: int, steps: int, batch_size: int) -> None:
+    def __init__(self, trainer: Trainer, start: int) -> None:
         self.failure: OSError | None = None
-        self._steps, self._batch_size = steps, batch_size
+        self._steps, self._batch_size = trainer.timetable.steps, trainer.settings.batch_size
+        self._task = trainer.task
         self._last_line = -float("inf")
         self._bar = tqdm(
-            total=steps,
+            total=self._steps,
             initial=start,
             desc="compiling",
             bar_format="{percentage:3.0f}% |{bar}| {desc}",
             dynamic_ncols=True,
             file=sys.stdout,
-            disable=None if devices.is_leader() else True,
+            disable=hides_bars() if devices.is_leader() else True,
         )
 
     def show_step(self, row: Row) -> None:
@@ -52,7 +45,7 @@ class Progress:
     def show_row(self, row: Row) -> None:
         line = self._describe(row)
         if "validation_accuracy" in row:
-            line += f"  validation {describe_measures(row, 'validation')}"
+            line += f"  validation {describe_measures(self._task, row, 'validation')}"
         elif not self._bar.disable or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
         self._last_line = time.monotonic()

@@ -13,7 +13,8 @@ def remat_each_layer() -> contextlib.AbstractContextManager[None]:
 
     def intercept(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
         nonlocal inside
-        if inside or context.method_name != "__call__" or len(context.module.path) != 1:
+        is_a_layer = context.method_name == "__call__" and len(context.module.path) == 1
+        if inside or not is_a_layer or not args:
             return call(*args, **kwargs)
         inside = True
         try:

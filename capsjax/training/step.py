@@ -8,30 +8,26 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
-from ml_collections import ConfigDict
+from einops import rearrange
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from capsjax import devices
 from capsjax.data.augment import augment
-from capsjax.data.images import Preprocessing
-from capsjax.models.common import Images, Labels, Model
-from capsjax.models.registry import create_model, defaults
+from capsjax.data.preprocessing import Preprocessing
+from capsjax.errors import InputError
+from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.ops import forms
-from capsjax.training import devices
-from capsjax.training.config import total_steps
-from capsjax.training.objective import objective
+from capsjax.ops.counting import divide_up
+from capsjax.runs.state import State
+from capsjax.settings.keys import Settings
+from capsjax.tasks.losses import objective
+from capsjax.tasks.task import Stage, Task
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
+from capsjax.training.timetable import Timetable
 
 # A new stream goes last, so that old runs keep their draws.
-_STREAMS = ("weights", "order", "augment", "routing")
-
-
-class State(NamedTuple):
-    """All that changes in training. Every random draw follows from the seed and the step."""
-
-    step: Int[Array, ""]
-    variables: dict[str, PyTree]
-    optimizer: optax.OptState
+_STREAMS = ("weights", "order", "augment", "routing", "dropout")
 
 
 class Metrics(NamedTuple):
@@ -40,32 +36,36 @@ class Metrics(NamedTuple):
     spread: Float[Array, ""]  # The most that any score differs between two images.
 
 
-def build_model(config: ConfigDict, num_classes: int, task: str) -> Model:
-    options = config.model.to_dict()
-    name, dtype = options.pop("name"), forms.compute_dtype(config.dtype)
-    if "multi_label" in defaults(name):
-        options["multi_label"] = task == "multi_label"
-    return create_model(name, num_classes, axis_name=devices.AXIS, dtype=dtype, **options)
+class Part(NamedTuple):
+    """This device's share of a batch, or of one of the parts in which a batch is computed."""
+
+    images: Images
+    labels: Labels
+    number: ArrayLike = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trainer:
     """The pure functions of a run on `examples` training images."""
 
-    config: ConfigDict
+    settings: Settings
+    task: Task
     preprocessing: Preprocessing
     num_classes: int
     examples: int
-    task: str = "one_label"
     class_weights: tuple[float, ...] = ()
 
     @functools.cached_property
     def model(self) -> Model:
-        return build_model(self.config, self.num_classes, self.task)
+        return self.settings.build_model(self.task.name, self.num_classes)
+
+    @functools.cached_property
+    def timetable(self) -> Timetable:
+        return Timetable(self.settings, divide_up(self.examples, self.settings.batch_size))
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
-        return make_optimizer(self.config.optimizer, self.phase_steps)
+        return make_optimizer(self.settings.optimizer, self.timetable.phase_steps)
 
     @functools.cached_property
     def state_shapes(self) -> State:
@@ -76,32 +76,20 @@ class Trainer:
     def parameters(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.state_shapes.variables["params"]))
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return -(-self.examples // self.config.batch_size)
-
-    @property
-    def steps(self) -> int:
-        return total_steps(self.config, self.steps_per_epoch)
-
-    @property
-    def phase_steps(self) -> int:
-        """The steps before the hard phase, which is the second half of a run that has one."""
-        return -(-self.steps // 2) if self.config.loss.hard_phase else self.steps
-
     def key(self, stream: str, number: int | Array = 0) -> PRNGKeyArray:
-        key = jax.random.fold_in(jax.random.key(self.config.seed), _STREAMS.index(stream))
+        key = jax.random.fold_in(jax.random.key(self.settings.seed), _STREAMS.index(stream))
         return jax.random.fold_in(key, number)
 
     def initial_state(self) -> State:
         images = jnp.zeros((1, *self.preprocessing.shape))
-        variables = dict(self.model.init(self.key("weights"), images))
-        return State(jnp.int32(0), variables, self.optimizer.init(variables["params"]))
+        output, variables = self.model.init_with_output(self.key("weights"), images)
+        self._require_the_contract(output, images)
+        return State(jnp.int32(0), dict(variables), self.optimizer.init(variables["params"]))
 
     def shuffle(self, epoch: int | Array) -> Int[Array, "steps batch"]:
         """An epoch's batches. The last is filled from the first, so that no image is left out."""
         order = jax.random.permutation(self.key("order", epoch), self.examples)
-        return jnp.resize(order, (self.steps_per_epoch, self.config.batch_size))
+        return jnp.resize(order, (self.timetable.steps_per_epoch, self.settings.batch_size))
 
     def step(
         self, state: State, images: Shaped[Array, "batch height width channels"], labels: Labels
@@ -112,64 +100,79 @@ class Trainer:
 
     def augmented(self, step: Array, images: Images, labels: Labels) -> tuple[Images, Labels]:
         # One key for each place in the whole batch, so that the device count changes nothing.
-        keys = devices.share(jax.random.split(self.key("augment", step), self.config.batch_size))
-        change = jax.vmap(lambda key, image: augment(key, image, **self.config.augment))
-        if self.task == "masks":
-            labels = change(keys, labels[..., None].astype(images.dtype))[..., 0] > 0.5
+        keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
+        change = jax.vmap(lambda key, image: augment(key, image, self.settings.augment))
+        if self.task.is_per_pixel:
+            labels = self.task.decide(change(keys, labels[..., None].astype(images.dtype))[..., 0])
         return change(keys, images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
         """One step of the optimiser on the batches of all devices."""
-        with forms.as_configured(self.config.routing_form, self.model.dtype):
-            return self._update(state, images, labels)
-
-    def _update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
-        params, parts = state.variables["params"], self.config.accumulation
-        statistics = {name: x for name, x in state.variables.items() if name != "params"}
-
-        def add_part(carry: PyTree, part: tuple[Array, ...]) -> tuple[PyTree, Metrics]:
-            gradients, (statistics, metrics) = jax.grad(self._loss, has_aux=True)(
-                params, carry[1], state.step, *part
-            )
-            return (optax.tree.add_scale(carry[0], 1 / parts, gradients), statistics), metrics
-
-        if parts == 1:
-            gradients, (statistics, metrics) = jax.grad(self._loss, has_aux=True)(
-                params, statistics, state.step, images, labels
-            )
-        else:  # Interleaved, a part is the same images on any number of devices.
-            cut = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in (images, labels)]
-            start = optax.tree.zeros_like(params), statistics
-            (gradients, statistics), metrics = jax.lax.scan(add_part, start, tuple(cut))
-        gradients, metrics = devices.mean((gradients, jax.tree.map(jnp.mean, metrics)))
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
+        params = state.variables["params"]
+        with forms.as_configured(self.settings.routing_form, self.model.dtype):
+            gradients, statistics, metrics = self._gradients(state, images, labels)
+            gradients, metrics = devices.mean((gradients, metrics))
+            updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
         variables = {**statistics, "params": optax.apply_updates(params, updates)}
         return State(state.step + 1, variables, optimizer), metrics
 
+    def _gradients(
+        self, state: State, images: Images, labels: Labels
+    ) -> tuple[PyTree, PyTree, Metrics]:
+        """Those of this device's share, with the batch statistics and metrics that it leaves."""
+        params, count = state.variables["params"], self.settings.accumulation
+        statistics = {name: x for name, x in state.variables.items() if name != "params"}
+        gradients_of = functools.partial(jax.grad(self._loss, has_aux=True), params, state.step)
+        if count == 1:
+            gradients, (statistics, metrics) = gradients_of(statistics, Part(images, labels))
+            return gradients, statistics, metrics
+
+        def add_part(before: tuple[PyTree, PyTree], part: Part) -> tuple[PyTree, Metrics]:
+            total, statistics = before
+            gradients, (statistics, metrics) = gradients_of(statistics, part)
+            return (optax.tree.add_scale(total, 1 / count, gradients), statistics), metrics
+
+        def cut(x: Array) -> Array:
+            """Interleaved, a part is the same images on any number of devices."""
+            return rearrange(x, "(batch parts) ... -> parts batch ...", parts=count)
+
+        start = optax.tree.zeros_like(params), statistics
+        parts = Part(cut(images), cut(labels), jnp.arange(count))
+        (gradients, statistics), metrics = jax.lax.scan(add_part, start, parts)
+        return gradients, statistics, jax.tree.map(jnp.mean, metrics)
+
     def _loss(
-        self, params: PyTree, statistics: PyTree, step: Array, images: Images, labels: Labels
+        self, params: PyTree, step: Array, statistics: PyTree, part: Part
     ) -> tuple[Array, tuple[PyTree, Metrics]]:
-        with remat_each_layer() if self.config.remat else contextlib.nullcontext():
+        images, labels, number = part
+        # Unlike the routing's draw, which a batch shares, dropout's must differ for each image.
+        dropout = jax.random.fold_in(self.key("dropout", step), number)
+        rngs = {"routing": self.key("routing", step), "dropout": devices.own_key(dropout)}
+        with remat_each_layer() if self.settings.remat else contextlib.nullcontext():
             output, changed = self.model.apply(
                 statistics | {"params": params},
                 self.preprocessing.standardize(images),
                 labels,
                 train=True,
-                rngs={"routing": self.key("routing", step)},
+                rngs=rngs,
                 mutable=list(statistics),
             )
         weights = jnp.array(self.class_weights or (1.0,) * self.num_classes)
-        weights = weights[1:] / weights[0] if self.task == "masks" else weights
-        hard, progress = step >= self.phase_steps, step / self.steps
-        loss = objective(self.config.loss, output, images, labels, hard, progress, weights).mean()
-        right = correct(output.scores, labels)
+        stage = Stage(step >= self.timetable.phase_steps, step / self.timetable.steps)
+        losses = objective(self.task, self.settings.loss, output, images, labels, stage, weights)
+        accuracy = self.task.correct(output.scores, labels).mean()
         spread = jnp.ptp(devices.gather(jax.lax.stop_gradient(output.scores)), axis=0).max()
-        return loss, (dict(changed), Metrics(loss, right.mean(), spread))
+        return losses.mean(), (dict(changed), Metrics(losses.mean(), accuracy, spread))
 
-
-def correct(scores: Array, labels: Labels) -> Array:
-    """Whether each image, or for masks each pixel, is wholly right. Takes NumPy's arrays too."""
-    if labels.ndim == 1:
-        return scores.argmax(-1) == labels
-    right = (scores > 0.5) == labels
-    return right.all(-1) if labels.ndim == 2 else right
+    def _require_the_contract(self, output: object, images: Images) -> None:
+        name = self.settings.model.name
+        if not isinstance(output, Output):
+            raise InputError(f"{name} must return a capsjax.Output, not {type(output).__name__}.")
+        scores = (1, *self.task.scores_shape(self.preprocessing.shape, self.num_classes))
+        shapes = {"scores": scores, "logits": scores, "reconstruction": images.shape}
+        for field, shape in shapes.items():
+            if (given := getattr(output, field)) is not None and given.shape != shape:
+                raise InputError(
+                    f"For one image of this data, the {field} of {name} must have the shape "
+                    f"{list(shape)}, not {list(given.shape)}."
+                )

@@ -1,0 +1,81 @@
+"""The flags that say what to train, which `train` and `compare` share."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from capsjax.errors import InputError
+from capsjax.models.registry import get_model_class
+from capsjax.settings import manual
+from capsjax.settings.config import read_settings
+from capsjax.settings.keys import Settings
+from capsjax.settings.parsing import overridden, values_of
+
+_OVERRIDE = "--config."
+_FLAGS = {
+    "data": "data.source",
+    "group": "data.group",
+    "skip_unreadable": "data.skip_unreadable",
+    "init": "init_from",
+    "steps": "steps",
+    "epochs": "epochs",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = (
+        "Set any config key with --config.KEY=VALUE. Each field of the model's class is\n"
+        "one, as in --config.model.rule=optim. The others are:\n\n" + manual.as_text()
+    )
+    add = parser.add_argument
+    add("--config", help="a config file, or a name such as demo or cifar10")
+    add("--data", help="class folders, images with masks, a CSV list, an .npz, or a TFDS name")
+    add("--model", help="a model, with its own recipe unless --config is given")
+    add("--group", help="what must stay in one split: a column, folder, or a pattern in the paths")
+    add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--steps", type=int, help="the length of the run; rescales the schedule")
+    length.add_argument("--epochs", type=float, help="the same, in passes over the data")
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, whose keys argparse cannot know."""
+    rest, overrides, remaining = [], {}, iter(arguments)
+    for argument in remaining:
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        key, equals, text = argument.removeprefix(_OVERRIDE).partition("=")
+        overrides[key] = text if equals else next(remaining, "--")
+        if overrides[key].startswith("--"):
+            raise InputError(f"{argument} needs a value, as in {argument}=VALUE.")
+    return rest, overrides
+
+
+def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
+    """The recipe, changed by the flags that the command has and was given."""
+    model = options.overrides.get("model.name", options.model)
+    if model and recipe == model:
+        get_model_class(model)  # Or its name would be refused as that of a config.
+    changes: dict[str, str] = {}
+    if options.epochs is not None or "epochs" in options.overrides:
+        changes |= {"steps": "None", "min_steps": "1"}
+    flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
+    changes |= {key: str(value) for key, value in flags.items() if value is not None}
+    settings = read_settings(recipe, model) if isinstance(recipe, str) else recipe
+    settings = overridden(settings, changes | options.overrides)
+    _refuse_contradictions(options, values_of(settings))
+    return settings
+
+
+def _refuse_contradictions(options: argparse.Namespace, values: dict[str, Any]) -> None:
+    """A flag and a `--config.KEY` that disagree, of which one would be ignored."""
+    for flag, key in (_FLAGS | {"model": "model.name"}).items():
+        if (value := getattr(options, flag, None)) is not None and value != values[key]:
+            raise InputError(
+                f"--{flag.replace('_', '-')} and --config.{key} set the same thing, to {value!r} "
+                f"and {values[key]!r}. Give one of them."
+            )
+    if options.epochs is not None and values["steps"]:
+        raise InputError("--epochs and --config.steps both set the run's length. Give one of them.")

@@ -1,0 +1,1 @@
+"""One reader for each layout or format of a data set."""

@@ -1,0 +1,66 @@
+"""Scoring any number of images on any number of devices."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from capsjax import devices
+from capsjax.data.dataset import Split
+from capsjax.data.preprocessing import Images, Preprocessing
+from capsjax.models.contract import Model
+from capsjax.ops import forms
+from capsjax.ops.counting import round_up
+from capsjax.rows import Rows
+from capsjax.tasks.tally import Tally
+from capsjax.tasks.task import Task
+
+Scores = Float[np.ndarray, "count ..."]
+
+
+class Scorer:
+    """Runs a model in evaluation mode, in padded batches of which each host reads its share."""
+
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        preprocessing: Preprocessing,
+        batch_size: int,
+        routing_form: str = "auto",
+    ) -> None:
+        def score(variables: PyTree, images: Array) -> Array:
+            with forms.as_configured(routing_form, model.dtype):
+                output = model.apply(variables, preprocessing(images))
+            return devices.gather(output.scores)
+
+        self._score = devices.OnAll(score)
+        self._task, self._batch_size = task, batch_size
+
+    def batches(self, variables: PyTree, images: Rows | Images) -> Iterator[Scores]:
+        """The scores, in order. With no images, there is one empty batch of them."""
+        count, size = len(images), self._size_for(len(images))
+        starts = range(0, max(count, 1), size)
+        started = (self._score(variables, own=(_share(images, x, size),)) for x in starts)
+        for start, scores in zip(starts, devices.one_behind(started), strict=True):
+            yield np.asarray(scores)[: count - start]
+
+    def tally(self, variables: PyTree, split: Split) -> Tally:
+        tally = Tally(self._task)
+        for scores in self.batches(variables, split.images):
+            tally.add(scores, split.labels[tally.count : tally.count + len(scores)])
+        return tally
+
+    def _size_for(self, count: int) -> int:
+        """Small inputs round up to a power of two, so that few shapes are ever compiled."""
+        power_of_two = 2 ** math.ceil(math.log2(max(count, 1)))
+        return round_up(min(self._batch_size, power_of_two), devices.count())
+
+
+def _share(images: Rows | Images, start: int, size: int) -> Images:
+    """This host's part of one batch, with black images in place of any beyond the last."""
+    numbers = devices.host_share(np.arange(start, start + size))
+    real = images[numbers[numbers < len(images)]]
+    padding = np.zeros((len(numbers) - len(real), *real.shape[1:]), real.dtype)
+    return np.concatenate([real, padding])

@@ -1,0 +1,14 @@
+"""Fitting images of any size to a model's windows."""
+
+from capsjax.errors import InputError, require_examples
+from capsjax.models.contract import Images
+from capsjax.ops.maps import repeat_edges
+
+
+def padded(images: Images, smallest: int = 1, multiple: int = 1) -> Images:
+    """Repeats the last row and column until each side suits the model's windows."""
+    if images.ndim != 4:
+        raise InputError(f"Images must be [batch, height, width, channels], not {images.shape}.")
+    require_examples(images.shape)
+    pads = [(0, max(smallest - side, -side % multiple)) for side in images.shape[1:3]]
+    return repeat_edges(images, *pads)

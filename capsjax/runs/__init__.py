@@ -1,0 +1,1 @@
+"""What is stored: descriptions, run folders, checkpoints and model files."""

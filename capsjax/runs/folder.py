@@ -1,0 +1,127 @@
+"""A run's folder: what it holds, and whose it is."""
+
+import contextlib
+import functools
+import io
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+import numpy as np
+
+from capsjax import devices
+from capsjax.data.digests import Record
+from capsjax.errors import InputError
+from capsjax.files import replacing, write_json, write_text
+from capsjax.messages import log
+from capsjax.runs.description import Description
+
+if TYPE_CHECKING:
+    from capsjax.runs.checkpoints import Checkpoints
+
+_IN_EVERY_RESULT = {"test_accuracy", "test_count", "best_step"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metrics = path / "metrics.jsonl"
+        self._description = path / "config.json"
+        self._record = path / "image_digests.npz"
+        self._result = path / "result.json"
+
+    @functools.cached_property
+    def checkpoints(self) -> "Checkpoints":
+        from capsjax.runs.checkpoints import Checkpoints  # Orbax is slow to import.
+
+        return Checkpoints(self.path / "checkpoints")
+
+    def description(self) -> Description | None:
+        try:
+            return Description.from_json(self._description.read_bytes(), self._description)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def leaders_description(self) -> Description | None:
+        """That in the folder of host 0, which alone keeps one. All hosts must ask together."""
+        run = self.description() if devices.is_leader() else None
+        text = devices.text_from_leader(run.to_json() if run else "")
+        return run or (Description.from_json(text, "The run of host 0") if text else None)
+
+    def record(self) -> Record | None:
+        """The digests of the run's images. A run of format 1 has none."""
+        try:
+            with np.load(io.BytesIO(self._record.read_bytes()), allow_pickle=False) as arrays:
+                return {name: arrays[name] for name in {"test", *arrays}}
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            log.warning(f"{self._record} is damaged, so it is passed over.")
+            return None
+
+    def write_record(self, record: Record) -> None:
+        with replacing(self._record) as file:
+            np.savez(file, **record)  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def claim(self, run: Description) -> Iterator[None]:
+        """Holds the folder for this run, unless it belongs to another."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {self.path}: {error.strerror}. Choose another --workdir."
+            ) from None
+        with lock:
+            self.refuse_another(run)
+            self._require_renaming()
+            write_text(self._description, run.to_json() + "\n")
+            yield
+
+    def result(self) -> dict[str, Any] | None:
+        """None until the run has finished. A damaged result is worked out again."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            result = json.loads(self._result.read_bytes())
+            if isinstance(result, dict) and result.keys() >= _IN_EVERY_RESULT:
+                return result
+        return None
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        write_json(self._result, result)
+
+    def refuse_another(self, run: Description) -> None:
+        if saved := self.description():
+            difference = saved.difference(run)
+            cure = ", or give capsjax train only that flag to carry on with the run that is there"
+        else:
+            ours = (self.path / "checkpoints", self.metrics, self._record, self._result)
+            taken = [path for path in ours if path.exists()]
+            difference = f"it has {taken[0].name} and no config.json" if taken else None
+            cure = ""
+        if difference:
+            raise InputError(
+                f"{self.path} holds a different run: {difference}. Choose another --workdir{cure}."
+            )
+
+    def _require_renaming(self) -> None:
+        """A checkpoint is finished by renaming its folder, which a mounted bucket may not allow."""
+        with tempfile.TemporaryDirectory(prefix=".trial-", dir=self.path) as trial:
+            (before := Path(trial, "before")).mkdir()
+            (before / "file").touch()
+            try:
+                before.rename(Path(trial, "after"))
+            except OSError as error:
+                raise InputError(
+                    f"Folders cannot be renamed in {self.path} ({error.strerror}), and checkpoints "
+                    "need that. Choose another --workdir, or mount a bucket with gcsfuse "
+                    "--rename-dir-limit=1000."
+                ) from None

@@ -1,0 +1,31 @@
+"""What changes in training, and so what a checkpoint holds."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxtyping import Array, Int, PyTree
+
+
+class State(NamedTuple):
+    """All that a step changes. Every random draw follows from the seed and the step."""
+
+    step: Int[Array, ""]
+    variables: dict[str, PyTree]
+    optimizer: PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Best:
+    """The checkpoint that has validated best so far. A tie goes to the later one."""
+
+    step: int | None = None
+    merit: float = 0
+    measures: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class Saved(NamedTuple):
+    step: int
+    best: Best
+    arrays: dict[str, PyTree]
+    recent: Sequence[Sequence[float]] = ()  # The steps that the next logged row may average.

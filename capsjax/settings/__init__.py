@@ -1,0 +1,1 @@
+"""Config keys, each declared once, and the typed settings that a config becomes."""

@@ -1,0 +1,161 @@
+"""Every config key, with its type, range, default and meaning. A new key is declared here only."""
+
+import enum
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, Field
+from pydantic.fields import FieldInfo
+
+from capsjax import devices
+from capsjax.models.contract import Model
+from capsjax.ops.forms import RoutingForm, compute_dtype
+from capsjax.settings.model_options import ModelSettings
+from capsjax.settings.values import LARGEST_COUNT, as_items, as_whole_number
+
+
+class Trait(enum.Enum):
+    DECIDED_BY_RUN = "With None, the run decides it."
+    # These say only where a run runs and how often it writes. A run's digest leaves them out, so
+    # giving this trait to an older key, or taking it away, changes the stored format.
+    MAY_CHANGE = "It may change when a run resumes."
+
+
+Whole = Annotated[int, BeforeValidator(as_whole_number)]
+Count = Annotated[Whole, Field(ge=1, le=LARGEST_COUNT)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True):
+    """The text under a key is its help, in `--help` and in the manual."""
+
+
+class Data(Section, frozen=True):
+    source: Annotated[str, Trait.MAY_CHANGE] = "shapes"
+    """The same as `--data`: a path, or the name of a standard data set."""
+    validation_fraction: Fraction = 0.04
+    """The share of each class that is held out, if the data has no validation split."""
+    standardize: bool = True
+    """Gives each channel mean 0 and variance 1."""
+    image_size: Count | None = None
+    """Resizes the images to this longer side."""
+    channels: Count | None = None
+    """Converts the images to 1 or 3 channels."""
+    group: str = ""
+    """The same as `--group`: what must stay in one split."""
+    skip_unreadable: bool = False
+    """The same as `--skip-unreadable`: leaves out broken images."""
+    stream: Annotated[bool | None, Trait.MAY_CHANGE] = None
+    """Reads batches from disk. With None, it does so when the data is large."""
+
+
+class Augment(Section, frozen=True):
+    shift: Fraction = 0.0
+    """The largest move, as a fraction of the side."""
+    zoom: Fraction = 0.0
+    """Each axis is scaled by a factor within 1 ± this."""
+    flip: Annotated[bool, Trait.DECIDED_BY_RUN] = False
+    """Mirrors left and right. A run that decides mirrors CIFAR-10 and Fashion-MNIST only."""
+
+
+class Loss(Section, frozen=True):
+    name: Literal["margin", "cross_entropy", "spread"] = "margin"
+    """The loss on the scores."""
+    label_smoothing: Fraction = 0.0
+    """For cross-entropy, the share of each label that is spread over all classes."""
+    reconstruction_weight: Amount = 0.4
+    """The weight of the decoder's mean squared error per pixel."""
+    hard_phase: bool = False
+    """Halfway through, restarts from the best weights with tighter margins."""
+    balanced: bool = False
+    """Weights each class inversely to its size."""
+    class_weights: Annotated[tuple[Amount, ...], BeforeValidator(as_items)] = ()
+    """Weights the classes by these numbers instead, in the order of their names."""
+
+
+class Optimizer(Section, frozen=True):
+    name: Literal["adam", "muon"] = "adam"
+    """With muon, convolution kernels are trained by Muon and the rest by Adam."""
+    learning_rate: Amount = 1e-3
+    """The rate at its peak."""
+    bias_rate_factor: Amount = 1.0
+    """Multiplies the rate of scales and biases."""
+    muon_rate_factor: Amount = 25.0
+    """Multiplies the rate of Muon."""
+    weight_decay: Amount = 0.0
+    """Decoupled decay, which spares scales and biases."""
+    clip_norm: Amount = 0.0
+    """The largest norm of the whole gradient. 0 sets no limit."""
+    schedule: Literal["linear", "halving"] = "linear"
+    """The rate falls in a line to zero, or halves ten times in a run or phase."""
+    warmup: Fraction = 0.0
+    """The fraction of the run in which the rate rises."""
+
+
+class Settings(Section, frozen=True):
+    """A checked config. `settings.parsing` makes one."""
+
+    seed: Annotated[Whole, Field(ge=0, le=2**63 - 1)] = 0
+    """Every random draw follows from it and the step."""
+    batch_size: Annotated[Count, Trait.DECIDED_BY_RUN] = 64
+    """The images in one step, over all devices."""
+    epochs: Amount = 10.0
+    """The length of the run, to which the schedule stretches."""
+    steps: Count | None = None
+    """The length of the run, in place of `epochs`."""
+    min_steps: Count = 1
+    """Lengthens a run whose epochs come to fewer steps."""
+    checkpoint_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 500
+    """How often the run saves. It also saves whenever it validates best."""
+    log_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 20
+    """How often a row is logged, and how many steps each row averages."""
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], Trait.MAY_CHANGE] = "auto"
+    """The type of the products. With auto it is bfloat16 on a TPU, and on a GPU of compute
+    capability 8 or more. Weights, norms and softmax stay float32."""
+    routing_form: Annotated[Literal["auto", RoutingForm], Trait.MAY_CHANGE] = "auto"
+    """How routing is computed, which changes only speed and rounding."""
+    accumulation: Annotated[Count, Trait.DECIDED_BY_RUN] = 1
+    """The number of parts in which a batch is computed, to save memory."""
+    remat: Annotated[bool, Trait.MAY_CHANGE] = False
+    """Recomputes each layer in the backward pass, to save memory."""
+    memory_gib: Annotated[Amount, Trait.MAY_CHANGE] = 0.0
+    """The memory that one device may use. 0 asks the device."""
+    init_from: str = ""
+    """The same as `--init`: a model to fine-tune."""
+
+    data: Data = Data()
+    augment: Augment = Augment()
+    loss: Loss = Loss()
+    optimizer: Optimizer = Optimizer()
+    # These two are no keys. The model's class declares those under "model".
+    model: pydantic.InstanceOf[ModelSettings] = Field(exclude=True)
+    undecided: frozenset[str] = Field(exclude=True)
+    """The keys that the config has left to the run. Until it decides, they have their defaults."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_across_keys(self) -> Self:
+        if not (self.steps or self.epochs):
+            raise ValueError("epochs must be more than 0.")
+        if self.data.channels not in (None, 1, 3) and not self.init_from:
+            raise ValueError("data.channels must be 1 or 3.")
+        return self
+
+    def build_model(self, task: str, num_classes: int) -> Model:
+        dtype = compute_dtype(self.dtype)
+        return self.model.build(task, num_classes, axis_name=devices.AXIS, dtype=dtype)
+
+
+def declarations(section: type[Section] = Settings) -> Iterator[tuple[str, FieldInfo]]:
+    """Each key by its dotted name, except those of the model."""
+    for name, field in section.model_fields.items():
+        kind: Any = field.annotation
+        if isinstance(field.default, Section):
+            yield from ((f"{name}.{key}", inner) for key, inner in declarations(kind))
+        elif not field.exclude:
+            yield name, field
+
+
+def keys_with(trait: Trait) -> list[str]:
+    return [key for key, field in declarations() if trait in field.metadata]

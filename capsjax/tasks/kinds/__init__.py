@@ -1,0 +1,1 @@
+"""One file for each task, which names its instance `TASK`."""

@@ -1,0 +1,87 @@
+"""Each pixel is foreground or background. An image's label is a boolean for each pixel."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from capsjax.errors import InputError
+from capsjax.models.contract import Images, Output
+from capsjax.rows import Rows
+from capsjax.settings.keys import Loss
+from capsjax.tasks.losses import logits_of, presence_loss
+from capsjax.tasks.tally import mean_f1
+from capsjax.tasks.task import Counts, Encoded, Labels, Scores, Stage, Task
+
+CLASS_NAMES = ("background", "foreground")
+
+
+class Masks(Task):
+    name = "masks"
+    label_forms = "an array [count, height, width]"
+    recipe = "segcaps"
+    merit_name = "dice"
+    has_fixed_classes = True
+    is_per_pixel = True
+
+    def encode(
+        self, arrays: Mapping[str, np.ndarray], images: Mapping[str, Rows]
+    ) -> Encoded | None:
+        if all(array.ndim <= 2 for array in arrays.values()):
+            return None
+        return Encoded(
+            CLASS_NAMES, {split: _masks(x, images[split]) for split, x in arrays.items()}
+        )
+
+    def as_table(self, labels: Labels, classes: int) -> Bool[np.ndarray, "pixels 1"]:
+        """Only the foreground is measured."""
+        return labels.reshape(-1, 1)
+
+    def class_counts(self, labels: Labels, classes: int) -> Int[np.ndarray, "2"]:
+        foreground = sum(chunk.sum() for chunk in labels.chunks())
+        return np.array([np.prod(labels.shape) - foreground, foreground])
+
+    def scores_shape(self, image_shape: Sequence[int], classes: int) -> tuple[int, ...]:
+        return tuple(image_shape[:-1])
+
+    def loss(
+        self,
+        settings: Loss,
+        output: Output,
+        labels: Labels,
+        stage: Stage,
+        class_weights: Float[Array, " classes"],
+    ) -> Float[Array, " batch"]:
+        """Each pixel is an example with one class, which is present or absent."""
+        pixels = Output(output.scores[..., None], logits=logits_of(output)[..., None])
+        foreground_weight = class_weights[1:] / class_weights[0]
+        losses = presence_loss(settings, pixels, labels[..., None], stage, foreground_weight)
+        return losses.reshape(len(losses), -1).mean(1)
+
+    def to_reconstruct(self, images: Images, labels: Labels) -> Images:
+        return images * labels[..., None]
+
+    def decide(self, scores: Scores) -> Labels:
+        return scores > 0.5
+
+    def wrongness(self, scores: Scores, labels: Labels) -> Float[np.ndarray, " count"]:
+        return (self.decide(scores) != labels).reshape(len(scores), -1).mean(1)
+
+    def merit(self, counts: Counts) -> float:
+        return mean_f1(counts)
+
+
+def _masks(array: np.ndarray, images: Rows) -> Rows:
+    shape = images.shape[:-1]
+    if array.shape not in (shape, (*shape, 1)) or array.dtype.kind not in "buif":
+        raise InputError(f"Masks must be numbers of shape {shape}, not {array.shape}.")
+
+    def foreground(levels: np.ndarray) -> np.ndarray:
+        if not np.isfinite(levels).all():
+            raise InputError("A mask holds NaN or infinite values. Replace or remove them.")
+        return levels.reshape(-1, *shape[1:]) > 0.5
+
+    return Rows.of(array).map(foreground)
+
+
+TASK = Masks()

@@ -1,0 +1,63 @@
+"""What a run says before its first step: all that it has decided."""
+
+from pathlib import Path
+
+from capsjax import devices
+from capsjax.messages import abridged
+from capsjax.ops import forms
+from capsjax.training.feed import Streamed
+from capsjax.training.plan import Plan
+
+
+def summary(plan: Plan, needed_bytes: float, path: Path, fine_tunes: bool) -> list[str]:
+    topics = {
+        "Data": _of_the_data(plan),
+        "Model": _of_the_model(plan, fine_tunes),
+        "Run": [f"{_of_the_steps(plan)}, {needed_bytes / 2**30:.2f} GiB; in {path}"],
+    }
+    return [
+        f"{'' if number else topic:8}{line}"
+        for topic, lines in topics.items()
+        for number, line in enumerate(lines)
+    ]
+
+
+def _of_the_data(plan: Plan) -> list[str]:
+    dataset, scaling, weights = plan.dataset, plan.data.preprocessing, plan.trainer.class_weights
+    counts = ", ".join(f"{len(dataset.splits[x]):,} {x}" for x in ("train", "validation", "test"))
+    shape = f"{'×'.join(map(str, scaling.shape))} {dataset.splits['train'].images.dtype}"
+    streamed = ", streamed" if isinstance(plan.feed, Streamed) else ""
+    sizes = zip(dataset.class_names, plan.data.class_counts, strict=True)
+    classes = [f"{name} ({size:,})" for name, size in sizes]
+    lines = [
+        f"{dataset.source}: {counts}; {shape}{streamed}",
+        f"{len(classes)} classes: {abridged(classes)}",
+    ]
+    if plan.settings.data.standardize:
+        lines.append(f"Mean {_numbers(scaling.mean)}; deviation {_numbers(scaling.std)}.")
+    if len(set(weights)) > 1:
+        lines.append(f"Class weights: {_numbers(weights)}.")
+    return [*lines, *plan.notes]
+
+
+def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:
+    settings = plan.settings
+    changes = ", ".join(name for name, amount in settings.augment if amount) or "none"
+    lines = [f"{settings.model.name}, {plan.trainer.parameters:,} weights; augmentation: {changes}"]
+    if fine_tunes:
+        kept = sum(x.size for path, x in plan.inherited.items() if path[0] == "params")
+        lines.append(f"{kept:,} of them start from {settings.init_from}, and the rest anew.")
+    return lines
+
+
+def _of_the_steps(plan: Plan) -> str:
+    settings = plan.settings
+    parts = f" in {settings.accumulation} parts" if settings.accumulation > 1 else ""
+    return (
+        f"{plan.trainer.timetable.steps:,} steps of {settings.batch_size}{parts} on "
+        f"{devices.describe()}, {forms.compute_dtype(settings.dtype)}"
+    )
+
+
+def _numbers(values: tuple[float, ...]) -> str:
+    return abridged([f"{value:.3g}" for value in values])
