@@ -50,7 +50,11 @@ def test_evaluate_scores_the_held_out_images_also_in_another_folder(home, tmp_pa
     assert "(6 of 6), balanced accuracy 100.00%" in output
     assert {"precision", "recall", "predicted"} <= set(output.split())
     shutil.copytree(home / "data" / NAMES[0], tmp_path / "Dog")
-    assert capsjax.load(home / "run").evaluate(tmp_path).confusion[2].tolist() == [2, 0, 0]
+    assert capsjax.load(home / "run").evaluate(tmp_path).confusion[2].tolist() == [20, 0, 0]
+    assert main(["evaluate", str(home / "run"), f"--data={tmp_path}"]) == 0
+    output = capsys.readouterr()
+    assert "Training accuracy" in output.out
+    assert "seen 18 of the 20 images" in output.err
 
 
 def test_files_are_prepared_for_prediction_as_for_training(home):

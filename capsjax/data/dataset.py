@@ -26,7 +26,7 @@ class Split:
         groups: the patient, or the like, whose images must stay in one split.
         files: a digest of each image's file, if it has one.
         role: what the images are to the model that scores them: "test", or else "training" or
-            "validation" if it has seen them all.
+            "validation" if it has seen some of them.
     """
 
     images: Rows

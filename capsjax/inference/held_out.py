@@ -33,21 +33,28 @@ def choose(
         record = _recovered_record(run)
     if not record:
         return _without_a_record(run, dataset, is_own=data is None)
+    return _by_the_record(run, record, dataset, is_own=data is None)
+
+
+def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:
     name = _split_to_score(dataset)
     ours = {name: digests.of_split(split) for name, split in dataset.splits.items()}
-    known = digests.among(ours[name], np.concatenate([x.reshape(-1, 1) for x in record.values()]))
     seen = digests.among(ours[name], digests.seen(record))
-    is_a_copy = name == "train" and seen.any() and known.mean() > 0.5
-    if (data is None or is_a_copy) and (split := _recorded_test(run, record, dataset, ours)):
+    known = seen | digests.among(ours[name], record["test"])
+    has_most_of_the_test = digests.among(record["test"], ours[name]).mean() >= 0.5
+    is_a_selection = not is_own and seen.any() and known.all() and not has_most_of_the_test
+    is_a_copy = name == "train" and seen.any() and known.mean() > 0.5 and not is_a_selection
+    if (is_own or is_a_copy) and (split := _recorded_test(run, record, dataset, ours)):
         return split
     split = dataset.split_for(name, run.class_names, run.task)
-    if data is None:
+    if is_own:
         gone = f"{dataset.source} no longer holds any of the run's test images."
         if seen.all():
             raise InputError(f"{gone} Put them back, or pass --data with new images.")
         log.warning(f"{gone} The images that the run has not seen are scored instead.")
-    if seen.all():
-        log.warning(f"The run has seen every image of {dataset.source}, so this is no test score.")
+    if seen.all() or is_a_selection:
+        share = "every image" if seen.all() else f"{seen.sum():,} of the {len(seen):,} images"
+        log.warning(f"The run has seen {share} of {dataset.source}, so this is no test score.")
         only_validated = digests.among(ours[name], record["validation"]).all()
         return dataclasses.replace(split, role="validation" if only_validated else "training")
     if seen.any():
