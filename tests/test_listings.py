@@ -226,3 +226,12 @@ def test_one_wide_line_does_not_widen_the_others(tmp_path, start):
     tracemalloc.stop()
     assert labels_of(data) == {"train": ["dog"]}
     assert peak < 200 * len(content)
+
+
+@pytest.mark.parametrize("spelling", ["cat.", "ｃａｔ"])
+def test_labels_that_look_alike_are_named(tmp_path, spelling):
+    for name in "abc":
+        save_image(tmp_path / f"{name}.png", np.zeros((4, 4), np.uint8))
+    (tmp_path / "list.csv").write_text(f"a.png,cat\nb.png,{spelling}\nc.png,dog", "utf-8")
+    [note] = load_dataset(tmp_path / "list.csv").notes
+    assert note.startswith(f"'cat' and '{spelling}' are read as two classes")

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from capsjax.errors import InputError, TrainingError
-from capsjax.messages import printable
 from capsjax.signals import HeldSignals
 
 _FAILED, _MISTAKE, _SIGNALLED = 1, 2, 128
@@ -50,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report(message: str, status: int) -> int:
+    from capsjax.messages import printable  # Nothing slow is imported before Ctrl-C is held.
+
     with contextlib.suppress(OSError):
         print("\n".join(map(printable, f"capsjax: {message}".split("\n"))), file=sys.stderr)
     return _leave(status)

@@ -31,6 +31,17 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
     return {name: usual[key(name)] for name in counts}
 
 
+def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs that differ only in the width of their letters, or in punctuation at their ends."""
+    firsts: dict[str, str] = {}
+    pairs = []
+    for name in names:
+        core = unicodedata.normalize("NFKC", name).strip(".,;:!*_\0 ")
+        if (first := firsts.setdefault(core, name)) != name:
+            pairs.append((first, name))
+    return pairs
+
+
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers by value, and then words by the alphabet."""
     return tuple(

@@ -79,6 +79,8 @@ def read_listing(
     arrays, facts = decode_once(identity, files, functools.partial(_decode, entries, reading))
     entries, notes = [entries[number] for number in facts["kept"]], [*notes, *facts["notes"]]
     task, class_names, labels = _labels(entries, arrays.get("masks"))
+    for one, other in names.look_alikes(class_names):
+        notes.append(f"{one!r} and {other!r} are read as two classes. If they are one, respell it.")
     if "masks" in arrays:
         notes.append("Whatever is not zero in a mask is foreground.")
     grouped = entries[0].group is not None
