@@ -33,7 +33,7 @@ SETTINGS = {
 def test_the_examples_run(page, tmp_path, monkeypatch):
     def train_briefly(config, *arguments, train=capsjax.train_and_evaluate, **options):
         rules = {key: x for key, x in config.model.items() if key.endswith("rule")}
-        config.update(steps=2, model=TINY_MODEL | rules if config.model.name == "rescaps" else {})
+        config.update(steps=2, model=TINY_MODEL | rules)
         return train(config, *arguments, **options)
 
     monkeypatch.chdir(tmp_path)
