@@ -3,13 +3,12 @@
     python .ci/colab.py pip-freeze.txt FOLDER --cifar10=cifar-10-binary.tar.gz
 
 The lists are in github.com/googlecolab/backend-info, beside the version of Python to run this with.
-It needs uv and about 10 GB, and replaces FOLDER/runtime. Everything runs on the CPU.
+It needs uv and about 10 GB, and replaces FOLDER/runtime. It checks the last commit, on the CPU.
 """
 
 import argparse
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 import venv
@@ -57,7 +56,7 @@ def installed(python: Path) -> set[str]:
 
 def check(python: Path, scratch: Path, cifar10: Path | None) -> None:
     clone = scratch / "clone"
-    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns(".*", "runs", "capsjax_results"))
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
     homes = {"CAPSJAX_CACHE": str(scratch / "cache"), "TFDS_DATA_DIR": str(scratch / "tfds")}
 
     def run(*arguments: str, folder: Path = clone) -> None:

@@ -113,8 +113,8 @@ class Classifier:
         Args:
             data: by default the run's own. From that or a copy of it, the run's test images are
                 taken, wherever they now lie. From other data, it is the test split, or all if
-                there is none, less the images that the run has seen. If it has seen them all, or they
-                are a small part of its own data, they stay, with a warning and a `role` to match.
+                there is none, less the images that the run has seen. If it has seen them all, or
+                they are a small part of its own data, they stay, with a warning and a `role`.
             skip_unreadable: leaves out broken image files.
 
         Returns:
