@@ -176,7 +176,8 @@ class Fields(capsjax.Model):
 
     @nn.compact
     def __call__(self, images, labels=None, *, train=False):
-        return capsjax.Output(nn.sigmoid(nn.Dense(self.num_classes)(images.mean((1, 2)))))
+        dense = nn.Dense(self.num_classes, param_dtype=self.param_dtype)
+        return capsjax.Output(nn.sigmoid(dense(images.mean((1, 2)))))
 
 
 def with_fields(**texts):
@@ -211,6 +212,15 @@ def test_a_field_of_any_kind_is_a_config_key_and_is_stored(field, text, value):
     model = Description.from_json(stored, "config.json").build_model()
     assert (getattr(model, field), type(getattr(model, field))) == (value, type(value))
     assert (model.num_classes, model.limit, model.kernel_init) == (3, np.inf, Fields.kernel_init)
+
+
+def test_weights_in_bfloat16_are_saved_and_exported(tmp_path):
+    capsjax.register_model("fields", Fields)
+    config = tiny_config("", "fields", model__depth=1, model__param_dtype="bfloat16")
+    capsjax.train_and_evaluate(config, tmp_path, DATA)
+    capsjax.export(model := capsjax.load(tmp_path), path := tmp_path / "model.safetensors")
+    assert model.variables["params"]["Dense_0"]["kernel"].dtype == jnp.bfloat16
+    assert_close(capsjax.load(path).predict(IMAGES), model.predict(IMAGES))
 
 
 def test_in_python_a_function_may_be_given_as_itself():

@@ -119,9 +119,9 @@ def _onnx(model: Classifier) -> bytes:
         graph = jax2onnx.to_onnx(
             scores, [("batch", *shape)], input_names=["images"], output_names=["scores"]
         )
-    except NotImplementedError as error:
+    except NotImplementedError as cause:
         raise InputError(
-            f"ONNX cannot hold this model. Use .stablehlo. The cause: {error}"
+            f"ONNX cannot hold this model. Use .stablehlo. The cause: {cause}"
         ) from None
     graph.metadata_props.add(key="capsjax", value=model.description.shareable().to_json())
     del graph.graph.value_info[:]  # The converter leaves some of these shapes out of date.

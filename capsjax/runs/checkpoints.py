@@ -195,5 +195,5 @@ def _by_path(tree: PyTree) -> dict[str, Any]:
 def _digest(tree: PyTree) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        digest.update(np.ascontiguousarray(leaf).data)
+        digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()

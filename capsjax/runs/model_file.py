@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
@@ -25,6 +26,8 @@ def encode(
     flat = traverse_util.flatten_dict(variables | {_RECORD: dict(record or {})}, sep="/")
     arrays = {key: np.array(x, order="C") for key, x in flat.items()}
     for key, array in arrays.items():
+        if array.dtype == jnp.bfloat16:  # NumPy could not read it back.
+            arrays[key] = array = array.astype(np.float32)
         is_matrix = array.dtype.kind == "f" and array.ndim > 1
         if half and is_matrix and abs(array).max() < np.finfo(np.float16).max:
             arrays[key] = array.astype(np.float16)
