@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
-from capsjax.data.dataset import Split
+from capsjax.data.dataset import Dataset, Split
 from capsjax.messages import log
 
 # For each image, a digest of its pixels and, if it has one, of its file. The first outlasts a
@@ -27,6 +27,10 @@ def of_split(split: Split) -> Digests:
     images = (image for chunk in split.images.chunks() for image in chunk)
     pixels = np.fromiter((_shortened(hashlib.sha256(x.tobytes()).digest()) for x in images), "<u8")
     return np.column_stack([pixels] if split.files is None else [pixels, split.files])
+
+
+def of_dataset(dataset: Dataset) -> dict[str, Digests]:
+    return {name: of_split(split) for name, split in dataset.splits.items()}
 
 
 def seen(record: Record) -> Digests:

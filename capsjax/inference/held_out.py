@@ -38,7 +38,7 @@ def choose(
 
 def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:
     name = _split_to_score(dataset)
-    ours = {name: digests.of_split(split) for name, split in dataset.splits.items()}
+    ours = digests.of_dataset(dataset)
     seen = digests.among(ours[name], digests.seen(record))
     known = seen | digests.among(ours[name], record["test"])
     has_most_of_the_test = digests.among(record["test"], ours[name]).mean() >= 0.5
@@ -106,8 +106,8 @@ def _recovered_record(run: Description) -> Record | None:
         with contextlib.suppress(InputError):
             dataset = _load(run, None, skip_unreadable=False)
             if dataset.fingerprint() == run.data_fingerprint:
-                splits = dataset.for_training(run.settings.data.validation_fraction).splits
-                return {name: digests.of_split(split) for name, split in splits.items()}
+                fraction = run.settings.data.validation_fraction
+                return digests.of_dataset(dataset.for_training(fraction))
     return None
 
 

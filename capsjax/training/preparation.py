@@ -41,7 +41,7 @@ class Prepared:
 
     @functools.cached_property
     def record(self) -> dict[str, digests.Digests]:
-        return {name: digests.of_split(split) for name, split in self.dataset.splits.items()}
+        return digests.of_dataset(self.dataset)
 
 
 class Preparer:
