@@ -86,7 +86,7 @@ def test_a_config_key_sets_the_routing_form_in_training_and_in_scoring(npz, tmp_
     spy = mock.Mock(wraps=dense._DenseVotes)
     monkeypatch.setattr(dense, "_DenseVotes", spy)
     scores = []
-    for form in forms.ROUTING_FORMS:
+    for form in forms.ARRAY_FORMS:
         plan = plan_of(tiny_config(npz, routing_form=form))
         state, inputs = plan.first_state(), plan.feed.shapes().whole
         spy.reset_mock()

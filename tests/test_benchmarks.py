@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import time
 
 import jax
@@ -40,8 +41,8 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
     assert all(row["ms"] == row[f"{row['form']}_ms"] for row in results["routing"])
     assert all(row["stored_ms"] != row["vote_free_ms"] for row in results["routing"])
-    assert "8 of 8 fast forms match the plain one" in output
-    assert "On dense votes, vote_free wins" in output
+    assert "12 of 12 fast forms match the plain one" in output
+    assert re.search(r"On dense votes, \w+ wins .* of 2 cases", output)
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def lax_convolution(x, kernel, window):
 def test_every_form_matches_lax(sides, window):
     arguments = normal(0, 2, *sides, 3), normal(1, *window.sizes, 3, 5)
     expected = with_gradients(functools.partial(lax_convolution, window=window), *arguments)
-    for form in forms.CONV_FORMS:
+    for form in ("lax", "windows", "winograd"):  # The kernels have tests of their own.
         with capsjax.use_forms(conv=form):
             actual = with_gradients(functools.partial(convolve, window=window), *arguments)
         assert_close(actual, expected)

@@ -1,4 +1,4 @@
-"""Every form of the routed layers against the equations, in values and gradients."""
+"""Every array form of the routed layers against the equations, in values and gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -6,111 +6,22 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.ops.forms import ROUTING_FORMS
+from capsjax.ops.forms import ARRAY_FORMS
 
-import oracle
-from helpers import VECTOR_RULES, assert_close, normal, python, with_gradients
+from comparisons import (
+    compare_conv,
+    compare_dense,
+    compare_transposed,
+    compare_windowed,
+    compare_with_coordinates,
+    random_options,
+)
+from helpers import VECTOR_RULES, assert_close, normal, python
 
 # Tiles so small that there are several, the last of them padded.
-FORMS = [{"routing": form, "tile_size": 200} for form in ROUTING_FORMS]
+FORMS = [{"routing": form, "tile_size": 200} for form in ARRAY_FORMS]
 FORMS += [{"backend": "gpu"}]
-
-
-def random_options(seed):
-    random = np.random.default_rng(seed)
-    return {
-        "rule": str(random.choice(["dynamic", "dynamic3d", "optim"])),
-        "iterations": int(random.integers(2, 5)),
-        "leaky": bool(random.integers(2)),
-        "stop_gradients": bool(random.integers(2)),
-    }
-
-
-def compare(layer, shape, plain_votes, transform_axes, forms=({"tile_size": 200},)):
-    """`plain_votes` gives the votes, the voters' activations and poses, and which are one."""
-    children = capsjax.Capsules(
-        normal(0, *shape, scale=0.5), jax.nn.sigmoid(normal(1, *shape[:-1]))
-    )
-    shapes = jax.eval_shape(layer.init, jax.random.key(0), children)["params"]
-    params = {name: normal(2, *x.shape, scale=0.4) for name, x in shapes.items()}
-
-    def ours(children, params):
-        poses, activations, couplings = layer.apply({"params": params}, children)
-        return (
-            poses.reshape(shape[0], -1, *poses.shape[-2:]),
-            activations.reshape(shape[0], -1, layer.capsules),
-            couplings.reshape(shape[0], -1, *couplings.shape[-2:]),
-        )
-
-    def plain(children, params):
-        learned = dict(params)
-        transforms, bias = learned.pop("transforms"), learned.pop("bias", 0)
-        if layer.rule == "optim":
-            transforms /= jnp.sqrt((transforms**2).sum(transform_axes, keepdims=True))
-        *voters, rivals = plain_votes(*children[:2], transforms)
-        options = layer.iterations, bias, layer.leaky, layer.stop_gradients, rivals
-        return oracle.RULES[layer.rule](oracle.Layer(*voters, *options), **learned)
-
-    expected = with_gradients(plain, children, params)
-    for form in forms:
-        with capsjax.use_forms(**form):
-            tolerance = 1e-3 if layer.rule == "em" else 2e-5  # It divides by small variances.
-            assert_close(with_gradients(ours, children, params), expected, tolerance)
-
-
-def options_for(rule="dynamic", **options):
-    return {
-        "rule": rule,
-        "use_bias": rule != "group",
-        "transform_norm": 1,
-        "iterations": 2,
-    } | options
-
-
-def full_transforms(layer, u, w):
-    """The poses that vote, and w[i, j, d, e] whatever is stored."""
-    if layer.rule == "group":
-        cos, sin = jnp.cos(w[..., 0, 0]), jnp.sin(w[..., 0, 0])
-        return u / oracle.norm(u), jnp.stack(
-            [jnp.stack([cos, sin], -1), jnp.stack([-sin, cos], -1)], -2
-        )
-    if layer.matrices:
-        side = w.shape[-1]
-        units = jnp.eye(side**2).reshape(-1, side, side)
-        return u, (units @ w[:, :, None]).reshape(*w.shape[:2], side**2, side**2)
-    return u, w
-
-
-def compare_dense(batch, children, child_dim, parents, dim, forms, **options):
-    layer = capsjax.DenseCaps(parents, dim, **options_for(**options))
-
-    def plain_votes(u, a, w):
-        votes = oracle.dense_votes(*full_transforms(layer, u, w.transpose(3, 0, 2, 1)))
-        return votes, a[:, None], u[:, None], None
-
-    compare(layer, (batch, children, child_dim), plain_votes, (1, 2), forms)
-
-
-def in_windows(layer, x):
-    """[batch, positions, offsets · types, ...], and each entry's place in the map."""
-    geometry = layer.kernel_size, layer.stride, layer.padding
-    members, pads = oracle.window_members(*x.shape[1:4], *geometry)
-    x = jnp.pad(x, [(0, 0), *pads] + [(0, 0)] * (x.ndim - 3))
-    return x.reshape(len(x), -1, *x.shape[4:])[:, members], members
-
-
-def compare_conv(shape, parents, dim, forms, **options):
-    layer = capsjax.ConvCaps(parents, dim, **options_for(**options))
-
-    def plain_votes(u, a, w):
-        votes = oracle.conv3d_votes(u, w, layer.stride, layer.padding)
-        batch, positions, types = votes.shape[:3]
-        a = in_windows(layer, a)[0].reshape(batch, positions, -1, types).mean(2)
-        u = in_windows(layer, u)[0].reshape(batch, positions, -1, types, shape[-1])
-        u = u.swapaxes(2, 3).reshape(batch, positions, types, -1)
-        return votes, a, u, np.tile(np.arange(types), (positions, 1))
-
-    compare(layer, shape, plain_votes, (0, 1, 2, 4), forms)
+SMALL_TILES = [{"tile_size": 200}]
 
 
 @pytest.mark.parametrize("rule", capsjax.list_rules())
@@ -131,41 +42,21 @@ def test_windowed_votes(rule):
     geometry = {"kernel_size": 2, "padding": "VALID"}
     if rule in ("em", "dynamic3d"):
         geometry = {"stride": 2, "leaky": rule == "dynamic3d", "matrices": rule == "em"}
-    layer = capsjax.ConvCaps(3, dim, votes="windowed", **options_for(rule, **geometry))
-
-    def plain_votes(u, a, w):
-        u, w = full_transforms(layer, u, w.swapaxes(1, 2))
-        (u, members), (a, _) = in_windows(layer, u), in_windows(layer, a)
-        return jnp.einsum("bpid,ijde->bpije", u, w), a, u, members
-
-    compare(layer, (2, 4, 5, 2, dim), plain_votes, (1, 3))
+    compare_windowed((2, 4, 5, 2, dim), 3, dim, SMALL_TILES, rule=rule, **geometry)
 
 
 @pytest.mark.parametrize(
     ("rule", "size", "stride"), [("dynamic", 4, 2), ("dynamic3d", 3, 2), ("self_routing", 2, 3)]
 )
 def test_transposed_votes(rule, size, stride):
-    options = options_for(rule, votes="transposed", kernel_size=size, stride=stride)
-
-    def plain_votes(u, a, w):
-        votes = oracle.transposed_votes(u, w, stride)
-        u, a = (jax.lax.collapse(x.repeat(stride, 1).repeat(stride, 2), 1, 3) for x in (u, a))
-        return votes, a, u, np.tile(np.arange(3), (votes.shape[1], 1))
-
-    compare(capsjax.ConvCaps(2, 4, **options), (2, 2, 3, 3, 2), plain_votes, ())
+    compare_transposed(
+        (2, 2, 3, 3, 2), 2, 4, SMALL_TILES, rule=rule, kernel_size=size, stride=stride
+    )
 
 
 @pytest.mark.slow
 def test_coordinates_are_added_to_matrix_votes():
-    layer = capsjax.DenseCaps(3, 4, coordinate_addition=True, **options_for("em", matrices=True))
-
-    def plain_votes(u, a, w):
-        votes = jnp.einsum("byxid,ijde->byxije", *full_transforms(layer, u, w.swapaxes(1, 2)))
-        for y, x in np.ndindex(2, 3):
-            votes = votes.at[:, y, x].add(np.array([(y + 0.5) / 2, (x + 0.5) / 3, 0, 0]))
-        return votes.reshape(2, 1, -1, 3, 4), a.reshape(2, 1, -1), None, None
-
-    compare(layer, (2, 2, 3, 2, 4), plain_votes, ())
+    compare_with_coordinates(SMALL_TILES)
 
 
 @pytest.mark.slow

@@ -37,7 +37,7 @@ def routing(case: Case, dtype: DTypeLike) -> Iterator[Row]:
 
     work = f"{case.size}, {case.votes} votes, {case.rule}"
     expected = run(jnp.float32)
-    for form in case.forms:
+    for form in case.forms(dtype):
         yield _row(work, form, {x: run(x, form) for x in _types(dtype)}, expected)
 
 
@@ -53,9 +53,10 @@ def convolution(dtype: DTypeLike) -> Iterator[Row]:
         with forms.use_forms(conv=form):
             return _with_gradients(in_that_type, arguments, dtype)
 
+    left_out = ("lax", "fused") if forms.why_no_kernel(arguments) else ("lax",)
     for stride in (1, 2):
         expected = run(jnp.float32, "lax", stride)
-        for form in (form for form in forms.CONV_FORMS if form != "lax"):
+        for form in (form for form in forms.CONV_FORMS if form not in left_out):
             results = {x: run(x, form, stride) for x in _types(dtype)}
             yield _row(f"3x3 convolution, stride {stride}", form, results, expected)
 

@@ -7,26 +7,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.layers.routed import ConvCaps, DenseCaps, _Voting
+from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.competition import Reach
+from capsjax.routing.layer import Voting
 from capsjax.routing.stored import StoredVotes
 from capsjax.routing.votes import Router
 
 
 class PlainDenseCaps(DenseCaps):
     @nn.nowrap
-    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
-        return super()._route(voting._replace(route=_dense), children)
+    def _route(self, voting: Voting, children: Capsules) -> Capsules:
+        return super()._route(voting._replace(route=_dense, fused=None), children)
 
 
 class PlainConvCaps(ConvCaps):
     @nn.nowrap
-    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
+    def _route(self, voting: Voting, children: Capsules) -> Capsules:
         kind = {"3d": _shared, "windowed": _windowed, "transposed": _transposed}[self.votes]
         route = functools.partial(kind, window=Window(self.kernel_size, self.stride, self.padding))
-        return super()._route(voting._replace(route=route), children)
+        return super()._route(voting._replace(route=route, fused=None), children)
 
 
 def _dense(router: Router, children: Capsules, kernel: Array) -> Capsules:

@@ -1,5 +1,6 @@
 """Benchmark results as a table, JSON and a plot."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
@@ -9,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
+from capsjax.ops.forms import ROUTING_FORMS
 from capsjax.outputs import write_plot
 
 Rows = Sequence[Mapping[str, Any]]
@@ -30,16 +32,19 @@ def describe_checks(checks: Rows) -> str:
 
 
 def describe_forms(rows: Rows) -> list[str]:
-    """Which routing form wins, forward and backward, for each kind of votes that has two."""
+    """Which routing form wins, forward and backward, for each kind of votes that has several."""
+    by_votes: dict[str, list[tuple[float, dict[str, float]]]] = {}
+    for row in (row for row in rows if row["direction"] == "both"):
+        times = {form: row[f"{form}_ms"] for form in ROUTING_FORMS if row.get(f"{form}_ms")}
+        if len(times) > 1:
+            by_votes.setdefault(row["votes"], []).append((row["ms"], times))
     lines = []
-    both = [row for row in rows if row["direction"] == "both" and row.get("vote_free_ms")]
-    for votes in dict.fromkeys(row["votes"] for row in both):
-        ours = [row for row in both if row["votes"] == votes]
-        ratios = [row["stored_ms"] / row["vote_free_ms"] for row in ours]
-        lost = geometric_mean(x["ms"] / min(x["stored_ms"], x["vote_free_ms"]) for x in ours)
+    for votes, cases in by_votes.items():
+        wins = Counter(min(times, key=times.__getitem__) for _, times in cases)
+        winners = " and ".join(f"{form} wins {count}" for form, count in wins.most_common())
+        lost = geometric_mean(chosen / min(times.values()) for chosen, times in cases)
         lines.append(
-            f"On {votes} votes, vote_free wins {sum(x > 1 for x in ratios)} of {len(ours)} cases, "
-            f"at {geometric_mean(ratios):.2f}× the speed of stored. The automatic choice takes "
+            f"On {votes} votes, {winners} of {len(cases)} cases. The automatic choice takes "
             f"{lost:.2f}× the time of the best."
         )
     return lines + ["To set the form of a run: --config.routing_form=FORM."] * bool(lines)

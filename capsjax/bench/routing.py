@@ -17,6 +17,7 @@ from capsjax.bench.timing import Job, compile_job, time_interleaved
 from capsjax.errors import InputError, require_count
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.ops import forms
+from capsjax.ops.native.substitution import PRIMITIVE_NAME
 from capsjax.routing.registry import get_rule
 
 # The class capsules of DeepCaps and of CapsNet, and the routed layer of the paper's modified model.
@@ -78,17 +79,33 @@ class Case:
         children = "x".join(map(str, (*self.grid, self.children, self.child_dim)))
         return f"{children}-{self.parents}x{self.dim}"
 
-    @property
-    def forms(self) -> tuple[str, ...]:
-        """Windowed and transposed votes are always stored."""
-        return forms.ROUTING_FORMS if self.votes in ("dense", "3d") else ("stored",)
+    def forms(self, dtype: DTypeLike) -> tuple[str, ...]:
+        """Those that can run here. As arrays, windowed and transposed votes are always stored."""
+        arrays = forms.ARRAY_FORMS if self.votes in ("dense", "3d") else ("stored",)
+        try:
+            with forms.use_forms(routing="fused"):
+                self._calls_a_kernel(dtype)
+        except InputError:
+            return arrays
+        return ("fused", *arrays)
 
-    @property
-    def form(self) -> str:
+    def form(self, dtype: DTypeLike) -> str:
         """The one that a layer would take now."""
+        if self._calls_a_kernel(dtype):
+            return "fused"
         if self.votes == "dense":
             return forms.dense_routing_form(self.child_dim, self.dim)
         return forms.conv_routing_form(self.children) if self.votes == "3d" else "stored"
+
+    def _calls_a_kernel(self, dtype: DTypeLike) -> bool:
+        children = jax.ShapeDtypeStruct(self._shape, np.float32)
+        with forms.with_plain_convolutions():
+            traced = jax.make_jaxpr(self.layer(dtype).init)(jax.random.key(0), children)
+        return PRIMITIVE_NAME in str(traced)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.batch, *self.grid, self.children, self.child_dim)
 
     def layer(self, dtype: DTypeLike | None = None, plain: bool = False) -> nn.Module:
         options: dict[str, Any] = {"init_scale": 0.3, "dtype": dtype}
@@ -100,8 +117,7 @@ class Case:
 
     def arguments(self) -> tuple[PyTree, Float[np.ndarray, "batch *children child_dim"]]:
         """Seeded weights and children."""
-        shape = (self.batch, *self.grid, self.children, self.child_dim)
-        children = np.random.default_rng(0).standard_normal(shape, np.float32)
+        children = np.random.default_rng(0).standard_normal(self._shape, np.float32)
         children *= (2 * self.child_dim) ** -0.5
         return jax.jit(self.layer().init)(jax.random.key(0), children[:1]), children
 
@@ -157,8 +173,8 @@ def measure(
     all_forms: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A row for the forward pass, and one for both passes. `all_forms` adds the time of each."""
-    chosen, directions, jobs = case.form, ("forward", "both"), dict[str, Job]()
-    for form in case.forms if all_forms else [chosen]:
+    chosen, directions, jobs = case.form(dtype), ("forward", "both"), dict[str, Job]()
+    for form in case.forms(dtype) if all_forms else [chosen]:
         with forms.use_forms(routing=form):
             jobs |= {f"{x} {form}": case.job(x == "both", dtype) for x in directions}
     times = time_interleaved(jobs, seconds)

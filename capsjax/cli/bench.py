@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=int, default=64, help="default: 64")
     add("--no-sweeps", action="store_true", help="skip the layers up to ten times as large")
     add("--dtype", default="auto", help="float32 or bfloat16 (default: as in training)")
-    add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS), help="default: both")
+    add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS), help="default: all")
     add("--no-checks", action="store_true", help="skip the comparison with the plain form")
     add("--seconds", type=float, default=0.5, help="the least time spent timing each case")
     add("--output", default="bench.json", help="the plot goes beside it, as a PNG")

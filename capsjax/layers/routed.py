@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -23,21 +23,10 @@ from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
 from capsjax.routing.dense import route_dense
+from capsjax.routing.kernels import kinds
+from capsjax.routing.layer import Routing, Voting
 from capsjax.routing.registry import Rule, get_rule
-from capsjax.routing.votes import Votes
 from capsjax.routing.windowed import route_windowed, route_with_coordinates
-
-
-class _Voting(NamedTuple):
-    """A kind of votes, at the sizes of one layer."""
-
-    route: Callable[..., Capsules]  # Of a router, the children and the kernel.
-    axes: str  # Of the kernel: window rows y and columns x, child i and dim d, parent j and dim e.
-    sizes: dict[str, int]  # Of the axes y, x and i.
-    children: int  # That vote for one parent.
-    summed: int = 1  # The poses that one vote sums.
-    positions: int = 1  # That one child reaches.
-    joined: int = 1  # The poses that a rule sees as one child's.
 
 
 class RoutedCaps(nn.Module):
@@ -82,7 +71,7 @@ class RoutedCaps(nn.Module):
     init_correlation: float = dataclasses.field(default=0.0, kw_only=True)
 
     @nn.nowrap
-    def _route(self, voting: _Voting, children: Capsules) -> Capsules:
+    def _route(self, voting: Voting, children: Capsules) -> Capsules:
         require_count(capsules=self.capsules, dim=self.dim, iterations=self.iterations)
         if not 0 <= self.init_correlation <= 1:
             raise InputError(f"init_correlation must be from 0 to 1, not {self.init_correlation}.")
@@ -100,20 +89,20 @@ class RoutedCaps(nn.Module):
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.capsules, self.dim), self.param_dtype)
 
-        def router(votes: Votes) -> Capsules:
-            competition = Competition(self.leaky, self.stop_gradients)
-            votes = dataclasses.replace(votes, competition=competition, bias=bias)
-            return rule.function(votes, self.iterations, **options)
-
         poses = normalize(children.poses) if rule.needs_rotations else children.poses
         poses, kernel = promote_dtype(poses, kernel, dtype=self.dtype)
-        route = functools.partial(voting.route, router, kernel=with_full_range(kernel))
+        competition = Competition(self.leaky, self.stop_gradients)
+        pose_rows = math.isqrt(self.dim) if self.matrices else 1
+        routing = Routing(voting, self.rule, self.iterations, competition, pose_rows)
+        route = functools.partial(
+            routing, kernel=with_full_range(kernel), bias=bias, options=options
+        )
         with jax.named_scope(self.rule):
-            parents = for_any_batch(route, children._replace(poses=with_full_range(poses)))
+            parents = for_any_batch(route, Capsules(with_full_range(poses), children.activations))
         return parents._replace(poses=parents.poses.astype(poses.dtype))
 
     @nn.nowrap
-    def _kernel(self, voting: _Voting, rule: Rule, child_dim: int) -> Array:
+    def _kernel(self, voting: Voting, rule: Rule, child_dim: int) -> Array:
         kind = "rotation" if rule.needs_rotations else "matrix" if self.matrices else "vector"
         rows, columns = transforms.stored_shape(kind, child_dim, self.dim)
         sizes = voting.sizes | {"d": rows, "j": self.capsules, "e": columns}
@@ -164,11 +153,13 @@ class DenseCaps(RoutedCaps):
         if self.coordinate_addition:
             if self.dim < 2 or get_rule(self.rule).needs_rotations:
                 raise InputError("Coordinates need poses of two or more entries, and no rotations.")
-            voting = _Voting(route_with_coordinates, "idje", {"i": counts[-1]}, count)
+            voting = Voting(
+                route_with_coordinates, kinds.with_coordinates, "idje", {"i": counts[-1]}, count
+            )
             return self._route(voting, children)
         poses, activations, _ = children
         flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
-        return self._route(_Voting(route_dense, "jedi", {"i": count}, count), flat)
+        return self._route(Voting(route_dense, kinds.dense, "jedi", {"i": count}, count), flat)
 
 
 class ConvCaps(RoutedCaps):
@@ -210,14 +201,18 @@ class ConvCaps(RoutedCaps):
         return self._route(self._voting(*children.poses.shape[1:4]), children)
 
     @nn.nowrap
-    def _voting(self, height: int, width: int, types: int) -> _Voting:
+    def _voting(self, height: int, width: int, types: int) -> Voting:
         window, sides = Window(self.kernel_size, self.stride, self.padding), (height, width)
+
+        def on_window(plain: Callable, fused: Callable) -> tuple[Callable, Callable]:
+            return functools.partial(plain, window=window), functools.partial(fused, window=window)
+
         # Along each axis, how many windows hold one position of the map.
         overlaps = list(map(divide_up, window.sizes, window.strides))
         if self.votes == "windowed":
-            count, route = window.offsets * types, functools.partial(route_windowed, window=window)
+            count, routes = window.offsets * types, on_window(route_windowed, kinds.in_windows)
             reached = math.prod(map(min, overlaps, (x.stops for x in window.slides(sides))))
-            return _Voting(route, "idje", {"i": count}, count, positions=reached)
+            return Voting(*routes, "idje", {"i": count}, count, positions=reached)
         if get_rule(self.rule).needs_rotations:
             raise InputError(
                 f'The rule "{self.rule}" routes rotations, and a {self.votes} vote sums a window '
@@ -225,10 +220,10 @@ class ConvCaps(RoutedCaps):
             )
         sizes = dict(zip("yx", window.sizes, strict=True))
         if self.votes == "3d":
-            route, offsets = functools.partial(route_conv, window=window), window.offsets
-            return _Voting(route, "yxdje", sizes, types, offsets, window.positions(sides), offsets)
+            routes, offsets = on_window(route_conv, kinds.convolved), window.offsets
+            return Voting(*routes, "yxdje", sizes, types, offsets, window.positions(sides), offsets)
         if str(self.padding).upper() != "SAME":
             raise InputError('Transposed votes take padding="SAME" only.')
-        route = functools.partial(route_transposed, window=window)
+        routes = on_window(route_transposed, kinds.transposed)
         positions = math.prod((*sides, *window.strides))
-        return _Voting(route, "yxdje", sizes, types, math.prod(overlaps), positions)
+        return Voting(*routes, "yxdje", sizes, types, math.prod(overlaps), positions)

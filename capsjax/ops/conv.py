@@ -1,5 +1,7 @@
 """Convolution in the form that suits the back end."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,8 @@ from jaxtyping import Array, Float
 
 from capsjax.ops import forms
 from capsjax.ops.counting import divide_up
+from capsjax.ops.fused_conv import fused_conv
+from capsjax.ops.native.substitution import substitute
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.ops.winograd import winograd_conv
 
@@ -20,6 +24,16 @@ def convolve(
     """Cross-correlates a map with a kernel, as `jax.lax.conv_general_dilated` does."""
     _, *sides, inputs = x.shape
     chex.assert_shape(kernel, (*window.sizes, inputs, None))
+    slides = window.slides(sides)
+    if forms.fuses_conv(window, window.positions(sides), x, kernel):
+        by_arrays = functools.partial(_by_arrays, window=window)
+        fast, plain = (lambda *xs: [fused_conv(*xs, *slides)]), (lambda *xs: [by_arrays(*xs)])
+        return substitute(fast, plain, [x, kernel])[0]
+    return _by_arrays(x, kernel, window)
+
+
+def _by_arrays(x: Array, kernel: Array, window: Window) -> Array:
+    _, *sides, inputs = x.shape
     slides, outputs = window.slides(sides), kernel.shape[-1]
     form = forms.conv_form(max(sides), inputs, window, x.dtype)
     if form == "winograd":
@@ -72,3 +86,8 @@ def convolve_transposed(
 def _cut_off(size: int, stride: int) -> int:
     """How many of a full transposed convolution's first outputs SAME padding leaves out."""
     return max(size - stride, 0) // 2
+
+
+def zeros_before_transposed(size: int, stride: int) -> int:
+    """The padding, if a transposed convolution is written as a plain one on a spread-out map."""
+    return size - 1 - _cut_off(size, stride)

@@ -1,21 +1,30 @@
 """The one place that chooses among equivalent forms of a computation, by back end and shape."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
+from jaxtyping import Array, PyTree
 
-from capsjax.errors import look_up, require_one_of
+from capsjax.errors import InputError, look_up, require_one_of
+from capsjax.ops.native import compiler
 from capsjax.ops.windows import Window
 from capsjax.ops.winograd import MAX_TAPS
 
-CONV_FORMS = ("lax", "windows", "winograd")
-RoutingForm = Literal["stored", "vote_free"]
+T = TypeVar("T")
+
+CONV_FORMS = ("lax", "windows", "winograd", "fused")
+RoutingForm = Literal["fused", "stored", "vote_free"]
 ROUTING_FORMS: tuple[str, ...] = get_args(RoutingForm)
+ARRAY_FORMS = ("stored", "vote_free")
+# With fewer products for one example, a kernel would not earn back the seconds that it compiles in.
+_FEWEST_PRODUCTS_TO_FUSE, _FEWEST_PRODUCTS_TO_CONVOLVE = 2**16, 2**19
 
 
 class _Choice(NamedTuple):
@@ -38,8 +47,9 @@ def use_forms(
     """Overrides the choice of forms for all that is traced inside a `with` block.
 
     Args:
-        conv: "lax", "windows" (windows times a matrix) or "winograd".
-        routing: "stored" (the votes of a run of examples) or "vote_free".
+        conv: "lax", "windows" (windows times a matrix), "winograd", or "fused" (that, by kernels).
+        routing: "fused" (compiled kernels), "stored" (the votes of a run of examples) or
+            "vote_free". With "fused", a layer that has no kernel raises an error that says why.
         tile_size: about how many numbers a tile of vote-free routing may hold.
         backend: choose as for this back end, when lowering for another machine.
 
@@ -71,6 +81,22 @@ def as_configured(routing: str, dtype: DTypeLike | None) -> Iterator[None]:
         yield
 
 
+def with_plain_convolutions() -> AbstractContextManager[None]:
+    """Leaves the other choices as they are."""
+    return _choice(_choice.value._replace(conv="lax"))
+
+
+def as_now(function: Callable[..., T]) -> Callable[..., T]:
+    """The same function, with the forms and precision of this moment whenever it is traced."""
+    choice, precision = _choice.value, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+    def later(*arguments: Any) -> T:
+        with _choice(choice), jax.default_matmul_precision(precision):
+            return function(*arguments)
+
+    return later
+
+
 def on_cpu() -> bool:
     return (_choice.value.backend or jax.default_backend()) == "cpu"
 
@@ -91,10 +117,20 @@ def _computes_in_bfloat16() -> bool:
     return not major.isdecimal() or int(major) >= 8  # AMD's are named like gfx90a.
 
 
+def fuses_conv(window: Window, positions: int, x: Array, kernel: Array) -> bool:
+    """Whether to convolve by kernels. Like "winograd", "fused" holds only where it applies."""
+    form = _choice.value.conv
+    if form not in ("auto", "fused") or not _winograd_applies(window, x.dtype):
+        return False
+    has_work = positions * kernel.size >= _FEWEST_PRODUCTS_TO_CONVOLVE
+    pays = has_work and x.shape[-1] >= 16 and min(window.sizes) > 1
+    return (pays or form == "fused") and x.size != 0 and not why_no_kernel([x, kernel])
+
+
 def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
     """`side` is the longest side of the map, and `inputs` its channels."""
     form, winograd_applies = _choice.value.conv, _winograd_applies(window, dtype)
-    if form != "auto" and (form != "winograd" or winograd_applies):
+    if form not in ("auto", "fused") and (form != "winograd" or winograd_applies):
         return form
     if not on_cpu():
         return "lax"
@@ -114,6 +150,36 @@ def _winograd_applies(window: Window, dtype: DTypeLike) -> bool:
     return window.axes == 2 and is_short and jnp.finfo(dtype).bits >= 32
 
 
+def fuses_routing(obstacle: str | None, products: int, operands: PyTree) -> bool:
+    """Whether a layer routes by kernels, given any `obstacle` that its rule sets."""
+    form = _choice.value.routing
+    if form in ARRAY_FORMS or (form == "auto" and products < _FEWEST_PRODUCTS_TO_FUSE):
+        return False
+    obstacle = obstacle or why_no_kernel(operands)
+    if obstacle and form == "fused":
+        raise InputError(f'The routing form "fused" cannot be used: {obstacle}.')
+    return not obstacle
+
+
+def why_no_kernel(operands: PyTree) -> str | None:
+    """What, if anything, keeps kernels from taking these arrays."""
+    if not on_cpu():
+        return "its kernels are for a CPU"
+    for kind in (jax.typeof(x) for x in jax.tree.leaves(operands) if hasattr(x, "shape")):
+        # A type also shows a symbolic size, and the mesh axes over which an array is spread.
+        if not re.fullmatch(r"~?float32\[[\d,]*\]", kind.str_short()):
+            return f"its kernels take plain float32 arrays, not {kind.str_short()}"
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if any(name.startswith("jax2onnx.") for name in callers):
+        return "ONNX cannot hold its kernels"
+    return compiler.why_unusable()
+
+
+def fused_votes_are_stored(children: int, dim: int) -> bool:
+    """For convolutional votes. With few children, forming them by Winograd's method costs least."""
+    return children <= 8 and dim >= 16
+
+
 def dense_routing_form(child_dim: int, dim: int) -> str:
     """Without votes, a pass works on the children's dimension instead of the parents'."""
     return _routing_form(vote_free_is_faster=child_dim < dim or child_dim == dim <= 16)
@@ -125,7 +191,7 @@ def conv_routing_form(children: int) -> str:
 
 
 def _routing_form(vote_free_is_faster: bool) -> str:
-    if _choice.value.routing != "auto":
+    if _choice.value.routing in ARRAY_FORMS:
         return _choice.value.routing
     return "vote_free" if vote_free_is_faster else "stored"
 
@@ -138,6 +204,11 @@ def tile_size() -> int:
 def stored_size() -> int:
     """The most votes' numbers to store at once. Each run of examples reads the kernel anew."""
     return 8 * tile_size()
+
+
+def fused_size() -> int:
+    """The most numbers that kernels keep for a backward pass. Beyond it, they recompute."""
+    return 128 * tile_size()
 
 
 def unrolls(shape: Sequence[int], axis: int) -> bool:

@@ -26,7 +26,7 @@ class _Transforms(NamedTuple):
     outputs: Float[np.ndarray, "tile terms"]  # A
 
 
-def _toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """B, G and A at stride 1: the transpose of multiplying polynomials by interpolation."""
     if taps == 1:
         return np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs)
@@ -39,18 +39,23 @@ def _toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndar
     return np.linalg.inv(evaluation(terms)).T, evaluation(taps), evaluation(outputs).T
 
 
+def tile_length(outputs: int, taps: int) -> int:
+    """Of the fewest equal tiles that cover an axis, with no more terms than there are points."""
+    longest = len(_POINTS) + 2 - max(taps, 3)
+    return divide_up(outputs, divide_up(outputs, longest))
+
+
 @functools.cache
 def _transforms(slide: Slide) -> _Transforms:
     """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
     extent, size, stride, before, _ = slide
-    longest_tile = len(_POINTS) + 2 - max(divide_up(size, stride), 3)
-    tiles = divide_up(slide.stops, longest_tile)
-    tile = divide_up(slide.stops, tiles)
+    tile = tile_length(slide.stops, divide_up(size, stride))
+    tiles = divide_up(slide.stops, tile)
     starts = np.arange(tiles) * tile * stride - before
     inputs, kernels, outputs = [], [], []
     for phase in range(min(stride, size)):
         taps = np.eye(size)[phase::stride]
-        b, g, a = _toom_cook(tile, len(taps))
+        b, g, a = toom_cook(tile, len(taps))
         positions = starts[:, None] + phase + stride * np.arange(b.shape[1])
         inputs.append(np.einsum("kp,tpx->ktx", b, positions[..., None] == np.arange(extent)))
         kernels.append(g @ taps)

@@ -60,13 +60,11 @@ def route_conv(router: Router, children: Capsules, kernel: Kernel, window: Windo
     stored = forms.conv_routing_form(types) == "stored"
 
     def route(children: Capsules) -> Capsules:
-        windows = extract_windows(children.poses.mT, window)
-        windows = rearrange(windows, "b h w offsets dim types -> b h w types (offsets dim)")
-        voters = Capsules(windows, extract_windows(children.activations, window).mean(3))
+        voters = voters_of(children, window)
         if stored:
-            votes = _convolve_each_type(convolve, children.poses, kernel, window)
-            return router(StoredVotes(votes, children=voters, reach=Reach()))
-        sums = extract_windows(children.poses.sum(3), window).reshape(*windows.shape[:3], taps)
+            votes = convolve_each_type(convolve, children.poses, kernel, window)
+            return router(StoredVotes(votes.swapaxes(3, 4), children=voters, reach=Reach()))
+        sums = jax.lax.collapse(extract_windows(children.poses.sum(3), window), 3, 5)
         return router(
             _ConvVotes(kernel.reshape(taps, parents, dim), sums, children=voters, reach=Reach())
         )
@@ -86,25 +84,38 @@ def route_transposed(
     (down, across), (parents, dim) = window.strides, kernel.shape[-2:]
 
     def route(children: Capsules) -> Capsules:
-        votes = _convolve_each_type(convolve_transposed, children.poses, kernel, window)
-        nearest = jax.tree.map(lambda x: x.repeat(down, 1).repeat(across, 2), children)
-        return router(StoredVotes(votes, children=nearest, reach=Reach()))
+        votes = convolve_each_type(convolve_transposed, children.poses, kernel, window)
+        voters = nearest_voters(children, window)
+        return router(StoredVotes(votes.swapaxes(3, 4), children=voters, reach=Reach()))
 
     per_example = math.prod((height * down, width * across, types, parents, dim))
     return tiling.over_examples(route, children, forms.stored_size() // per_example)
 
 
-def _convolve_each_type(
+def voters_of(children: Capsules, window: Window) -> Capsules:
+    """At each position, a child type's pose is its whole window, and its activation the mean."""
+    windows = extract_windows(children.poses.mT, window)
+    poses = rearrange(windows, "b h w offsets dim types -> b h w types (offsets dim)")
+    return Capsules(poses, extract_windows(children.activations, window).mean(3))
+
+
+def nearest_voters(children: Capsules, window: Window) -> Capsules:
+    """At each position of a map that has grown by the stride, the capsules that lie nearest."""
+    down, across = window.strides
+    return jax.tree.map(lambda x: x.repeat(down, 1).repeat(across, 2), children)
+
+
+def convolve_each_type(
     convolution: Callable[[Array, Array, Window], Array],
     poses: Float[Array, "batch height width children child_dim"],
     kernel: Kernel,
     window: Window,
-) -> Float[Array, "batch rows columns parents children dim"]:
+) -> Float[Array, "batch rows columns children parents dim"]:
     maps = rearrange(poses, "b h w children child_dim -> (b children) h w child_dim")
     votes = convolution(maps, rearrange(kernel, "... parents dim -> ... (parents dim)"), window)
     return rearrange(
         votes,
-        "(b children) h w (parents dim) -> b h w parents children dim",
+        "(b children) h w (parents dim) -> b h w children parents dim",
         children=poses.shape[3],
         dim=kernel.shape[-1],
     )

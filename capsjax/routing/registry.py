@@ -1,7 +1,7 @@
 """The routing rules by name."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -30,6 +30,8 @@ class Rule(NamedTuple):
         needs_key: takes a random `key`.
         needs_fixed_norm: each transform is rescaled to one Frobenius norm.
         needs_rotations: poses are unit 2-vectors, and each transform is a rotation.
+        kernels: the one method of the votes that it calls in each pass, if it never asks for tiles.
+            It can then run on fused kernels.
     """
 
     function: Callable[..., Capsules]
@@ -41,13 +43,16 @@ class Rule(NamedTuple):
     needs_key: bool = False
     needs_fixed_norm: bool = False
     needs_rotations: bool = False
+    kernels: Literal["agreeing_sum", "moments"] | None = None
 
 
 RULES = {
-    "dynamic": Rule(dynamic),
-    "dynamic3d": Rule(dynamic3d, across_positions=True),
-    "optim": Rule(optim, needs_fixed_norm=True),
-    "em": Rule(em.em, em.learned, across_positions=True, averages=True, squared_gain=1),
+    "dynamic": Rule(dynamic, kernels="agreeing_sum"),
+    "dynamic3d": Rule(dynamic3d, across_positions=True, kernels="agreeing_sum"),
+    "optim": Rule(optim, needs_fixed_norm=True, kernels="agreeing_sum"),
+    "em": Rule(
+        em.em, em.learned, across_positions=True, averages=True, squared_gain=1, kernels="moments"
+    ),
     "group": Rule(group.group, group.learned, needs_rotations=True),
     "self_attention": Rule(
         self_attention.self_attention, self_attention.learned, iterates=False, squared_gain=1.5
@@ -59,8 +64,8 @@ RULES = {
         averages=True,
         squared_gain=1,
     ),
-    "inverted": Rule(inverted.inverted, inverted.learned, squared_gain=1),
-    "uniform": Rule(uniform, iterates=False),
+    "inverted": Rule(inverted.inverted, inverted.learned, squared_gain=1, kernels="agreeing_sum"),
+    "uniform": Rule(uniform, iterates=False, kernels="agreeing_sum"),
     "random": Rule(random, iterates=False, needs_key=True),
 }
 _BUILT_IN = frozenset(RULES)

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 
 from capsjax.ops.short_axes import add_up, repeat
 from capsjax.ops.squash import at_least_float32
-from capsjax.routing.capsules import Capsules, Couplings, Poses
-from capsjax.routing.votes import SingleTile, Tile
+from capsjax.routing.capsules import Couplings, Poses
+from capsjax.routing.votes import SingleTile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +74,3 @@ class StackedVotes(SingleTile):
             jnp.ones(len(planes)), planes.reshape(len(planes), -1), precision="highest"
         )
         return total.reshape(self.array.shape[1:]).mT
-
-
-def squared_about(tile: Tile, centre: Poses) -> Tile:
-    """A tile whose votes are (vote[i, j] − centre[j])², entry by entry."""
-    squares = jnp.square(jnp.moveaxis(tile.explicit(), -3, 0).mT - centre.mT)
-    return StackedVotes(squares, children=Capsules(jnp.empty(0), jnp.empty(0)))

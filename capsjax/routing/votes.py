@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -16,6 +16,22 @@ from jaxtyping import Array, Float
 from capsjax.ops.squash import at_least_float32
 from capsjax.routing.capsules import Capsules, Couplings, Poses
 from capsjax.routing.competition import Competition, Reach
+
+
+class Gaussians(NamedTuple):
+    """One for each parent. A vote's logit is peak − ½ Σ (vote − mean)² / variance."""
+
+    mean: Poses
+    variance: Poses
+    peak: Float[Array, "... parents"]
+
+
+class Moments(NamedTuple):
+    """The weighted sums, over the children, of 1, of vote − centre, and of its square."""
+
+    mass: Float[Array, "... parents"]
+    first: Poses
+    second: Poses
 
 
 class Tile(abc.ABC):
@@ -111,6 +127,42 @@ class Votes(abc.ABC):
             return at_least_float32(tile.combine(couple(tile, *state)))
 
         return self.sweep(combine, *state) + self.bias
+
+    def agreeing_sum(self, poses: Poses) -> tuple[Poses, Couplings]:
+        """One pass of routing by agreement: `weighted_sum` and its couplings, which are
+
+        c[i] = softmax(⟨vote[i, j], poses[j]⟩)
+        """
+
+        def couple(tile: Tile, poses: Poses) -> Couplings:
+            return tile.softmax(tile.agreement(poses))
+
+        return self.weighted_sum(couple, poses), self.couplings(couple, poses)
+
+    def moments(self, centre: Poses, gaussians: Gaussians | None) -> tuple[Moments, Couplings]:
+        """One pass of EM: moments with the weights c[i, j] · activation[i], and the couplings c.
+
+        These are the softmax of the Gaussians' logits, or uniform without any. Squares about a
+        `centre` near the mean do not cancel when the variance is taken.
+        """
+
+        def about(tile: Tile, point: Poses) -> Array:
+            return at_least_float32(tile.explicit()) - point[..., None, :, :]
+
+        def couple(tile: Tile) -> Couplings:
+            if gaussians is None:
+                return tile.select(self._uniform_share())
+            squares = jnp.square(about(tile, gaussians.mean))
+            distances = (squares * (1 / gaussians.variance)[..., None, :, :]).sum(-1)
+            return tile.softmax(gaussians.peak[..., None, :] - distances / 2)
+
+        def of_a_tile(tile: Tile) -> Moments:
+            weights = couple(tile) * tile.select(self.children.activations[..., None])
+            offsets = about(tile, centre)
+            weighted = weights[..., None] * offsets
+            return Moments(weights.sum(-2), weighted.sum(-3), (weighted * offsets).sum(-3))
+
+        return self.sweep(of_a_tile), self.couplings(couple)
 
     def _uniform_share(self) -> Float[Array, "1 rows columns children 1"] | float:
         reach, parents = self.competition.reach, self.shape[-2]

@@ -22,12 +22,8 @@ def route_windowed(
 ) -> Capsules:
     """One transform for each offset in the window, child type and parent type."""
 
-    def in_windows(x: Array) -> Array:
-        windows = extract_windows(x, window)
-        return rearrange(windows, "b h w offsets types ... -> b h w (offsets types) ...")
-
     def route(children: Capsules) -> Capsules:
-        voters = jax.tree.map(in_windows, children)
+        voters = voters_of(children, window)
         votes = _stack(voters.poses, kernel)
         return router(StackedVotes(votes, children=voters, reach=Reach(window)))
 
@@ -41,18 +37,27 @@ def route_with_coordinates(
     """All positions share the transforms, and add their row and column to two entries of a vote."""
     _, height, width, types, _ = children.poses.shape
     parents, dim = kernel.shape[-2:]
-    rows, columns = ((jnp.arange(side) + 0.5) / side for side in (height, width))
-    coordinates = rows[:, None, None] * jnp.eye(dim)[0] + columns[:, None] * jnp.eye(dim)[1]
     count = height * width * types
 
     def route(children: Capsules) -> Capsules:
         votes = _stack(children.poses, kernel)
-        votes += coordinates[..., None].astype(votes.dtype)
+        votes += coordinates(height, width, dim)[..., None].astype(votes.dtype)
         votes = rearrange(votes, "types b h w dim parents -> (h w types) b dim parents")
         voters = jax.tree.map(lambda x: jax.lax.collapse(x, 1, 4), children)
         return router(StackedVotes(votes, children=voters))
 
     return tiling.over_examples(route, children, forms.tile_size() // (count * parents * dim))
+
+
+def voters_of(children: Capsules, window: Window) -> Capsules:
+    """At each position, all the capsules in its window."""
+    return jax.tree.map(lambda x: jax.lax.collapse(extract_windows(x, window), 3, 5), children)
+
+
+def coordinates(height: int, width: int, dim: int) -> Float[Array, "height width dim"]:
+    """Each position's row and column, from 0 to 1, and then zeros."""
+    rows, columns = ((jnp.arange(side) + 0.5) / side for side in (height, width))
+    return rows[:, None, None] * jnp.eye(dim)[0] + columns[:, None] * jnp.eye(dim)[1]
 
 
 def _stack(

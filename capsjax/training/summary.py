@@ -5,6 +5,7 @@ from pathlib import Path
 from capsjax import devices
 from capsjax.messages import abridged
 from capsjax.ops import forms
+from capsjax.ops.native import compiler
 from capsjax.training.feed import Streamed
 from capsjax.training.plan import Plan
 
@@ -13,7 +14,10 @@ def summary(plan: Plan, needed_bytes: float, path: Path, fine_tunes: bool) -> li
     topics = {
         "Data": _of_the_data(plan),
         "Model": _of_the_model(plan, fine_tunes),
-        "Run": [f"{_of_the_steps(plan)}, {needed_bytes / 2**30:.2f} GiB; in {path}"],
+        "Run": [
+            f"{_of_the_steps(plan)}, {needed_bytes / 2**30:.2f} GiB; in {path}",
+            *_of_missing_kernels(),
+        ],
     }
     return [
         f"{'' if number else topic:8}{line}"
@@ -57,6 +61,14 @@ def _of_the_steps(plan: Plan) -> str:
         f"{plan.trainer.timetable.steps:,} steps of {settings.batch_size}{parts} on "
         f"{devices.describe()}, {forms.compute_dtype(settings.dtype)}"
     )
+
+
+def _of_missing_kernels() -> list[str]:
+    if not (forms.on_cpu() and (reason := compiler.why_unusable())):
+        return []
+    return [
+        f"No kernels: {reason}. With g++ or clang++, most models train 1.5 to 10 times as fast."
+    ]
 
 
 def _numbers(values: tuple[float, ...]) -> str:

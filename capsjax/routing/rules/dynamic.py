@@ -1,9 +1,9 @@
 """Routing by agreement."""
 
 from capsjax.ops.squash import length, squash
-from capsjax.routing.capsules import Capsules, Couplings, Poses
+from capsjax.routing.capsules import Capsules
 from capsjax.routing.rules.uniform import uniform
-from capsjax.routing.votes import Tile, Votes
+from capsjax.routing.votes import Votes
 
 
 def dynamic(votes: Votes, iterations: int) -> Capsules:
@@ -11,15 +11,12 @@ def dynamic(votes: Votes, iterations: int) -> Capsules:
 
     c[i] = softmax(b[i]);  v[j] = squash(Σ_i c[i,j] · vote[i,j]);  b[i,j] += ⟨vote[i,j], v[j]⟩
     """
-
-    def couple(tile: Tile, history: Poses) -> Couplings:
-        return tile.softmax(tile.agreement(history))
-
     parents = uniform(votes)
     history = parents.poses
     for _ in range(iterations - 1):
-        poses = squash(votes.weighted_sum(couple, history))
-        parents = Capsules(poses, length(poses), votes.couplings(couple, history))
+        sums, couplings = votes.agreeing_sum(history)
+        poses = squash(sums)
+        parents = Capsules(poses, length(poses), couplings)
         history += poses  # Logits are linear in the poses, so this sum stands in for them.
     return parents
 

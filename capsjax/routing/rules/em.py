@@ -1,22 +1,19 @@
 """Routing by expectation-maximisation."""
 
-import functools
-from collections.abc import Callable
+import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike
 
 from capsjax.ops.squash import at_least_float32
-from capsjax.routing.capsules import Capsules, Couplings, Poses, Sizes
-from capsjax.routing.stored import squared_about
-from capsjax.routing.votes import Tile, Votes
+from capsjax.routing.capsules import Capsules, Sizes
+from capsjax.routing.votes import Gaussians, Votes
 
 # A parent with one child would otherwise have no variance, and an infinite density.
 VARIANCE_FLOOR = 1e-4
 _NO_MASS = 1e-9
-
-PerParent = Float[Array, "... parents"]
+_LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
 
 
 def em(
@@ -38,41 +35,20 @@ def em(
     with every child active, which keeps layers of any size out of saturation (Gritzman, 2019).
     """
     votes = votes.across_positions()
-    uniform = votes.uniform_couplings()
-
-    def start(tile: Tile) -> Couplings:
-        return tile.select(uniform)
-
-    def assign(mean: Poses, variance: Poses, logit: PerParent, tile: Tile) -> Couplings:
-        distances = squared_about(tile, mean).agreement(1 / variance)
-        offsets = jax.nn.log_sigmoid(logit) - jnp.log(2 * jnp.pi * variance).sum(-1) / 2
-        return tile.softmax(offsets[..., None, :] - distances / 2)
-
-    couple: Callable[[Tile], Couplings] = start
+    usual_mass = votes.uniform_couplings().sum(-2)
     mean = jax.lax.stop_gradient(at_least_float32(votes.total()) / votes.shape[-3])
+    gaussians = None
     for t in range(1, iterations + 1):
-        mass, mean, variance = fit_gaussians(votes, couple, mean)
-        cost = mass / uniform.sum(-2) * (beta_u * votes.shape[-1] + jnp.log(variance).sum(-1) / 2)
+        (mass, first, second), couplings = votes.moments(mean, gaussians)
+        shift = first / (mass[..., None] + _NO_MASS)
+        variance = second / (mass[..., None] + _NO_MASS) - jnp.square(shift)
+        mean, variance = mean + shift, jax.nn.relu(variance) + VARIANCE_FLOOR
+        log_deviation = jnp.log(variance).sum(-1) / 2
+        cost = mass / usual_mass * (beta_u * votes.shape[-1] + log_deviation)
         logit = jnp.asarray(sharpness) * (1 - 0.95**t) * (beta_a - cost)
-        if t < iterations:
-            couple = functools.partial(assign, mean, variance, logit)
-    return Capsules(mean + votes.bias, jax.nn.sigmoid(logit), votes.couplings(couple))
-
-
-def fit_gaussians(
-    votes: Votes, couple: Callable[[Tile], Couplings], centre: Poses
-) -> tuple[PerParent, Poses, Poses]:
-    """The M step in one sweep. Squares about a `centre` near the mean do not cancel."""
-
-    def moments(tile: Tile) -> tuple[PerParent, Poses, Poses]:
-        weights = couple(tile) * tile.select(votes.children.activations[..., None])
-        first = at_least_float32(tile.combine(weights))
-        return weights.sum(-2), first, squared_about(tile, centre).combine(weights)
-
-    mass, first, second = votes.sweep(moments)
-    shift = (first - mass[..., None] * centre) / (mass[..., None] + _NO_MASS)
-    variance = second / (mass[..., None] + _NO_MASS) - jnp.square(shift)
-    return mass, centre + shift, jax.nn.relu(variance) + VARIANCE_FLOOR
+        peak = jax.nn.log_sigmoid(logit) - log_deviation - votes.shape[-1] * _LOG_ROOT_OF_TWO_PI
+        gaussians = Gaussians(mean, variance, peak)
+    return Capsules(mean + votes.bias, jax.nn.sigmoid(logit), couplings)
 
 
 def learned(sizes: Sizes) -> dict[str, Array]:

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from capsjax.routing.capsules import Capsules, Couplings, Poses, Sizes
-from capsjax.routing.votes import Tile, Votes
+from capsjax.routing.capsules import Capsules, Poses, Sizes
+from capsjax.routing.votes import Votes
 
 
 def inverted(
@@ -28,13 +28,10 @@ def inverted(
         centred = sums - sums.mean(-1, keepdims=True)
         return centred * jax.lax.rsqrt(centred.var(-1, keepdims=True) + 1e-5) * scale + shift
 
-    def couple(tile: Tile, poses: Poses) -> Couplings:
-        return tile.softmax(tile.agreement(poses * votes.shape[-1] ** -0.5))
-
     poses, couplings = layer_norm(votes.uniform_sum()), votes.uniform_couplings()
     for _ in range(iterations - 1):
-        couplings = votes.couplings(couple, poses)
-        poses = layer_norm(votes.weighted_sum(couple, poses))
+        sums, couplings = votes.agreeing_sum(poses * votes.shape[-1] ** -0.5)
+        poses = layer_norm(sums)
     logits = poses[..., 0] if readout is None else (poses * readout).sum(-1)
     return Capsules(poses, jax.nn.sigmoid(logits), couplings)
 

@@ -2,8 +2,8 @@
 
 from capsjax.errors import InputError
 from capsjax.ops.squash import length, normalize
-from capsjax.routing.capsules import Capsules, Couplings, Poses
-from capsjax.routing.votes import Tile, Votes
+from capsjax.routing.capsules import Capsules
+from capsjax.routing.votes import Votes
 
 
 def optim(votes: Votes, iterations: int, *, alpha: float = 1.0) -> Capsules:
@@ -16,13 +16,8 @@ def optim(votes: Votes, iterations: int, *, alpha: float = 1.0) -> Capsules:
     if alpha <= 0:
         raise InputError(f"alpha must be positive, not {alpha}.")
 
-    def couple(tile: Tile, directions: Poses) -> Couplings:
-        return tile.softmax(tile.agreement(directions / alpha))
-
     sums, couplings = votes.uniform_sum(), votes.uniform_couplings()
     for _ in range(iterations - 1):
-        directions = normalize(sums)
-        sums = votes.weighted_sum(couple, directions)
-        couplings = votes.couplings(couple, directions)
+        sums, couplings = votes.agreeing_sum(normalize(sums) / alpha)
     poses = sums / (1 + length(sums).max(-1)[..., None, None])
     return Capsules(poses, length(poses), couplings)

@@ -1,0 +1,157 @@
+"""Kernels in place of array operations, wherever JAX can use them.
+
+A kernel has a forward and a backward pass on this CPU, and nothing else. So it is wrapped in a
+primitive that also holds the plain function. Under `jvp`, `vmap`, a second derivative or an export,
+that primitive turns into the plain function's operations, which JAX knows how to transform.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array, PyTree
+
+from capsjax.ops import forms
+
+Function = Callable[..., Sequence[Array]]
+PRIMITIVE_NAME = "capsjax_kernel"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Ways:
+    """Two ways to the same results. A linear function has no fast way, but a fast transpose."""
+
+    plain: Function
+    types: Sequence[Any]
+    fast: Function | None = None
+    transposed: Callable[..., Sequence[Array | None]] | None = None
+
+    def plainly(self, *arguments: Array) -> list[Array]:
+        results = zip(self.plain(*arguments), self.types, strict=True)
+        return [x.astype(kind.dtype) for x, kind in results]
+
+    def quickly(self, *arguments: Array) -> Sequence[Array]:
+        return (self.fast or self.plainly)(*arguments)
+
+
+def substitute(
+    fast: Callable[..., Any],
+    plain: Callable[..., Any],
+    operands: Sequence[PyTree],
+    by_products: Collection[int] = (),
+) -> Sequence[Array]:
+    """`plain(*operands)`, a sequence of float arrays, computed by `fast` where that is possible.
+
+    Neither may close over a traced value, since `plain` is traced later, if at all. `fast` has a
+    reverse derivative, except for the results that `by_products` numbers.
+    """
+    leaves, tree = jax.tree.flatten(operands)
+    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
+    constants = [None if n in places else leaf for n, leaf in enumerate(leaves)]
+
+    def of_the_arrays(function: Callable[..., Any]) -> Function:
+        def run(*arrays: Array) -> list[Array]:
+            given = dict(zip(places, arrays, strict=True))
+            merged = [given.get(n, constant) for n, constant in enumerate(constants)]
+            return list(function(*jax.tree.unflatten(tree, merged)))
+
+        return forms.as_now(run)
+
+    fast, plain = of_the_arrays(fast), of_the_arrays(plain)
+
+    @jax.custom_jvp
+    def function(*arguments: Array) -> Sequence[Array]:
+        return _either(fast, plain, arguments)
+
+    function.defjvp(functools.partial(_derivative, fast, plain, by_products))
+    return function(*(leaves[n] for n in places))
+
+
+def _either(fast: Function, plain: Function, arguments: Sequence[Array]) -> Sequence[Array]:
+    traced = jax.make_jaxpr(fast)(*arguments)
+    return _either_p.bind(
+        *arguments, ways=_Ways(plain, traced.out_avals, core.jaxpr_as_fun(traced))
+    )
+
+
+def _derivative(
+    fast: Function,
+    plain: Function,
+    by_products: Collection[int],
+    arguments: Sequence[Array],
+    tangents: Sequence[Array],
+) -> tuple[Sequence[Array], Sequence[Array]]:
+    """The results, and a linear function of the tangents whose transpose runs the kernels."""
+
+    def forward(*arguments: Array) -> tuple[Sequence[Array], Any]:
+        def main_results(*arguments: Array) -> tuple[list[Array], Sequence[Array]]:
+            results = fast(*arguments)
+            return [x for n, x in enumerate(results) if n not in by_products], results
+
+        _, pull_back, results = jax.vjp(main_results, *arguments, has_aux=True)
+        return results, pull_back
+
+    traced, (shapes, pull_back_shapes) = jax.make_jaxpr(forward, return_shape=True)(*arguments)
+    saved_shapes, pull_back_tree = jax.tree.flatten(pull_back_shapes)
+    inputs, known, outputs = len(arguments), len(arguments) + len(saved_shapes), len(shapes)
+    plainly = _Ways(plain, shapes).plainly
+
+    def plain_forward(*arguments: Array) -> list[Array]:
+        """Saves nothing. Whatever makes this pass plain makes the backward pass plain too."""
+        return [*plainly(*arguments), *(jnp.zeros(x.shape, x.dtype) for x in saved_shapes)]
+
+    def push_forward(*values: Array) -> Sequence[Array]:
+        return jax.jvp(plainly, values[:inputs], values[known:])[1]
+
+    def plain_backward(*values: Array) -> Sequence[Array]:
+        return jax.vjp(plainly, *values[:inputs])[1](list(values[known:]))
+
+    def fast_backward(*values: Array) -> Sequence[Array]:
+        pull_back = jax.tree.unflatten(pull_back_tree, values[inputs:known])
+        return pull_back([x for n, x in enumerate(values[known:]) if n not in by_products])
+
+    def transposed(cotangents: Sequence[Any], *values: Any) -> list[Array | None]:
+        operands = [*values[:known], *map(ad.instantiate_zeros, cotangents)]
+        if all(isinstance(cotangents[n], ad.Zero) for n in by_products):
+            gradients = _either(fast_backward, plain_backward, operands)
+        else:
+            gradients = plain_backward(*operands)
+        wanted = zip(values[known:], gradients, strict=True)
+        return [None] * known + [x if ad.is_undefined_primal(of) else None for of, x in wanted]
+
+    both = _Ways(plain_forward, traced.out_avals, core.jaxpr_as_fun(traced))
+    results_and_saved = _either_p.bind(*arguments, ways=both)
+    linear = _Ways(push_forward, traced.out_avals[:outputs], transposed=transposed)
+    changes = _either_p.bind(*arguments, *results_and_saved[outputs:], *tangents, ways=linear)
+    return results_and_saved[:outputs], changes
+
+
+def _lower_for_a_cpu(context: Any, *operands: Any, ways: _Ways) -> Any:
+    is_export = context.module_context.lowering_parameters.for_export
+    return mlir.lower_fun(ways.plainly if is_export else ways.quickly)(context, *operands)
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, ways: _Ways) -> Any:
+    return jax.jvp(ways.plainly, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+
+def _vmap(_: Any, arguments: Sequence[Array], axes: Sequence[int | None], *, ways: _Ways) -> Any:
+    if all(axis is None for axis in axes):
+        return _either_p.bind(*arguments, ways=ways), [None] * len(ways.types)
+    return jax.vmap(ways.plainly, tuple(axes))(*arguments), [0] * len(ways.types)
+
+
+_either_p = core.Primitive(PRIMITIVE_NAME)
+_either_p.multiple_results = True
+_either_p.def_impl(lambda *arguments, ways: ways.quickly(*arguments))
+_either_p.def_abstract_eval(lambda *_, ways: ways.types)
+mlir.register_lowering(_either_p, mlir.lower_fun(lambda *values, ways: ways.plainly(*values)))
+mlir.register_lowering(_either_p, _lower_for_a_cpu, platform="cpu")
+ad.primitive_jvps[_either_p] = _jvp
+ad.primitive_transposes[_either_p] = lambda *values, ways: ways.transposed(*values)
+batching.fancy_primitive_batchers[_either_p] = _vmap

@@ -1,0 +1,1 @@
+"""Fused routing on a CPU. docs/kernels.md explains the design."""

@@ -1,0 +1,120 @@
+"""Votes whose sums are kernels. A rule sees the same methods as on any other votes."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from capsjax.routing.capsules import Couplings, Poses
+from capsjax.routing.kernels import passes
+from capsjax.routing.kernels.layout import Packed
+from capsjax.routing.kernels.ledger import Term, blank_terms
+from capsjax.routing.kernels.voters import Inputs, Voters
+from capsjax.routing.votes import Gaussians, Moments, Votes
+
+_FAR_BELOW_ANY_LOGIT = -1e30
+
+
+@dataclasses.dataclass(frozen=True)
+class FusedVotes(Votes):
+    """They have no tiles, and so suit only the rules that are declared to have kernels."""
+
+    voters: Voters
+    inputs: Inputs
+    ledger: Iterator[Term]
+
+    @classmethod
+    def of(cls, voters: Voters, inputs: Inputs, passes: int, **fields: Any) -> Self:
+        ledger = blank_terms(voters, 2 * passes + 1, inputs)
+        return cls(voters, jax.lax.stop_gradient(inputs), iter(ledger), **fields)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        layout, (children, _, parents, dim) = self.voters.layout, self.voters.sizes
+        return (layout.batch, *layout.sides, children, parents, dim)
+
+    def kept_numbers(self, passes: int) -> int:
+        """About how many the backward pass holds at once: its terms, and the inputs' gradient."""
+        return 2 * (passes * math.prod(self.voters.weights_shape) + self.inputs[0].size)
+
+    def total(self) -> Poses:
+        return self.voters.layout.unpack(self._run(passes.total))
+
+    def uniform_sum(self) -> Poses:
+        if isinstance(self._uniform_share(), float):
+            return super().uniform_sum()
+        sums = self._run(passes.combine, self._packed_uniform_couplings())
+        return self.voters.layout.unpack(sums) + self.bias
+
+    def agreeing_sum(self, poses: Poses) -> tuple[Poses, Couplings]:
+        layout, competition = self.voters.layout, self.competition
+        if competition.reach:
+            couplings = self._softmax(self._run(passes.agreement, layout.pack(poses)))
+            sums = self._run(passes.combine, couplings)
+        else:
+            options = self.voters, competition.leaky, competition.stop_gradients
+            terms = next(self.ledger), next(self.ledger)
+            couplings, sums = passes.agree(*options, self.inputs, terms, layout.pack(poses))
+        return layout.unpack(sums) + self.bias, layout.unpack(couplings)
+
+    def moments(self, centre: Poses, gaussians: Gaussians | None) -> tuple[Moments, Couplings]:
+        pack, unpack = self.voters.layout.pack, self.voters.layout.unpack
+        if gaussians is None:
+            couplings = self._packed_uniform_couplings()
+        else:
+            square = pack(-0.5 / gaussians.variance)
+            factors = passes.Polynomial(pack(gaussians.peak), jnp.zeros_like(square), square)
+            couplings = self._softmax(self._run(passes.quadratic, pack(gaussians.mean), factors))
+        weights = passes.weigh(couplings, pack(self.children.activations))
+        sums = self._run(passes.moments, pack(centre), weights)
+        return Moments(*map(unpack, sums)), unpack(couplings)
+
+    def sweep(self, function: Callable[..., Any], *state: Any) -> NoReturn:
+        raise NotImplementedError("Fused votes have no tiles.")
+
+    couplings = sweep  # type: ignore[assignment]
+
+    def _run(self, kernel: Callable[..., Any], *operands: Any) -> Any:
+        return kernel(self.voters, self.inputs, next(self.ledger), *operands)
+
+    def _packed_uniform_couplings(self) -> Packed:
+        """All lanes share them, since windowed votes are never cut into strips."""
+        share = jnp.asarray(self._uniform_share(), jnp.float32)
+        by_position = share.reshape(1, -1, share.shape[-2], 1, 1) if share.ndim else share
+        return jnp.broadcast_to(by_position, self.voters.weights_shape)
+
+    def _softmax(self, logits: Packed) -> Packed:
+        layout, competition = self.voters.layout, self.competition
+        if competition.stop_gradients:
+            logits = jax.lax.stop_gradient(logits)
+        if layout.sides and layout.strips * layout.height > layout.sides[0]:
+            on_the_map = layout.pack(jnp.ones((layout.batch, *layout.sides, 1, 1))) > 0
+            logits = jnp.where(on_the_map, logits, _FAR_BELOW_ANY_LOGIT)
+        strips = layout.strips if competition.reach else 1
+        rivals = passes.Rivals(self._groups(), strips, competition.leaky)
+        return passes.softmax(rivals, logits)
+
+    def _groups(self) -> Int[np.ndarray, "count members"]:
+        """For each child, the numbers of its voters, filled up with −1."""
+        layout, reach = self.voters.layout, self.competition.reach
+        numbers = np.arange(layout.positions * self.voters.sizes.children, dtype=np.int32)
+        if not reach:
+            return numbers[:, None]
+        if not reach.window:
+            return numbers.reshape(layout.positions, -1).T.copy()
+        # The capsule of the padded map that each voter is.
+        sizes, strides = reach.window.sizes, reach.window.strides
+        types = self.voters.sizes.children // reach.window.offsets
+        y, x, down, across, kind = np.indices((*layout.sides, *sizes, types)).reshape(5, -1)
+        places = y * strides[0] + down, x * strides[1] + across, kind
+        capsules = np.ravel_multi_index(places, [axis.max() + 1 for axis in places])
+        order = np.argsort(capsules, kind="stable")
+        _, starts, counts = np.unique(capsules[order], return_index=True, return_counts=True)
+        members = np.arange(counts.max())
+        listed = order.take(starts[:, None] + members, mode="clip")
+        return np.where(members < counts[:, None], listed, -1).astype(np.int32)
