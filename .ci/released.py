@@ -66,6 +66,7 @@ OF_PRIVATE_CODE = (
     "inference.py::test_what_a_recipe_leaves_open",
     "losses.py::test_several_labels_and_masks",
     "losses.py::test_the_objective_adds",
+    "rules.py::test_em_statistics_by_hand",
     "training.py::test_collapse_is_judged",
     "training.py::test_draws_differ",
     "training.py::test_the_last_batch_counts_once",
@@ -84,6 +85,7 @@ def with_todays_imports(source: str) -> str:
 
     for line in FROM_STAND_INS:
         source = source.replace(f"from capsjax.{line}", f"from stand_ins {line.partition(' ')[2]}")
+    source = source.replace("import ROUTING_FORMS", "import ARRAY_FORMS as ROUTING_FORMS")
     source = re.sub(r"^from capsjax\.(data|training) import (.*)", one_by_one, source, flags=re.M)
     for old, new in MOVED.items():
         source = re.sub(rf"capsjax\.{old}\b", f"capsjax.{new}", source)

@@ -43,6 +43,7 @@ def test_convolutional_votes_of_a_small_batch_in_strips():
     compare_conv((2, 5, 3, 5, 2), 3, 4, FUSED, rule="dynamic3d", leaky=True)
 
 
+@pytest.mark.slow
 def test_em_on_matrices_in_windows():
     compare_windowed((2, 4, 5, 2, 4), 3, 4, FUSED, rule="em", matrices=True, stride=2)
 
@@ -190,6 +191,13 @@ def test_kernels_are_the_default_wherever_they_can_run(monkeypatch):
     assert not calls_kernels(spread, WEIGHTS, CHILDREN)
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not calls_kernels(in_type(None), WEIGHTS, CHILDREN)
+
+
+def test_asking_for_shapes_compiles_nothing(monkeypatch):
+    assert not compiler.why_unusable()
+    monkeypatch.setattr(compiler, "target", None)
+    with capsjax.use_forms(routing="fused"):
+        assert jax.eval_shape(LAYER.apply, WEIGHTS, CHILDREN).poses.shape == (4, 3, 5)
 
 
 @pytest.mark.slow

@@ -90,8 +90,11 @@ def test_em_stays_finite_and_equal_votes_give_their_pose(iterations, children):
 def test_em_statistics_by_hand():
     children = capsjax.Capsules(jnp.zeros((2, 0)), jnp.array([0.75, 0.25]))
     votes = StoredVotes(jnp.array([[[0.0], [4.0]]]), children=children)
-    _, mean, variance = em.fit_gaussians(votes, lambda tile: tile.select(1.0), jnp.full((1, 1), 2))
-    assert_close([mean.item(), variance.item()], [1, 3 + em.VARIANCE_FLOOR])
+    moments, _ = votes.moments(jnp.full((1, 1), 2.0), None)
+    assert_close([x.item() for x in moments], [1, -1, 4])
+    parent = em.em(votes, 1)  # The mean is 1, and the variance 3.
+    activation = jax.nn.sigmoid(-0.05 * np.log(3 + em.VARIANCE_FLOOR) / 4)
+    assert_close([parent.poses.item(), parent.activations.item()], [1, activation])
 
 
 def test_self_routing_shares_out_all_activation_and_inverted_poses_are_normalised():

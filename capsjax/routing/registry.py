@@ -100,7 +100,7 @@ def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) ->
         function: takes `Votes` and a pass count, and returns `Capsules`.
         **needs: what it needs from a layer: `learned`, a function from the layer's sizes to the
             first values of keyword arguments to train; `iterates=False`, if it ignores the pass
-            count; `needs_key=True`, for a random `key`. The class `Rule` lists the rarer ones.
+            count; `needs_key=True`, for a random `key`. The class `Rule` lists the rest.
 
     Example:
         >>> import capsjax

@@ -12,6 +12,10 @@ from capsjax.ops.native import compiler
 
 Shape = Sequence[int]
 _MOST_THREADS = 32
+_NO_TARGET = compiler.Target("capsjax_never_run", scratch_bytes=1)
+
+# Within `with only_shapes(True)`, nothing is compiled, and what is traced cannot run.
+only_shapes = jax.make_user_context(False)
 
 
 def call(
@@ -26,7 +30,7 @@ def call(
 
     Each thread gets as many `scratches` in a row, of the type that the function declares.
     """
-    target = compiler.target(source, function, constants)
+    target = _NO_TARGET if only_shapes.value else compiler.target(source, function, constants)
     shapes = [jax.ShapeDtypeStruct(tuple(shape), jnp.float32) for shape in results]
     scratch = jax.ShapeDtypeStruct((threads(), scratches * target.scratch_bytes), jnp.uint8)
     return list(jax.ffi.ffi_call(target.name, [*shapes, scratch])(*arguments))[:-1]

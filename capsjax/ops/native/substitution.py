@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, PyTree
 
 from capsjax.ops import forms
+from capsjax.ops.native.calls import only_shapes
 
 Function = Callable[..., Sequence[Array]]
 PRIMITIVE_NAME = "capsjax_kernel"
@@ -47,7 +48,7 @@ def substitute(
 ) -> Sequence[Array]:
     """`plain(*operands)`, a sequence of float arrays, computed by `fast` where that is possible.
 
-    Neither may close over a traced value, since `plain` is traced later, if at all. `fast` has a
+    Neither may close over a traced value, since both are traced later, if at all. `fast` has a
     reverse derivative, except for the results that `by_products` numbers.
     """
     leaves, tree = jax.tree.flatten(operands)
@@ -73,10 +74,10 @@ def substitute(
 
 
 def _either(fast: Function, plain: Function, arguments: Sequence[Array]) -> Sequence[Array]:
-    traced = jax.make_jaxpr(fast)(*arguments)
-    return _either_p.bind(
-        *arguments, ways=_Ways(plain, traced.out_avals, core.jaxpr_as_fun(traced))
-    )
+    """The kernels are compiled only if the program comes to be, and needs them."""
+    with only_shapes(True):
+        types = jax.make_jaxpr(fast)(*arguments).out_avals
+    return _either_p.bind(*arguments, ways=_Ways(plain, types, fast))
 
 
 def _derivative(

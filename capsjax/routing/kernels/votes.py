@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from capsjax.errors import InputError
 from capsjax.routing.capsules import Couplings, Poses
 from capsjax.routing.kernels import passes
 from capsjax.routing.kernels.layout import Packed
@@ -75,7 +76,7 @@ class FusedVotes(Votes):
         return Moments(*map(unpack, sums)), unpack(couplings)
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> NoReturn:
-        raise NotImplementedError("Fused votes have no tiles.")
+        raise InputError("This rule asks for tiles, so register it without `kernels`.")
 
     couplings = sweep  # type: ignore[assignment]
 
