@@ -66,11 +66,12 @@ class Threads {
     long helpers = helpers_for(count);
     auto* job = new Job<Task>{task, count, (char*)scratch_->data, scratch_->dims[1], helpers + 1};
     for (long n = 0; n < helpers; n++) {
-      XLA_FFI_ThreadPool_Schedule_Args request{
-          XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr, frame_->ctx, Job<Task>::help, job};
+      XLA_FFI_ThreadPool_Schedule_Args request{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE,
+                                               nullptr, frame_->ctx, Job<Task>::help, job};
       if (failed(frame_->api->XLA_FFI_ThreadPool_Schedule(&request))) job->leave();
     }
-    // This thread works too, and waits only for tasks that have begun. So a busy pool is no deadlock.
+    // This thread works too, and waits only for tasks that have begun. So a busy pool is no
+    // deadlock.
     job->work();
     while (__atomic_load_n(&job->finished, __ATOMIC_ACQUIRE) < count) sched_yield();
     job->leave();
@@ -103,8 +104,8 @@ class Threads {
 
   long helpers_for(long count) const {
     int64_t threads = 1;
-    XLA_FFI_ThreadPool_NumThreads_Args request{
-        XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame_->ctx, &threads};
+    XLA_FFI_ThreadPool_NumThreads_Args request{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE,
+                                               nullptr, frame_->ctx, &threads};
     if (failed(frame_->api->XLA_FFI_ThreadPool_NumThreads(&request))) return 0;
     if (threads > scratch_->dims[0]) threads = scratch_->dims[0];
     if (threads > count) threads = count;
@@ -143,6 +144,6 @@ constexpr long scratch_bytes_of(void (*)(First, Rest...)) {
 }
 
 // What a library offers. The compiler drops the other kernels of the same file.
-#define EXPORT(kernel)                                                                            \
+#define EXPORT(kernel)                                                                          \
   extern "C" XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) { return handle(kernel, frame); } \
   extern "C" long scratch_bytes() { return scratch_bytes_of(kernel); }

@@ -1,7 +1,9 @@
-// Winograd convolution at stride 1. Channels lie in the lanes, and `ops/winograd.py` has the method.
+// Winograd convolution at stride 1. Channels lie in the lanes, and `ops/winograd.py` has the
+// method.
 //
-// Along each axis, a tile of TILE outputs is  A · ((G · kernel) ⊙ (B · inputs)), with TERMS products.
-// A task takes a run of tiles through all three steps, so that the terms never leave its cache.
+// Along each axis, a tile of TILE outputs is  A · ((G · kernel) ⊙ (B · inputs)), with TERMS
+// products. A task takes a run of tiles through all three steps, so that the terms never leave its
+// cache.
 #include "call.h"
 #include "lanes.h"
 
@@ -56,7 +58,9 @@ struct Patch {
   Number* at(int y, int x, long vector) const {
     return map + ((top + y) * width + left + x) * channels + vector * L;
   }
-  Lanes read(int y, int x, long vector) const { return has(y, x) ? load(at(y, x, vector)) : Lanes{}; }
+  Lanes read(int y, int x, long vector) const {
+    return has(y, x) ? load(at(y, x, vector)) : Lanes{};
+  }
 };
 
 struct Tiles {
@@ -71,8 +75,12 @@ struct Tiles {
   template <class Number>
   Patch<Number> patch(Array<Number> map, long tile, long above = 0, long before = 0) const {
     long height = map.sides[1], width = map.sides[2], channels = map.sides[3];
-    return {&map[tile / (down * across) * height * width * channels], height, width, channels,
-            tile / across % down * TILE_Y - above, tile % across * TILE_X - before};
+    return {&map[tile / (down * across) * height * width * channels],
+            height,
+            width,
+            channels,
+            tile / across % down * TILE_Y - above,
+            tile % across * TILE_X - before};
   }
 };
 
@@ -139,7 +147,8 @@ static void convolve(Threads<Run> threads, Array<const float> x, Array<const Tab
         Patch<float> patch = tiles.patch(y, first + t);
         for (int k = 0; k < PAIR; k++) {
           transform<TILE_Y, TILE_X, TERMS_Y, TERMS_X>(
-              MATRIX(A_Y), MATRIX(A_X), [&](int a, int b) { return products[k][a * TERMS_X + b][t]; },
+              MATRIX(A_Y), MATRIX(A_X),
+              [&](int a, int b) { return products[k][a * TERMS_X + b][t]; },
               [&](int y, int x, Lanes sum) {
                 if (patch.has(y, x)) store(sum, patch.at(y, x, pair * PAIR + k));
               });
@@ -150,15 +159,17 @@ static void convolve(Threads<Run> threads, Array<const float> x, Array<const Tab
 }
 
 // The gradient of the kernel's terms, in parts of the tiles that `gather_kernel` adds. The scratch
-// memory holds one `Run` for each vector of a PAIR, and then for each of the inputs. A task owns one
-// part, and a share of the output channels that is small enough for its sums to stay in the cache.
+// memory holds one `Run` for each vector of a PAIR, and then for each of the inputs. A task owns
+// one part, and a share of the output channels that is small enough for its sums to stay in the
+// cache.
 static void terms_backward(Threads<Run> threads, Array<const float> x, Array<const float> d_y,
                            Array<const int> padding, Array<Table<L, PAIR>> d_terms) {
   constexpr long MOST_BYTES = 1 << 19;
   Tiles tiles(d_y.sides);
   long vectors = x.sides[3] / L, pairs = d_y.sides[3] / (PAIR * L), parts = d_terms.sides[0];
   long per_pair = TERMS * vectors, size = divide_up(tiles.count, parts);
-  long share = divide_up(MOST_BYTES, per_pair * sizeof d_terms[0]), shares = divide_up(pairs, share);
+  long share = divide_up(MOST_BYTES, per_pair * sizeof d_terms[0]),
+       shares = divide_up(pairs, share);
   threads.run(parts * shares, [=](long task, Run& scratch) {
     Run *outputs = &scratch, *inputs = outputs + PAIR;
     long part = task / shares, start = part * size, end = smaller(start + size, tiles.count);
@@ -196,7 +207,8 @@ static void terms_backward(Threads<Run> threads, Array<const float> x, Array<con
 }
 
 // From [parts, pairs of output vectors, TERMS, inputs, PAIR] to [SIZE_Y, SIZE_X, inputs, outputs].
-static void gather_kernel(Threads<> threads, Array<const Table<PAIR>> d_terms, Array<float> d_kernel) {
+static void gather_kernel(Threads<> threads, Array<const Table<PAIR>> d_terms,
+                          Array<float> d_kernel) {
   long inputs = d_kernel.sides[2], outputs = d_kernel.sides[3], pairs = outputs / (PAIR * L);
   threads.run(pairs, [=](long pair, NoScratch&) {
     for (long c = 0; c < inputs; c++) {
@@ -210,8 +222,9 @@ static void gather_kernel(Threads<> threads, Array<const Table<PAIR>> d_terms, A
         };
         float* first = &d_kernel[c * outputs + (pair * PAIR + v) * L];
         transform<SIZE_Y, SIZE_X, TERMS_Y, TERMS_X>(
-            TRANSPOSED(G_Y), TRANSPOSED(G_X), total,
-            [&](int y, int x, Lanes sum) { store(sum, first + (y * SIZE_X + x) * inputs * outputs); });
+            TRANSPOSED(G_Y), TRANSPOSED(G_X), total, [&](int y, int x, Lanes sum) {
+              store(sum, first + (y * SIZE_X + x) * inputs * outputs);
+            });
       }
     }
   });

@@ -67,9 +67,8 @@ inline void add_multiple(Lanes factor, const Table<E>& x, Table<E>& sum) {
 static void total(Threads<> threads, Voters voters, Array<Poses> sums) {
   for_parts(threads, voters.poses.size, [=](long row, long part, int first, int end, NoScratch&) {
     clear(sums[part]);
-    voters.each(row, first, end, [&](int, int j, Table<E>& vote) {
-      add_multiple(all(1), vote, sums[part][j]);
-    });
+    voters.each(row, first, end,
+                [&](int, int j, Table<E>& vote) { add_multiple(all(1), vote, sums[part][j]); });
   });
 }
 

@@ -6,7 +6,7 @@
 
 constexpr int I = CHILDREN, J = PARENTS, E = DIM;
 
-using Poses = Table<J, E>;  // One vector for each parent.
+using Poses = Table<J, E>;    // One vector for each parent.
 using Weights = Table<I, J>;  // One number for each child and parent: a logit, or a coupling.
 
 // Turns the logits of one child into its couplings. A leak is one more logit, of zero.

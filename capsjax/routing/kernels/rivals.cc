@@ -67,7 +67,8 @@ static void weigh_backward(Threads<> threads, Array<const Weights> couplings,
   threads.run(couplings.size, [=](long row, NoScratch&) {
     for (int i = 0; i < I; i++) {
       d_activations[row][i] = dot(couplings[row][i], d_weights[row][i]);
-      for (int j = 0; j < J; j++) d_couplings[row][i][j] = d_weights[row][i][j] * activations[row][i];
+      for (int j = 0; j < J; j++)
+        d_couplings[row][i][j] = d_weights[row][i][j] * activations[row][i];
     }
   });
 }

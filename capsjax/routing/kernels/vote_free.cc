@@ -185,14 +185,15 @@ static void map_backward(Threads<Pulled> threads, Voters voters, VoteGradient gr
   }
 }
 
-// A task owns one parent, in one of PARTS of the rows, which the caller adds. It takes a run of rows
-// at a time, since summing over lanes costs less once for a whole run.
+// A task owns one parent, in one of PARTS of the rows, which the caller adds. It takes a run of
+// rows at a time, since summing over lanes costs less once for a whole run.
 constexpr int RUN = 8;
 
 struct Run {
-  int counts[TAPS];  // How many of its rows use each tap,
+  int counts[TAPS];      // How many of its rows use each tap,
   long rows[TAPS][RUN];  // which,
-  Table<TAPS, RUN, TERMS + 1, D> mixed;  // and the children that they see there, mixed by each term.
+  Table<TAPS, RUN, TERMS + 1, D>
+      mixed;                    // and the children that they see there, mixed by each term.
   Table<I, TERMS + 1> weights;  // Those of one row, side by side so that they stay in the cache.
 };
 
