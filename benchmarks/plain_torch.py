@@ -110,7 +110,7 @@ def paper_loss(
 
 def routing_job(transforms: Any, children: Any, passes: int, compiled: bool) -> Job:
     inputs = [tensor(array).requires_grad_() for array in (transforms, children)]
-    function = torch.compile(total_length, dynamic=False) if compiled else total_length
+    function = _compile(total_length) if compiled else total_length
 
     def run() -> tuple[Tensor, tuple[Tensor, ...]]:
         value = function(inputs[0], inputs[1], passes)
@@ -131,7 +131,7 @@ def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, compi
         jax.tree.leaves(weights), config.optimizer.learning_rate, fused=True
     )
     batch, model = (tensor(images), tensor(labels).long()), config.model.to_dict()
-    function = torch.compile(paper_loss, dynamic=False) if compiled else paper_loss
+    function = _compile(paper_loss) if compiled else paper_loss
     if compiled:
         function(weights, *batch, model).backward()
 
@@ -143,6 +143,11 @@ def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, compi
         return loss.detach()
 
     return _job(run, warm_up=False)
+
+
+def _compile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    torch.compiler.reset()  # After eight shapes of one function, PyTorch would stop compiling it.
+    return torch.compile(function, dynamic=False)
 
 
 def _job(run: Callable[[], Any], warm_up: bool) -> Job:

@@ -66,9 +66,7 @@ def _of_the_steps(plan: Plan) -> str:
 def _of_missing_kernels() -> list[str]:
     if not (forms.on_cpu() and (reason := compiler.why_unusable())):
         return []
-    return [
-        f"No kernels: {reason}. With g++ or clang++, most models train 1.5 to 10 times as fast."
-    ]
+    return [f"No kernels: {reason}. With g++ or clang++, routing runs several times as fast."]
 
 
 def _numbers(values: tuple[float, ...]) -> str:
