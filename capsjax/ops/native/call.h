@@ -124,7 +124,7 @@ class Threads {
 
 template <class... Parameters>
 XLA_FFI_Error* handle(void (*kernel)(Parameters...), XLA_FFI_CallFrame* frame) {
-  XLA_FFI_Extension_Base* extension = frame->extension_start;
+  auto* extension = frame->extension_start;  // The name of its type differs between JAX versions.
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // XLA only asks the version.
     ((XLA_FFI_Metadata_Extension*)extension)->metadata->api_version = {
         XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
