@@ -93,18 +93,20 @@ def test_convolutional_votes_at_random_sizes(seed):
     ],
 )
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators take larger tiles")
-def test_the_vote_tensor_is_never_held(layer, shape):
+@pytest.mark.parametrize(("form", "share"), [("vote_free", 1 / 4), ("auto", 1 / 3)])
+def test_the_vote_tensor_is_never_held(layer, shape, form, share):
     def temporary_bytes(batch):
         children = jax.ShapeDtypeStruct((batch, *shape), jnp.float32)
         variables = jax.eval_shape(layer.init, jax.random.key(0), children)
         gradient = jax.grad(lambda v, u: layer.apply(v, u).activations.sum(), (0, 1))
-        compiled = jax.jit(gradient).lower(variables, children).compile()
+        with capsjax.use_forms(routing=form):
+            compiled = jax.jit(gradient).lower(variables, children).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
     per_example = (temporary_bytes(128) - temporary_bytes(64)) / 64
     one_value_per_child_and_parent = 4 * np.prod(shape[:-1]) * layer.capsules
-    # Copies and gradients of the layer's input and output take the rest.
-    assert per_example < one_value_per_child_and_parent * layer.dim / 4
+    # Copies and gradients of the layer's input and output take the rest. Kernels keep couplings too.
+    assert per_example < one_value_per_child_and_parent * layer.dim * share
 
 
 @pytest.mark.slow

@@ -192,8 +192,8 @@ constexpr int RUN = 8;
 struct Run {
   int counts[TAPS];      // How many of its rows use each tap,
   long rows[TAPS][RUN];  // which,
-  Table<TAPS, RUN, TERMS + 1, D>
-      mixed;                    // and the children that they see there, mixed by each term.
+  // and the children that they see there, mixed by each term.
+  Table<TAPS, RUN, TERMS + 1, D> mixed;
   Table<I, TERMS + 1> weights;  // Those of one row, side by side so that they stay in the cache.
 };
 
