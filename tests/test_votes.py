@@ -105,7 +105,7 @@ def test_the_vote_tensor_is_never_held(layer, shape, form, share):
 
     per_example = (temporary_bytes(128) - temporary_bytes(64)) / 64
     one_value_per_child_and_parent = 4 * np.prod(shape[:-1]) * layer.capsules
-    # Copies and gradients of the layer's input and output take the rest. Kernels keep couplings too.
+    # The rest is copies and gradients of the input and output, and the couplings of a kernel.
     assert per_example < one_value_per_child_and_parent * layer.dim * share
 
 
