@@ -21,7 +21,7 @@ RELEASE = "737fc1f"
 MOVED = {
     "data.arrays": "data.readers.arrays",
     "data.images": "data.preprocessing",
-    "data.listing": "data.readers.listing",
+    "data.listing": "data.readers.reading",
     "data.official": "data.readers.official",
     "data.rows": "rows",
     "data.tfds": "data.readers.tfds",
@@ -73,7 +73,7 @@ OF_PRIVATE_CODE = (
 )
 NO_LONGER_SO = (
     "cli.py::test_importing_loads",  # `import capsjax` alone loads no layer.
-    "inference.py::test_a_newer_format",  # The message names format 2 as the newest.
+    "inference.py::test_a_newer_format",  # The message names a later format as the newest.
     "tfds.py::test_without_a_network",  # It finds the copy that an earlier test has prepared.
     "votes.py::test_the_vote_tensor_is_never_held",  # Kernels hold 28% of its size, not under 25%.
 )

@@ -41,6 +41,16 @@ def local_path(given: PathLike) -> Path:
     return path
 
 
+def short_name(path: PathLike) -> str:
+    """That of "data/pets.tar.gz" is "pets"."""
+    return local_path(path).resolve().stem.removesuffix(".tar")
+
+
+def is_file(path: Path) -> bool:
+    """Unlike the method, it takes any text, also one that is too long to be a name."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def is_io_failure(error: BaseException | None) -> bool:
     """Whether reading failed for a reason that leaves open what the file holds."""
     return isinstance(error, OSError) and error.errno not in _ABOUT_THE_FILE

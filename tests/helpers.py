@@ -130,10 +130,12 @@ def edit_json(path, change):
 
 
 def as_format_1(run):
-    """Takes from a run folder what format 2 has added."""
+    """Takes from a run folder what later formats have added."""
 
     def downgrade(record):
         del record["digest"], record["decoding"], record["routing_form"], record["class_order"]
+        for key in ("images", "masks", "label", "foreground", "label_separator", "find_copies"):
+            del record["data"][key]
         record["format_version"] = 1
 
     edit_json(run / "config.json", downgrade)

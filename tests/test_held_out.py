@@ -9,7 +9,7 @@ from PIL import Image
 import capsjax
 from capsjax.cli.main import main
 from capsjax.data import digests
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import load_dataset
 
 from helpers import as_format_1, easy_images, edit_json, save_image, tiny_config

@@ -10,7 +10,7 @@ from PIL import Image
 
 import capsjax
 from capsjax.cli.main import main
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import load_dataset
 from capsjax.inference.classifier import Classifier
 from capsjax.tasks.registry import get_task

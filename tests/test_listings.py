@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import capsjax
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.data.readers.walk import walk
 from capsjax.data.sources import load_dataset
 

@@ -16,7 +16,7 @@ from PIL import Image
 import capsjax
 from capsjax.cli.main import main
 from capsjax.data import cache
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import load_dataset
 from capsjax.runs import checkpoints, saved_model
 

@@ -15,8 +15,8 @@ from tensorboardX.record_writer import RecordWriter
 
 import capsjax
 from capsjax.data.readers import download
-from capsjax.data.readers.listing import Reading
 from capsjax.data.readers.official import OFFICIAL
+from capsjax.data.readers.reading import Reading
 from capsjax.data.readers.tfds import tfds
 from capsjax.data.sources import load_dataset
 

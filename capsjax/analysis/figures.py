@@ -13,9 +13,9 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from capsjax.analysis import probe
+from capsjax.analysis.drawing import short, show
 from capsjax.files import local_path
 from capsjax.inference.classifier import Classifier
-from capsjax.messages import printable
 from capsjax.ops.counting import divide_up
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
@@ -73,7 +73,7 @@ def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
     shares = counts / np.maximum(tally.actual[shown, None], 1)
     figure, [[axes]] = _panels(1, 1, min(2.5 + 0.3 * len(shown), _WIDTH))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    names = [_name(model.class_names[number]) for number in shown]
+    names = [short(model.class_names[number]) for number in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(shown)), names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")
@@ -119,8 +119,8 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
     for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
         both = labels[number], task.decide(scores[number])
         texts = (", ".join(task.in_words(x, model.class_names)) or "nothing" for x in both)
-        _show(axes, pixels)
-        axes.set_title("{}\n→ {}".format(*map(_name, texts)), size=8, parse_math=False)
+        show(axes, pixels)
+        axes.set_title("{}\n→ {}".format(*map(short, texts)), size=8, parse_math=False)
     return figure
 
 
@@ -169,7 +169,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
     for axes in grid.flat:
         axes.set_axis_off()
     for entry, (axes, strip) in enumerate(zip(grid.flat, _stretched(sweep), strict=False)):
-        _show(axes, rearrange(strip, "steps h w channels -> h (steps w) channels"))
+        show(axes, rearrange(strip, "steps h w channels -> h (steps w) channels"))
         axes.text(-0.01, 0.5, entry, ha="right", va="center", size=8, transform=axes.transAxes)
     return figure
 
@@ -241,15 +241,9 @@ def _gallery(rows: Mapping[str, Sequence[np.ndarray] | np.ndarray]) -> tuple[Fig
     figure, grid = _panels(len(rows), count, len(rows) * np.clip(1.1 * height / width, 0.7, 2))
     for row, (name, images) in zip(grid, rows.items(), strict=True):
         for axes, image in zip(row, images, strict=True):
-            _show(axes, image)
+            show(axes, image)
         row[0].set_ylabel(name)
     return figure, grid
-
-
-def _show(axes: Any, image: np.ndarray) -> None:
-    image = np.atleast_3d(image).astype(float).clip(0, 1)
-    axes.imshow(image if image.shape[2] == 3 else image.mean(2), cmap="gray", vmin=0, vmax=1)
-    axes.set(xticks=[], yticks=[])
 
 
 def _pixels(model: Classifier, images: Any) -> np.ndarray:
@@ -259,8 +253,3 @@ def _pixels(model: Classifier, images: Any) -> np.ndarray:
 def _stretched(pixels: np.ndarray) -> np.ndarray:
     """Scans often use a small part of their 16 bits."""
     return pixels / max(pixels.max(), 1e-6)
-
-
-def _name(text: str) -> str:
-    text = printable(text)
-    return text if len(text) <= 18 else f"{text[:17]}…"

@@ -18,7 +18,7 @@ from capsjax.analysis.robustness import robustness
 from capsjax.data.dataset import Split
 from capsjax.inference.classifier import Classifier
 from capsjax.messages import printable
-from capsjax.tasks.tally import Tally, describe_measures
+from capsjax.tasks.tally import Tally, describe_copies, describe_measures
 
 _MOST_IMAGES, _MOST_VALUES = 512, 2**23
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -34,6 +34,7 @@ td, th { padding: .2rem .6rem; border-bottom: 1px solid #ddd }
 def render_report(model: Classifier, run: Path, test: Split) -> str:
     tally = model.evaluate(test)
     measures = describe_measures(tally.task, tally.measures("test"), "test")
+    without_copies = describe_copies(tally.task, tally.measures("test"))
     title = html.escape(printable(f"{model.config.model.name}: {run.resolve().name}"))
     count = np.clip(_MOST_VALUES // np.prod(model.preprocessing.shape), 16, _MOST_IMAGES)
     sample = test.take(np.random.default_rng(0).permutation(len(test))[:count])
@@ -43,6 +44,7 @@ def render_report(model: Classifier, run: Path, test: Split) -> str:
         f"<style>{_STYLE}</style>",
         f"<h1>{title}</h1><p>{test.role.capitalize()} {measures}, on "
         f"{tally.count:,} images. The pictures and diagnostics use {len(sample):,} of them.</p>",
+        *([f"<p>{without_copies}</p>"] if without_copies else []),
     ]
     # Names stay text in the figures, so the browser finds the letters that Matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():

@@ -14,6 +14,7 @@ from capsjax.cli import (
     evaluate,
     export,
     imports,
+    inspect,
     predict,
     process,
     recipe,
@@ -23,6 +24,7 @@ from capsjax.cli import (
 from capsjax.errors import InputError, TrainingError
 
 _COMMANDS = {
+    "inspect": inspect,
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
@@ -69,6 +71,6 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         imports.add_arguments(own)
     arguments, overrides = recipe.split_overrides(arguments)
     options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
-    if overrides and options.command not in ("train", "compare"):
-        parser.error("only train and compare take --config.KEY")
+    if overrides and options.command not in ("inspect", "train", "compare"):
+        parser.error("only inspect, train and compare take --config.KEY")
     return options

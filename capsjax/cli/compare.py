@@ -5,13 +5,14 @@ from pathlib import Path
 
 from capsjax.cli import recipe
 from capsjax.errors import InputError
-from capsjax.files import local_path, write_json
+from capsjax.files import local_path, short_name, write_json
 from capsjax.outputs import require_replaceable_results, write_plot
 from capsjax.settings.parsing import DEFAULT_MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
+    recipe.add_length_arguments(parser)
     add = parser.add_argument
     add("--rules", nargs="+", default=["dynamic", "optim"], help="beside uniform and a CNN")
     add("--passes", nargs="+", type=int, default=[3], help="default: 3")
@@ -23,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.analysis import compare, verdicts
     from capsjax.training.preparation import Preparer
 
-    if not (options.data or options.config):
+    if not (recipe.data_named(options) or options.config):
         raise InputError("Say what to compare on, with --data or --config.")
     if options.seeds < 2:
         raise InputError("--seeds must be 2 or more, since one seed cannot show the noise.")
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     preparer = Preparer(settings.data.source)
     plans = compare.variants(settings, preparer, options.rules, options.passes)
     source = preparer.for_run(settings).dataset.source
-    folder = workdir or Path("runs", f"compare_{Path(source).stem}")
+    folder = workdir or Path("runs", f"compare_{short_name(source)}")
     require_replaceable_results(folder / "compare.json", verdicts.are_rows)
     rows = compare.compare(plans, preparer, options.seeds, folder)
     write_json(folder / "compare.json", rows)

@@ -7,8 +7,9 @@ import numpy as np
 from tabulate import tabulate
 
 import capsjax
+from capsjax.cli import reading
 from capsjax.messages import printable
-from capsjax.tasks.tally import Tally, describe_measures
+from capsjax.tasks.tally import Tally, describe_copies, describe_measures
 
 _MOST_CLASSES_IN_A_MATRIX = 30
 
@@ -17,11 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for train (default: the data of the run)")
     parser.add_argument("--skip-unreadable", action="store_true")
+    reading.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     model = capsjax.load(options.run)
-    split = model.test_split(options.data, options.skip_unreadable)
+    split = model.test_split(options.data, options.skip_unreadable, **reading.said(options))
     tally, role = model.evaluate(split), split.role.capitalize()
     # A task may leave its first classes unmeasured, as masks do their background.
     names = [printable(name) for name in model.class_names[-len(tally.hits) :]]
@@ -36,6 +38,8 @@ def run(options: argparse.Namespace) -> None:
     else:
         measures = describe_measures(tally.task, tally.measures("test"), "test")
         print(f"{role} {measures}, on {tally.count:,} images.")
+    if without_copies := describe_copies(tally.task, tally.measures("test")):
+        print(without_copies)
 
 
 def _show_classes(tally: Tally, names: Sequence[str]) -> None:

@@ -1,9 +1,10 @@
-"""The flags that say what to train, which `train` and `compare` share."""
+"""The flags that say what to train, which `train`, `compare` and `inspect` share."""
 
 import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from capsjax.cli import reading
 from capsjax.errors import InputError
 from capsjax.models.registry import get_model_class
 from capsjax.settings import manual
@@ -14,6 +15,7 @@ from capsjax.settings.parsing import overridden, values_of
 _OVERRIDE = "--config."
 _FLAGS = {
     "data": "data.source",
+    **{flag: f"data.{flag}" for flag in reading.FLAGS},
     "group": "data.group",
     "skip_unreadable": "data.skip_unreadable",
     "init": "init_from",
@@ -30,10 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--config", help="a config file, or a name such as demo or cifar10")
-    add("--data", help="class folders, images with masks, a CSV list, an .npz, or a TFDS name")
+    add(
+        "--data",
+        help="class folders, images with masks, a list, an .npz, an archive or a TFDS name",
+    )
     add("--model", help="a model, with its own recipe unless --config is given")
     add("--group", help="what must stay in one split: a column, folder, or a pattern in the paths")
     add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")
+    reading.add_arguments(parser)
+
+
+def add_length_arguments(parser: argparse.ArgumentParser) -> None:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, help="the length of the run; rescales the schedule")
     length.add_argument("--epochs", type=float, help="the same, in passes over the data")
@@ -53,13 +62,17 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
     return rest, overrides
 
 
+def data_named(options: argparse.Namespace) -> str | None:
+    return str(options.data or options.images or "") or None
+
+
 def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
     """The recipe, changed by the flags that the command has and was given."""
     model = options.overrides.get("model.name", options.model)
     if model and recipe == model:
         get_model_class(model)  # Or its name would be refused as that of a config.
     changes: dict[str, str] = {}
-    if options.epochs is not None or "epochs" in options.overrides:
+    if getattr(options, "epochs", None) is not None or "epochs" in options.overrides:
         changes |= {"steps": "None", "min_steps": "1"}
     flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
     changes |= {key: str(value) for key, value in flags.items() if value is not None}
@@ -77,5 +90,5 @@ def _refuse_contradictions(options: argparse.Namespace, values: dict[str, Any]) 
                 f"--{flag.replace('_', '-')} and --config.{key} set the same thing, to {value!r} "
                 f"and {values[key]!r}. Give one of them."
             )
-    if options.epochs is not None and values["steps"]:
+    if getattr(options, "epochs", None) is not None and values["steps"]:
         raise InputError("--epochs and --config.steps both set the run's length. Give one of them.")

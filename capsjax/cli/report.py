@@ -3,6 +3,7 @@
 import argparse
 
 import capsjax
+from capsjax.cli import reading
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_text
 from capsjax.outputs import require_replaceable
@@ -12,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for evaluate")
     parser.add_argument("--output", help="default: report.html in the run folder")
+    reading.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -25,5 +27,6 @@ def run(options: argparse.Namespace) -> None:
     require_replaceable(output, is_report)
     model = capsjax.load(path)
     output.parent.mkdir(parents=True, exist_ok=True)
-    write_text(output, render_report(model, path, model.test_split(options.data)))
+    test = model.test_split(options.data, False, **reading.said(options))
+    write_text(output, render_report(model, path, test))
     print(f"Wrote {output}.")

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from capsjax.cli import hosts, recipe
+from capsjax.data.pictures import Decoding
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
-from capsjax.files import local_path
+from capsjax.files import local_path, short_name
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import DEFAULT_MODEL, values_of
@@ -14,6 +15,7 @@ from capsjax.settings.parsing import DEFAULT_MODEL, values_of
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
+    recipe.add_length_arguments(parser)
     parser.add_argument("--init", help="a model to fine-tune: a run folder, a file, or cifar10")
     parser.add_argument(
         "--workdir", help="the run's folder (default: under runs/); alone, resumes it"
@@ -26,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.training.run import train
 
     named = options.config or options.model
-    if not (named or options.data):
+    if not (named or recipe.data_named(options)):
         named = _saved_settings(options.workdir)
     folder = RunFolder(local_path(options.workdir or _usual_workdir(options)))
     hosts.join(options)
@@ -35,7 +37,9 @@ def run(options: argparse.Namespace) -> None:
     if settings.init_from:
         settings = _for_fine_tuning(options, settings, folder, has_recipe=bool(named))
     elif not named:
-        data = load_dataset(data, reading_of(settings.data))
+        earlier = folder.leaders_description()
+        reading = reading_of(settings, earlier.decoding if earlier else Decoding.USUAL)
+        data = load_dataset(data, reading._replace(wants_masks=True))
         settings = recipe.configure(options, data.task.recipe)
     train(settings, Preparer(data), folder)
 
@@ -47,8 +51,8 @@ def _saved_settings(workdir: str | None) -> Settings:
 
 
 def _usual_workdir(options: argparse.Namespace) -> Path:
-    names = [options.config] if options.config else [options.model, options.data]
-    return Path("runs", "_".join(local_path(name).resolve().stem for name in names if name))
+    names = [options.config] if options.config else [options.model, recipe.data_named(options)]
+    return Path("runs", "_".join(short_name(name) for name in names if name))
 
 
 def _for_fine_tuning(

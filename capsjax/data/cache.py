@@ -12,7 +12,7 @@ import filelock
 import numpy as np
 
 from capsjax.errors import InputError
-from capsjax.files import cache_folder, write_text
+from capsjax.files import cache_folder, is_io_failure, write_text
 
 Facts = dict[str, Any]
 
@@ -68,11 +68,34 @@ def decode_once(
         return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(folder)}, facts
 
 
+def unpack_once(identity: object, version: object, unpack: Callable[[Store, Path], None]) -> Path:
+    """The folder that `unpack` fills. It does so again if a file there has gone or changed size."""
+    home = cache_folder("data") / _digest(("unpacked", identity))
+    folder = home / "files"
+
+    def contents() -> Facts:
+        sizes = sorted((str(x), x.stat().st_size) for x in folder.rglob("*") if x.is_file())
+        return {"contents": _digest(sizes)}
+
+    def fill(store: Store) -> Facts:
+        folder.mkdir()
+        unpack(store, folder)
+        return contents()
+
+    with filelock.FileLock(home.with_suffix(".lock")):
+        if _facts_if_whole(home, _digest(version), "") != contents():
+            _rebuild(home, _digest(version), fill)
+    return folder
+
+
 def stamp(path: Path) -> tuple[int, ...] | None:
     """Changes when a file does, and when another of the same size and age takes its place."""
-    if not path.exists():
+    try:
+        status = path.stat()
+    except (OSError, ValueError) as error:
+        if is_io_failure(error):
+            raise
         return None
-    status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
@@ -91,8 +114,12 @@ def _rebuild(folder: Path, version: str, decode: Callable[[Store], Facts]) -> Fa
     (folder / _INDEX).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    with contextlib.closing(Store(folder)) as store:
-        facts = decode(store)
+    try:
+        with contextlib.closing(Store(folder)) as store:
+            facts = decode(store)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
     index = {"version": version, "facts": facts, "checksum": _checksum(folder, facts)}
     write_text(folder / _INDEX, json.dumps(index))
     return facts

@@ -2,11 +2,11 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Int, Shaped, UInt64
+from jaxtyping import Bool, Int, Shaped, UInt64
 
 from capsjax.data import holdout
 from capsjax.data.names import plain
@@ -27,6 +27,9 @@ class Split:
         files: a digest of each image's file, if it has one.
         role: what the images are to the model that scores them: "test", or else "training" or
             "validation" if it has seen some of them.
+        paths: those of the images' files, from the data's folder down.
+        families: a number for each image, which it shares with its copies in all splits.
+        copies: which images are copies of ones that the model that scores them has seen.
     """
 
     images: Rows
@@ -34,14 +37,21 @@ class Split:
     groups: Shaped[np.ndarray, " count"] | None = None
     files: UInt64[np.ndarray, " count"] | None = None
     role: str = "test"
+    paths: Shaped[np.ndarray, " count"] | None = None
+    families: Int[np.ndarray, " count"] | None = None
+    copies: Bool[np.ndarray, " count"] | None = None
 
     def __len__(self) -> int:
         return len(self.images)
 
+    def name_of(self, number: int, split_name: str) -> str:
+        """An image's path or, if it has no file, its place in the arrays."""
+        return f"{split_name}[{number}]" if self.paths is None else str(self.paths[number])
+
     def take(self, numbers: Int[np.ndarray, " count"]) -> "Split":
-        groups, files = (None if x is None else x[numbers] for x in (self.groups, self.files))
-        images, labels = self.images.take(numbers), self.labels.take(numbers, 0)
-        return Split(images, labels, groups, files, self.role)
+        rows = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray | Rows)}
+        taken: dict[str, Any] = {name: x.take(numbers, 0) for name, x in rows.items()}
+        return dataclasses.replace(self, **taken)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +63,11 @@ class Dataset:
         source: a name or an absolute path that loads this data again.
         notes: what was decided on the user's behalf, to be printed.
         resizes: images were brought to one size, so those to predict may be too.
-        decoding: how the images were decoded, if they come from image files.
+        decoding: how it was read, if it comes from a user's files.
+        account: which files, columns and arrays were used as what.
+        sizes: each height and width that its files have, with their number, commonest first.
+        said: the user's `images`, `masks` and `label`, in a form that holds in any folder.
+        is_standard: it is generated or published, and so is split without regard to copies.
     """
 
     splits: dict[str, Split]
@@ -63,6 +77,10 @@ class Dataset:
     notes: tuple[str, ...] = ()
     resizes: bool = False
     decoding: Decoding | None = None
+    account: tuple[str, ...] = ()
+    sizes: tuple[tuple[int, ...], ...] = ()
+    said: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_standard: bool = False
 
     def class_counts(self, split: str) -> Int[np.ndarray, " classes"]:
         """The images, or for masks the pixels, of each class."""
@@ -86,7 +104,7 @@ class Dataset:
 
     def for_training(self, validation_fraction: float) -> Self:
         """The same data with all three splits. The validation split may be empty."""
-        self._require_trainable()
+        self.require_trainable()
         data = self.with_test_split()
         splits, notes = dict(data.splits), data.notes
         if "validation" not in splits:
@@ -133,17 +151,15 @@ class Dataset:
 
     def _hold_out(self, split: Split, fraction: float) -> tuple[Split, Split]:
         """The rest, and about this fraction of each class."""
-        strata = self.task.strata(split.labels)
-        if split.groups is None:
-            held = holdout.by_class(strata, fraction)
-        else:
-            held = holdout.by_group(strata, split.groups, fraction)
+        held = holdout.choose(
+            self.task.strata(split.labels), split.groups, split.families, fraction
+        )
         return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
 
-    def _require_trainable(self) -> None:
+    def require_trainable(self) -> None:
         if "train" not in self.splits:
             raise InputError(
-                f"{self.source} has no training split. An .npz needs x_train, y_train."
+                f"{self.source} has no training split, such as a folder train or arrays x_train."
             )
         train, trained = self.splits["train"], self.class_counts("train") > 0
         if trained.sum() < 2:

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
 from capsjax.data.dataset import Dataset, Split
-from capsjax.messages import log
 
 # For each image, a digest of its pixels and, if it has one, of its file. The first outlasts a
 # change of metadata or format, and the second a change of decoder.
@@ -40,15 +39,6 @@ def seen(record: Record) -> Digests:
 
 def among(digests: Digests, others: Digests) -> Bool[np.ndarray, " count"]:
     return np.asarray(np.isin(digests, others).any(1))
-
-
-def warn_of_seen(test: Digests, record: Record) -> None:
-    if copies := among(test, seen(record)).sum():
-        also = ", or of the model that it starts from" if "inherited" in record else ""
-        log.warning(
-            f"{copies:,} of the {len(test):,} test images are copies of training or validation "
-            f"images of this run{also}. They flatter the test score."
-        )
 
 
 def find(wanted: Digests, digests: Digests) -> Int[np.ndarray, " found"]:

@@ -3,7 +3,32 @@
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from capsjax.data.copies import joined
+
 _FEWEST_TO_HOLD_OUT_FROM = 10
+
+
+def choose(
+    strata: Int[np.ndarray, " count"],
+    groups: Shaped[np.ndarray, " count"] | None,
+    families: Int[np.ndarray, " count"] | None,
+    fraction: float,
+) -> Bool[np.ndarray, " count"]:
+    """Groups stay whole. So do families of copies, unless that leaves too little to hold out."""
+    plain = by_class(strata, fraction) if groups is None else by_group(strata, groups, fraction)
+    if families is None or len(np.unique(families)) == len(families):
+        return plain
+    _, firsts, families = np.unique(families, return_index=True, return_inverse=True)
+    if groups is None:
+        held = by_class(strata[firsts], fraction)[families]
+        # One picture that is there very often must not make up the whole of a test set.
+        held &= np.bincount(families)[families] <= max(plain.sum() / 2, 4)
+    else:
+        groups = np.unique(groups, return_inverse=True)[1]
+        linked = joined(groups.max() + 1, groups, groups[firsts][families])
+        held = by_group(strata, linked[groups], fraction)
+    covers = 2 * len(set(strata[held])) > len(set(strata[plain]))
+    return held if covers and set(strata[~held]) == set(strata) else plain
 
 
 def by_class(strata: Int[np.ndarray, " count"], fraction: float) -> Bool[np.ndarray, " count"]:

@@ -1,14 +1,24 @@
 """Names as people type them."""
 
 import collections
+import functools
+import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+IMAGE_WORDS = frozenset(("image", "images", "img", "imgs"))
+MASK_WORDS = frozenset(
+    ("mask", "masks", "label", "labels", "annotation", "annotations", "seg", "segmentation")
+    + ("segmentations", "gt", "groundtruth", "truth", "manual", "trimap", "trimaps")
+)
+# These say nothing about what a folder's images show.
+EMPTY_WORDS = IMAGE_WORDS | {"set", "data", "dataset", "all", "unknown", "unlabeled", "unlabelled"}
 
 
 def tidy(name: str) -> str:
@@ -18,6 +28,22 @@ def tidy(name: str) -> str:
 
 def plain(name: str) -> str:
     return tidy(name).casefold()
+
+
+@functools.lru_cache(2**14)
+def words(name: str) -> tuple[str, ...]:
+    """Those of "leftMask_2nd" are left, mask and nd."""
+    return tuple(re.findall(r"[^\W\d_]+", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def letters(name: str) -> str:
+    """Without case, spaces or punctuation, so that "Patient ID" is "patient_id"."""
+    return re.sub(r"[\W_]", "", plain(name))
+
+
+def split_in(*names: str) -> str | None:
+    """The split that the first of these names to mention one does, as "test_images" does."""
+    return next((SPLITS[x] for name in names for x in words(name) if x in SPLITS), None)
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
@@ -44,6 +70,8 @@ def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers by value, and then words by the alphabet."""
-    return tuple(
-        sorted(set(names), key=lambda x: (0, int(x), x) if x.isdecimal() else (1, plain(x), x))
-    )
+
+    def key(name: str) -> tuple[int, Decimal | str, str]:
+        return (0, Decimal(name), name) if name.isdecimal() else (1, plain(name), name)
+
+    return tuple(sorted(set(names), key=key))

@@ -28,11 +28,21 @@ class Unreadable(InputError):
 
 
 class Decoding(enum.StrEnum):
-    """How image files become pixels. A run keeps the way that it started with."""
+    """How data is read. A run keeps the way it started with, so that its data stays the same."""
 
-    DRAFT = "draft"  # A large JPEG is decoded at a half, a quarter or an eighth of its size.
+    USUAL = "usual"  # A large JPEG is decoded at a half, a quarter or an eighth of its size.
+    DRAFT = "draft"  # The same for JPEGs, in runs of format 2.
     EXACT = "exact"  # As in runs of format 1, which know their data by these very pixels.
     FULL = "full"  # Within one level of EXACT and four times as fast, for those runs' predictions.
+
+    @property
+    def drafts(self) -> bool:
+        return self in (Decoding.USUAL, Decoding.DRAFT)
+
+    @property
+    def is_early(self) -> bool:
+        """Formats 1 and 2 know no bands, judge each mask by itself, and split copies apart."""
+        return self != Decoding.USUAL
 
 
 class Header(NamedTuple):
@@ -40,23 +50,35 @@ class Header(NamedTuple):
     width: int
     channels: int
     dtype: np.dtype
+    frames: int = 1
 
 
 def is_picture(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
+    return (name if isinstance(name, Path) else Path(name)).suffix.lower() in SUFFIXES
 
 
-def read_header(path: Path, decoding: Decoding = Decoding.DRAFT) -> Header:
+def read_header(path: Path, decoding: Decoding = Decoding.USUAL) -> Header:
+    if (stack := _bands(path, decoding)) is not None:
+        height, width, channels = stack.shape
+        return Header(height, width, channels, stack.dtype)
     with _opened(path) as image:
         # Pillow gives the size of a TIFF as it is shown, and of other formats as it is stored.
         turned = _is_turned(image) and image.format != "TIFF"
         height, width = image.size if turned else image.size[::-1]
         channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-        return Header(height, width, channels, _dtype(image, decoding))
+        frames = getattr(image, "n_frames", 1) if image.format in ("TIFF", "GIF") else 1
+        return Header(height, width, channels, _dtype(image, decoding), frames)
 
 
-def read_picture(path: Path, shape: Sequence[int], decoding: Decoding = Decoding.DRAFT) -> Picture:
+def read_picture(path: Path, shape: Sequence[int], decoding: Decoding = Decoding.USUAL) -> Picture:
     """Upright and in this shape: uint8, uint16, or float32 for files of still more depth."""
+    channels = shape[2]
+    if (stack := _bands(path, decoding, wanted=channels not in (1, 3))) is not None:
+        if stack.shape[2] != channels and not (channels in (1, 3) and stack.shape[2] in (1, 3, 4)):
+            raise Unreadable(f"{path}: it has {stack.shape[2]} channels, and {channels} are needed")
+        return conform(stack if stack.shape[2] == channels else stack[..., :3], shape)
+    if channels not in (1, 3):
+        raise Unreadable(f"{path}: it is grey or in colour, and {channels} channels are needed")
     with _opened(path) as stored:
         if isinstance(stored, JpegImageFile) and decoding != Decoding.EXACT:
             return pixels_of(_shrunk(stored, shape, decoding), shape, decoding)
@@ -64,7 +86,7 @@ def read_picture(path: Path, shape: Sequence[int], decoding: Decoding = Decoding
 
 
 def pixels_of(
-    stored: Image.Image, shape: Sequence[int], decoding: Decoding = Decoding.DRAFT
+    stored: Image.Image, shape: Sequence[int], decoding: Decoding = Decoding.USUAL
 ) -> Picture:
     """The same for an image that is open."""
     image, dtype = ImageOps.exif_transpose(stored), _dtype(stored, decoding)
@@ -80,7 +102,7 @@ def pixels_of(
 
 
 def read_mask(path: Path, size: Sequence[int]) -> Bool[np.ndarray, "height width"]:
-    """True where the file is not zero; or, if its edges are soft, over half of its peak."""
+    """As early runs do: true where it is not zero or, if it has many levels, over half its peak."""
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
         soft = stored.format == "JPEG"
@@ -88,6 +110,15 @@ def read_mask(path: Path, size: Sequence[int]) -> Bool[np.ndarray, "height width
         levels = np.atleast_3d(np.asarray(image.convert("RGB") if colours else image)).max(-1)
     soft = soft or len(np.unique(levels)) > 32
     return conform_mask(levels > (levels.max() / 2 if soft else 0), size)
+
+
+def read_stored(path: Path) -> tuple[np.ndarray, bool]:
+    """A mask's numbers, upright, with any colours and alpha last; and whether it is a JPEG."""
+    with _opened(path) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode in ("CMYK", "YCbCr", "PA") or (image.mode == "P" and _is_for_show(image)):
+            image = image.convert("RGBA")
+        return np.asarray(image), isinstance(stored, JpegImageFile)
 
 
 def conform(pixels: Picture, shape: Sequence[int]) -> Picture:
@@ -126,11 +157,33 @@ def unreadable_error(reasons: Sequence[str]) -> InputError:
     )
 
 
+def _bands(path: Path, decoding: Decoding, wanted: bool = False) -> Picture | None:
+    if decoding.is_early or path.suffix.lower() not in (".tif", ".tiff"):
+        return None
+    from capsjax.data import bands
+
+    with _explained(path):
+        return bands.read(path, MAX_PIXELS, wanted)
+
+
+def _is_for_show(image: Image.Image) -> bool:
+    """Whether a palette's entry 0 is evidently not the background, so that its colours count."""
+    indices = np.asarray(image)
+    first = np.unique(indices, return_index=True)[1]
+    used = np.asarray(image.convert("RGBA")).reshape(-1, 4)[first]
+    is_zero = indices.ravel()[first] == 0
+    is_blank = (used[:, :3] == 0).all(1) | (used[:, 3] == 0)
+    is_grey = (used[:, :3] == used[:, :1]).all()
+    if (used[~is_zero, 3] == 0).any():
+        return True
+    return bool(is_zero.any() and not is_blank[is_zero].any() and (is_grey or is_blank.any()))
+
+
 def _shrunk(jpeg: JpegImageFile, shape: Sequence[int], decoding: Decoding) -> Image.Image:
     """At the size of `shape`, before it is turned upright, so that no full-size copy is made."""
     size = (shape[0], shape[1]) if _is_turned(jpeg) else (shape[1], shape[0])
     box = None
-    if decoding == Decoding.DRAFT:  # Twice the size leaves the resizing enough to average over.
+    if decoding.drafts:  # Twice the size leaves the resizing enough to average over.
         _, box = jpeg.draft(None, (2 * size[0], 2 * size[1])) or (None, None)
     return _grey_or_rgb(jpeg, shape[2]).resize(size, Image.Resampling.BILINEAR, box)
 
@@ -155,14 +208,17 @@ def _dtype(image: Image.Image, decoding: Decoding) -> np.dtype:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    with _explained(path), Image.open(path, formats=sorted(set(SUFFIXES.values()))) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=sorted(set(SUFFIXES.values()))) as image,
-        ):
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except Image.DecompressionBombError:
         raise Unreadable(f"{path}: it is over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:

@@ -9,30 +9,36 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from capsjax.data import pictures
+from capsjax.data import names, pictures
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.pictures import Decoding
-from capsjax.data.readers import official, standard, tables
+from capsjax.data.readers import archives, formats, official, standard, table_text
 from capsjax.data.readers.arrays import IN_MEMORY, read_arrays, read_npz
 from capsjax.data.readers.folders import read_folder
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.pixel_rows import read_pixel_rows
+from capsjax.data.readers.reading import Reading, choices, flags
 from capsjax.data.readers.shapes import generate_masks, generate_shapes
+from capsjax.data.readers.tables import read_table
+from capsjax.data.readers.tree import Tree, kinds
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.rows import Rows
-from capsjax.settings.keys import Data
+from capsjax.settings.keys import Settings
 
 Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
 
 _GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
 _ACCEPTED = (
-    "Use class folders, images with masks, a CSV list, an .npz file, an official archive, "
+    "Use class folders, images with masks, a CSV list, an .npz file, a zip or tar archive, "
     f"a prepared TFDS data set, or one of: {', '.join([*_GENERATED, *official.OFFICIAL])}."
 )
+_HOLD_A_DATA_SET = (".npz", ".csv", *archives.SUFFIXES)
 
 
-def reading_of(data: Data, decoding: Decoding = Decoding.DRAFT) -> Reading:
-    return Reading(data.image_size, data.channels, data.group, data.skip_unreadable, decoding)
+def reading_of(settings: Settings, decoding: Decoding = Decoding.USUAL) -> Reading:
+    keys = settings.data.model_dump(include=set(Reading._fields))
+    segments = "masks" in settings.model.model_class.tasks
+    return Reading(**keys, decoding=decoding, wants_masks=segments)
 
 
 def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
@@ -41,14 +47,18 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
         if source.decoding in (None, reading.decoding):
             return source
         source = source.source
+    if reading.masks and reading.label:
+        raise InputError("--masks and --label each say what to learn. Give one of them.")
     if isinstance(source, str | os.PathLike):
         dataset = _find(os.fspath(source), reading)
     elif isinstance(source, Mapping):
-        dataset = read_arrays(source)
+        dataset = read_arrays(source, reading=reading)
     elif isinstance(source, tuple | list) and len(source) == 2:
-        dataset = read_arrays({"x_train": source[0], "y_train": source[1]})
+        dataset = read_arrays({"x_train": source[0], "y_train": source[1]}, reading=reading)
     else:
         raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
+    if reading.foreground and not dataset.task.is_per_pixel:
+        raise InputError(f"--foreground is for masks, and {dataset.source} was read as classes.")
     if reading.group == "none":
         splits = {name: dataclasses.replace(x, groups=None) for name, x in dataset.splits.items()}
         dataset = dataclasses.replace(dataset, splits=splits)
@@ -59,35 +69,78 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
 
 def _find(source: str, reading: Reading) -> Dataset:
     path = local_path(source).resolve()
-    if path.is_file() and path.suffix.lower() == ".npz":
-        return read_npz(path)
-    if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
-        return tables.read_table(path, reading)
-    if path.exists() and (dataset := _at_path(path, reading)):
+    standard_name = next(
+        (
+            x
+            for x in (*_GENERATED, *official.OFFICIAL)
+            if x.replace("_", "") == names.letters(source)
+        ),
+        None,
+    )
+    if standard_name in _GENERATED and reading.images:  # A config's stand-in for data gives way.
+        source, path, standard_name = reading.images, local_path(reading.images).resolve(), None
+        reading = reading._replace(images=str(path))
+    if path.exists() and (dataset := _at_path(path, path, reading)):
         return dataset
-
-    def letters(name: str) -> str:
-        return name.strip().lower().replace("-", "").replace("_", "")
-
-    for name in (*_GENERATED, *official.OFFICIAL):
-        if letters(source) == letters(name):
-            return _GENERATED[name]() if name in _GENERATED else standard.load_official(name)
+    if standard_name:
+        _require_nothing_said(standard_name, reading)
+        load = _GENERATED.get(standard_name) or (lambda: standard.load_official(standard_name))
+        return dataclasses.replace(load(), is_standard=True)
     if prepared := standard.find_prepared(standard.tfds_home() / source.replace(":", "/")):
+        _require_nothing_said(source, reading)
         return standard.load_prepared(prepared, reading)
     if source == IN_MEMORY:
         raise InputError("The run's data was given as arrays in memory. Name the data to use.")
     if path.exists():
-        raise InputError(f"{source} is not a data set that capsjax reads. {_ACCEPTED}")
+        raise _not_a_data_set(path, source)
     raise InputError(f"There is no file {source}, nor a data set of that name. {_ACCEPTED}")
 
 
-def _at_path(path: Path, reading: Reading) -> Dataset | None:
+def _at_path(path: Path, source: Path, reading: Reading) -> Dataset | None:
+    """`source` is the path, or the archive that it was unpacked from."""
+    if path.is_file() and path.suffix.lower() == ".npz":
+        return read_npz(path, reading)
+    if path.is_file() and path.suffix.lower() in table_text.SUFFIXES:
+        if not (found := read_pixel_rows(path, reading.label)):
+            return read_table(path, reading)
+        dataset = read_arrays(found[0], str(path), reading._replace(label=""))
+        return dataclasses.replace(dataset, account=found[1:])
     if prepared := standard.find_prepared(path):
+        _require_nothing_said(str(source), reading)
         return standard.load_prepared(prepared, reading)
-    if path.is_dir() and (dataset := read_folder(path, reading)):
-        return dataset
-    local_copy = official.read_local_copy(path)
-    return standard.load_official(*local_copy) if local_copy else None
+    if path.is_dir() and ((tree := Tree.of(path)).images or reading.images):
+        return read_folder(tree, source, reading)
+    if local_copy := official.read_local_copy(path):
+        _require_nothing_said(str(source), reading)
+        return dataclasses.replace(standard.load_official(*local_copy), is_standard=True)
+    if not archives.is_archive(path):
+        return None
+    if inside := _at_path(folder := archives.unpacked(path), source, reading):
+        return inside
+    raise _not_a_data_set(folder, str(source))
+
+
+def _require_nothing_said(source: str, reading: Reading) -> None:
+    if reading.images or reading.masks or reading.label:
+        raise InputError(
+            f"{source} has its own labels. Leave out --images, --masks and --label, or name your "
+            "own data with --data."
+        )
+
+
+def _not_a_data_set(path: Path, name: str) -> InputError:
+    files = [file.path for file in Tree.of(path).others] if path.is_dir() else [path]
+    if path.is_dir() and (sets := [x for x in files if x.name.lower().endswith(_HOLD_A_DATA_SET)]):
+        readings = {flags(data=str(x)): "" for x in sets}
+        if not any(formats.holds_images(file.name) for file in files):
+            return choices(f"{name} has no image files, but may hold a data set.", readings)
+    cures = dict.fromkeys(filter(None, (formats.advice(file.name) for file in files)))
+    holds = (
+        f" It holds {kinds(file.name for file in files) or 'no files'}." if path.is_dir() else ""
+    )
+    return InputError(
+        f"{name} is not a data set that capsjax reads.{holds} {' '.join(cures) or _ACCEPTED}"
+    )
 
 
 def _resized(dataset: Dataset, reading: Reading) -> Dataset:

@@ -107,7 +107,16 @@ class Classifier:
         for reason in failures:
             log.warning(f"Skipped {reason}")
 
-    def test_split(self, data: Source | None = None, skip_unreadable: bool = False) -> Split:
+    def test_split(
+        self,
+        data: Source | None = None,
+        skip_unreadable: bool = False,
+        *,
+        images: str = "",
+        masks: str = "",
+        label: str = "",
+        foreground: str = "",
+    ) -> Split:
         """The images to score the model on, none of which it has seen.
 
         Args:
@@ -116,6 +125,8 @@ class Classifier:
                 there is none, less the images that the run has seen. If it has seen them all, or
                 they are a small part of its own data, they stay, with a warning and a `role`.
             skip_unreadable: leaves out broken image files.
+            images, masks, label, foreground: as the flags of those names. Without them, the data
+                is read with the run's own, if they fit it.
 
         Returns:
             A split, with `images` that are read when they are sliced, and `labels`.
@@ -123,9 +134,11 @@ class Classifier:
         Example:
             >>> images = model.test_split().images[:16]  # doctest: +SKIP
         """
-        split = held_out.choose(self.description, self.record, data, skip_unreadable)
-        for images in split.images.chunks():
-            self.preprocessing.check(images, "The data to score")
+        said = {"images": images, "masks": masks, "label": label, "foreground": foreground}
+        said = {key: str(value) for key, value in said.items() if value != ""}
+        split = held_out.choose(self.description, self.record, data, skip_unreadable, said)
+        for chunk in split.images.chunks():
+            self.preprocessing.check(chunk, "The data to score")
         return split
 
     def evaluate(self, data: Source | Split | None = None) -> Tally:
@@ -136,7 +149,8 @@ class Classifier:
 
         Returns:
             An object with the `accuracy`, each class's `precision` and `recall`, and the
-            `confusion` matrix.
+            `confusion` matrix. If some images are `copies` of ones that the model has seen,
+            `without_copies` has the same for the others.
 
         Example:
             >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
@@ -145,7 +159,7 @@ class Classifier:
         return self._scorer.tally(self.variables, split)
 
     def _read(self, path: Path) -> pictures.Picture:
-        decoding = Decoding.DRAFT if self.description.decoding == Decoding.DRAFT else Decoding.FULL
+        decoding = self.description.decoding if self.description.decoding.drafts else Decoding.FULL
         pixels = pictures.read_picture(path, self.preprocessing.shape, decoding)
         self.preprocessing.check(pixels[None], str(path))
         return pixels

@@ -3,32 +3,48 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from capsjax.data import digests
+from capsjax.data import digests, leaks
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.digests import Record
+from capsjax.data.readers.reading import Reading, flags
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.messages import log
 from capsjax.runs.description import Description
 
+_SELECTORS = ("images", "masks", "label")
+
 
 def choose(
-    run: Description, record: Record | None, data: Source | None, skip_unreadable: bool
+    run: Description,
+    record: Record | None,
+    data: Source | None,
+    skip_unreadable: bool,
+    said: Mapping[str, str],
 ) -> Split:
-    """From the run's own data, or a copy, its test images. From other data, the unseen ones."""
+    """From the run's own data, or a copy, its test images. From other data, the unseen ones.
+
+    What the user has `said` about reading the data takes the place of the run's own keys.
+    """
     source = run.settings.data.source
     if isinstance(data, str | os.PathLike) and str(local_path(data).resolve()) == source:
         data = None
-    dataset = _load(run, data, skip_unreadable)
+    if data is None and "images" in said:
+        raise InputError("--images needs --data, which names the folder or the list to score.")
+    dataset = _load(run, data, skip_unreadable, said)
     if dataset.fingerprint() == run.data_fingerprint:
-        if record:
-            digests.warn_of_seen(record["test"], record)
-        return dataset.with_test_split().split_for("test", run.class_names, run.task)
+        test = _as_in_training(run, dataset).split_for("test", run.class_names, run.task)
+        if not record or np.array_equal(digests.of_split(test)[:, 0], record["test"][:, 0]):
+            return _with_a_warning(test, record)
+    elif isinstance(data, str | os.PathLike):
+        for line in (*dataset.account, *dataset.notes):
+            log.info(line)
     if not record and data is not None:
         record = _recovered_record(run)
     if not record:
@@ -39,6 +55,8 @@ def choose(
 def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:
     name = _split_to_score(dataset)
     ours = digests.of_dataset(dataset)
+    if run.settings.data.find_copies and not dataset.is_standard:
+        dataset = _with_copies_of_seen(dataset, ours, record)
     seen = digests.among(ours[name], digests.seen(record))
     known = seen | digests.among(ours[name], record["test"])
     has_most_of_the_test = digests.among(record["test"], ours[name]).mean() >= 0.5
@@ -56,18 +74,39 @@ def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: b
         share = "every image" if seen.all() else f"{seen.sum():,} of the {len(seen):,} images"
         log.warning(f"The run has seen {share} of {dataset.source}, so this is no test score.")
         only_validated = digests.among(ours[name], record["validation"]).all()
-        return dataclasses.replace(split, role="validation" if only_validated else "training")
+        role = "validation" if only_validated else "training"
+        return dataclasses.replace(split, role=role, copies=None)
     if seen.any():
         log.warning(
             f"Left out, since the run has seen them: {seen.sum():,} images of {dataset.source}."
         )
-    return split.take(np.flatnonzero(~seen))
+    return _with_a_warning(split.take(np.flatnonzero(~seen)), record)
 
 
-def _load(run: Description, data: Source | None, skip_unreadable: bool) -> Dataset:
-    """In the model's shape, and in the run's groups if they apply, so that its split repeats."""
-    reading, shape = reading_of(run.settings.data, run.decoding), tuple(run.preprocessing.shape)
+def _load(
+    run: Description, data: Source | None, skip_unreadable: bool, said: Mapping[str, str]
+) -> Dataset:
+    """As the run read its own data or, if that does not fit this data, as a new run would."""
+    reading = reading_of(run.settings, run.decoding)
     reading = reading._replace(skip_unreadable=skip_unreadable or reading.skip_unreadable)
+    own = {key: getattr(reading, key) for key in _SELECTORS if getattr(reading, key)}
+    reading = reading.with_said(said)
+    bare = reading.with_said(dict.fromkeys(_SELECTORS, "") | dict(said))
+    if said.keys() & _SELECTORS:
+        return _in_shape(run, data, bare)
+    if data is None or not own:
+        return _in_shape(run, data, reading)
+    if not any(Path(text).is_absolute() for text in own.values()):
+        with contextlib.suppress(InputError):
+            return _in_shape(run, data, reading)
+    if isinstance(data, str | os.PathLike):
+        log.warning(f"The run's {flags(**own)} does not fit {data}, which is read without it.")
+    return _in_shape(run, data, bare)
+
+
+def _in_shape(run: Description, data: Source | None, reading: Reading) -> Dataset:
+    """In the model's shape, and in the run's groups if they apply, so that its split repeats."""
+    shape = tuple(run.preprocessing.shape)
     fixed = reading._replace(image_size=shape[:2], channels=shape[2])
     source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)
     try:
@@ -78,6 +117,32 @@ def _load(run: Description, data: Source | None, skip_unreadable: bool) -> Datas
         if not reading.group:
             raise
     return load_dataset(source, fixed._replace(group=""))
+
+
+def _as_in_training(run: Description, dataset: Dataset) -> Dataset:
+    reading = reading_of(run.settings, run.decoding)
+    return leaks.split_up(dataset, reading, run.settings.data.validation_fraction)
+
+
+def _with_a_warning(test: Split, record: Record | None) -> Split:
+    if record:
+        test = leaks.with_seen_marked(test, digests.of_split(test), record)
+    if warning := leaks.warning_of(test, has_parent="inherited" in (record or {})):
+        log.warning(warning)
+    return test
+
+
+def _with_copies_of_seen(dataset: Dataset, ours: Record, record: Record) -> Dataset:
+    """Marks the images that are like a seen one. Only seen images in this data can be compared."""
+    seen = {name: digests.among(ours[name], digests.seen(record)) for name in ours}
+    if not any(map(np.any, seen.values())):
+        return dataset
+    splits = dict(leaks.with_families(dataset).splits)
+    families = {name: x.families for name, x in splits.items() if x.families is not None}
+    tainted = [family for name in families for family in families[name][seen[name]]]
+    for name in families:
+        splits[name] = dataclasses.replace(splits[name], copies=np.isin(families[name], tainted))
+    return dataclasses.replace(dataset, splits=splits)
 
 
 def _split_to_score(dataset: Dataset) -> str:
@@ -96,18 +161,16 @@ def _recorded_test(run: Description, record: Record, dataset: Dataset, ours: Rec
         f"{dataset.source} is not as it was in training. Only the run's own test images are "
         f"scored: {len(split):,} of its {len(record['test']):,} are there."
     )
-    digests.warn_of_seen(ours[name][found[name]], record)
-    return chosen.split_for(name, run.class_names, run.task)
+    return _with_a_warning(chosen.split_for(name, run.class_names, run.task), record)
 
 
 def _recovered_record(run: Description) -> Record | None:
     """A run of format 1 has no record, but its data may still be where and as it was."""
     if Path(run.settings.data.source).is_absolute():
         with contextlib.suppress(InputError):
-            dataset = _load(run, None, skip_unreadable=False)
+            dataset = _load(run, None, skip_unreadable=False, said={})
             if dataset.fingerprint() == run.data_fingerprint:
-                fraction = run.settings.data.validation_fraction
-                return digests.of_dataset(dataset.for_training(fraction))
+                return digests.of_dataset(_as_in_training(run, dataset))
     return None
 
 

@@ -47,9 +47,15 @@ class Scorer:
             yield np.asarray(scores)[: count - start]
 
     def tally(self, variables: PyTree, split: Split) -> Tally:
-        tally = Tally(self._task)
+        tally, without_copies = Tally(self._task), Tally(self._task)
         for scores in self.batches(variables, split.images):
-            tally.add(scores, split.labels[tally.count : tally.count + len(scores)])
+            batch = slice(tally.count, tally.count + len(scores))
+            tally.add(scores, labels := split.labels[batch])
+            if split.copies is not None and (unseen := ~split.copies[batch]).any():
+                without_copies.add(scores[unseen], labels[unseen])
+        if split.copies is not None and split.copies.any():
+            tally.copies = int(split.copies.sum())
+            tally.without_copies = without_copies if without_copies.count else None
         return tally
 
     def _size_for(self, count: int) -> int:

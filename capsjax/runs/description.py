@@ -16,7 +16,7 @@ from capsjax.settings.parsing import changed, flatten, nest, parse, values_of
 from capsjax.tasks.registry import all_tasks
 from capsjax.tasks.task import Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Description:
     task: Task
     preprocessing: Preprocessing
     data_fingerprint: str
-    decoding: Decoding = Decoding.DRAFT
+    decoding: Decoding = Decoding.USUAL
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self:
@@ -65,7 +65,10 @@ class Description:
 
     def shareable(self) -> Self:
         """Without the folders of the machine that trained it."""
-        paths = {"data.source": self.settings.data.source, "init_from": self.settings.init_from}
+        data = self.settings.data
+        said = {"data.images": data.images, "data.masks": data.masks, "data.label": data.label}
+        paths = {"data.source": data.source, "init_from": self.settings.init_from}
+        paths |= {key: text for key, text in said.items() if Path(text).is_absolute()}
         names = {key: Path(path).name for key, path in paths.items()}
         return dataclasses.replace(self, settings=changed(self.settings, names))
 

@@ -35,6 +35,18 @@ class Section(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_doc
 class Data(Section, frozen=True):
     source: Annotated[str, Trait.MAY_CHANGE] = "shapes"
     """The same as `--data`: a path, or the name of a standard data set."""
+    images: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--images`: which files, column or array hold the images."""
+    masks: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--masks`: which hold the masks."""
+    label: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--label`: where the classes are."""
+    foreground: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--foreground`: the values of a mask that mark it."""
+    label_separator: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The characters between several labels in one cell, in place of a bar or a semicolon."""
+    find_copies: bool = True
+    """Looks for copies of an image, keeps them in one split, and names those that are in two."""
     validation_fraction: Fraction = 0.04
     """The share of each class that is held out, if the data has no validation split."""
     standardize: bool = True
@@ -42,7 +54,7 @@ class Data(Section, frozen=True):
     image_size: Count | None = None
     """Resizes the images to this longer side."""
     channels: Count | None = None
-    """Converts the images to 1 or 3 channels."""
+    """1 converts the images to grey, and 3 to colour. Any other number must be that of the data."""
     group: str = ""
     """The same as `--group`: what must stay in one split."""
     skip_unreadable: bool = False
@@ -138,8 +150,6 @@ class Settings(Section, frozen=True):
     def _check_across_keys(self) -> Self:
         if not (self.steps or self.epochs):
             raise ValueError("epochs must be more than 0.")
-        if self.data.channels not in (None, 1, 3) and not self.init_from:
-            raise ValueError("data.channels must be 1 or 3.")
         return self
 
     def build_model(self, task: str, num_classes: int) -> Model:

@@ -18,11 +18,15 @@ class Tally:
         correct: how many of them are wholly right. For masks, how many pixels.
         hits, predicted, actual: for each class, how often it was rightly predicted, predicted at
             all, and there. Masks have one class here, the foreground, and count pixels.
+        copies: how many of the images are copies of ones that the model has seen.
+        without_copies: the tally of the other images, if there are both kinds, and else None.
     """
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.count = self.correct = self._judged = 0
+        self.copies = 0
+        self.without_copies: Tally | None = None
         self.hits: Any = 0
         self.predicted: Any = 0
         self.actual: Any = 0
@@ -71,7 +75,12 @@ class Tally:
 
     def measures(self, split: str) -> dict[str, float]:
         name, merit = self.merit
-        return {f"{split}_accuracy": self.accuracy, f"{split}_{name}": merit}
+        measures = {f"{split}_accuracy": self.accuracy, f"{split}_{name}": merit}
+        if split == "test" and self.copies:
+            others = self.without_copies.measures(split) if self.without_copies else {}
+            measures["test_copies"] = self.copies
+            measures |= {f"{key}_without_copies": value for key, value in others.items()}
+        return measures
 
 
 def mean_f1(counts: Counts) -> float:
@@ -87,3 +96,15 @@ def describe_measures(task: Task, measures: Mapping[str, Any], split: str) -> st
     if merit is None or format(merit, task.merit_format) == accuracy:
         return f"accuracy {accuracy}"
     return f"accuracy {accuracy}, {task.merit_name.replace('_', ' ')} {merit:{task.merit_format}}"
+
+
+def describe_copies(task: Task, measures: Mapping[str, Any]) -> str:
+    """A sentence on the test measures without the copies, or nothing if there are no copies."""
+    if not (copies := measures.get("test_copies")):
+        return ""
+    suffix = "_without_copies"
+    others = {key.removesuffix(suffix): x for key, x in measures.items() if key.endswith(suffix)}
+    if not others:
+        return "All of them are copies of images that the run has seen, so this is no test score."
+    described = describe_measures(task, others, "test")
+    return f"Without the {copies:,} copies of images that the run has seen: {described}."

@@ -101,7 +101,8 @@ def make_plan(settings: Settings, preparer: Preparer, earlier: Description | Non
     dataset = data.dataset
     choices = _choices(settings, dataset) | (values_of(earlier.settings) if earlier else {})
     decided = {key: choices[key] for key in settings.undecided}
-    settings = changed(settings, decided | {"data.source": dataset.source})
+    found = {f"data.{key}": x for key, x in {"source": dataset.source, **dataset.said}.items()}
+    settings = changed(settings, decided | found)
     _require_a_suitable_task(settings, dataset)
     _require_an_even_batch(settings)
 

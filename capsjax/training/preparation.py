@@ -6,11 +6,11 @@ import functools
 import numpy as np
 from jaxtyping import Int
 
-from capsjax.data import digests
+from capsjax.data import digests, leaks
 from capsjax.data.dataset import Dataset
 from capsjax.data.pictures import Decoding
 from capsjax.data.preprocessing import Preprocessing
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.runs.description import Description
 from capsjax.settings.keys import Settings
@@ -59,15 +59,15 @@ class Preparer:
 
     def _prepare(self, reading: Reading, validation_fraction: float, standardize: bool) -> Prepared:
         dataset = load_dataset(self._source, reading)
-        split = dataset.for_training(validation_fraction)
+        split = leaks.split_up(dataset, reading, validation_fraction)
         return Prepared(split, dataset.fingerprint(), reading.decoding, standardize)
 
 
 def _reading(settings: Settings, earlier: Description | None) -> Reading:
     """A run that resumes must get the pixels that it started with."""
     if not earlier:
-        return reading_of(settings.data)
-    reading = reading_of(settings.data, earlier.decoding)
+        return reading_of(settings)
+    reading = reading_of(settings, earlier.decoding)
     *sides, channels = earlier.preprocessing.shape
     # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
     states_its_shape = (reading.image_size, reading.channels) == (max(sides), channels)

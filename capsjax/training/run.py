@@ -3,24 +3,25 @@
 import contextlib
 import statistics
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from capsjax import devices
-from capsjax.data import digests
-from capsjax.data.pictures import is_picture
-from capsjax.data.readers.walk import walk
+from capsjax.data import digests, leaks
+from capsjax.data.dataset import Split
+from capsjax.data.readers.walk import require_apart_from_the_data
 from capsjax.data.sources import Source
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
+from capsjax.messages import log
 from capsjax.runs.checkpoints import CannotRead
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
-from capsjax.tasks.tally import describe_measures
+from capsjax.tasks.tally import describe_copies, describe_measures
 from capsjax.training import memory
 from capsjax.training.logs import MetricsLog
 from capsjax.training.loop import Loop
@@ -65,7 +66,7 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
     plan = make_plan(settings, preparer, folder.leaders_description())
     if devices.is_leader():
         folder.refuse_another(plan.description)
-        _refuse_a_folder_of_the_data(folder.path, plan.dataset.source)
+        require_apart_from_the_data(folder.path, plan.dataset.source)
     if devices.hosts() == 1 and (result := folder.result()):
         say(f"{folder.path} holds this run, finished.")
     else:
@@ -75,6 +76,8 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
         f"Test {describe_measures(plan.dataset.task, result, 'test')}, on {result['test_count']:,} "
         f"images, with the checkpoint of step {result['best_step']}."
     )
+    if without_copies := describe_copies(plan.dataset.task, result):
+        say(without_copies)
     return result
 
 
@@ -91,23 +94,23 @@ def _lead(plan: Plan, needed: float, folder: RunFolder) -> dict[str, Any]:
     return result
 
 
-def _refuse_a_folder_of_the_data(workdir: Path, source: str) -> None:
-    """Once it held a run, its images would no longer be read."""
-    is_inside = workdir.is_dir() and Path(source) in workdir.resolve().parents
-    if (
-        is_inside
-        and not RunFolder(workdir).description()
-        and any(map(is_picture, walk(workdir).files))
-    ):
-        raise InputError(f"{workdir} holds some of the data. Choose another --workdir.")
-
-
 def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None) -> None:
     """Stores which images the run sees, and says if its test images are among them."""
     if not (record := folder.record()):
         record = plan.data.record | ({"inherited": digests.seen(parent)} if parent else {})
         folder.write_record(record)
-    digests.warn_of_seen(record["test"], record)
+    elif not np.array_equal(record["test"][:, 0], plan.data.record["test"][:, 0]):
+        raise InputError(
+            f"The data now splits otherwise than when {folder.path} started, so the run would be "
+            "tested on images that it has seen. Start anew, in another --workdir."
+        )
+    if warning := leaks.warning_of(_test_split(plan, record), "inherited" in record):
+        log.warning(warning)
+
+
+def _test_split(plan: Plan, record: digests.Record | None) -> Split:
+    test = plan.dataset.splits["test"]
+    return leaks.with_seen_marked(test, record["test"], record) if record else test
 
 
 def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
@@ -125,12 +128,12 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
     loop = Loop(plan, folder)
     if loop.step:
         say(f"Resuming from step {loop.step}.")
-    log = MetricsLog(folder.metrics, loop.step) if folder else None
-    with _with_advice(), contextlib.closing(log) if log else contextlib.nullcontext():
-        loop.run(log)
+    metrics = MetricsLog(folder.metrics, loop.step) if folder else None
+    with _with_advice(), contextlib.closing(metrics) if metrics else contextlib.nullcontext():
+        loop.run(metrics)
     saved, variables = loop.chosen()
-    test = plan.scorer.tally(variables, plan.dataset.splits["test"])
-    speeds = [row["images_per_second"] for row in log.rows] if log else []
+    test = plan.scorer.tally(variables, _test_split(plan, folder.record() if folder else None))
+    speeds = [row["images_per_second"] for row in metrics.rows] if metrics else []
     return {
         **test.measures("test"),
         "test_correct": test.correct,

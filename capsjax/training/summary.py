@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from capsjax import devices
+from capsjax.data import leaks
 from capsjax.messages import abridged
 from capsjax.ops import forms
 from capsjax.ops.native import compiler
@@ -35,13 +36,14 @@ def _of_the_data(plan: Plan) -> list[str]:
     classes = [f"{name} ({size:,})" for name, size in sizes]
     lines = [
         f"{dataset.source}: {counts}; {shape}{streamed}",
+        *dataset.account,
         f"{len(classes)} classes: {abridged(classes)}",
     ]
     if plan.settings.data.standardize:
         lines.append(f"Mean {_numbers(scaling.mean)}; deviation {_numbers(scaling.std)}.")
     if len(set(weights)) > 1:
         lines.append(f"Class weights: {_numbers(weights)}.")
-    return [*lines, *plan.notes]
+    return [*lines, *plan.notes, *leaks.describe(dataset)]
 
 
 def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:

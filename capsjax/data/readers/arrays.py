@@ -11,31 +11,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from capsjax.data import masks
 from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.names import SPLITS
 from capsjax.data.pictures import pixels_of
 from capsjax.data.preprocessing import as_array, as_images
+from capsjax.data.readers.array_keys import Keys, find_keys
+from capsjax.data.readers.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import is_io_failure
+from capsjax.messages import abridged
 from capsjax.rows import Rows
 from capsjax.tasks.registry import encode
 
 IN_MEMORY = "arrays in memory"
 
-_KEYS = {f"{kind}_{suffix}" for kind in ("x", "y", "groups") for suffix in SPLITS}
 _MOST_BYTES_READ_WHOLE = 2**27
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, reading: Reading) -> Dataset:
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         if is_io_failure(error.__context__):
             raise OSError(f"Cannot read {path}: {error.__context__}") from None
         raise InputError(f"{path} is not a whole .npz file. Save it with numpy.savez.") from None
-    members = {x.filename.removesuffix(".npy").strip().lower(): x for x in archive.infolist()}
-    wanted = {key: member for key, member in members.items() if key in _KEYS}
+    members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
+    keys = find_keys(members, str(path), reading)
+    # In the cache they get names of ours, since theirs could be paths.
+    stored = {f"{role}_{split}": key for split in keys for role, key in keys[split].items()}
+    wanted = {name: members[key] for name, key in stored.items()}
     size = sum(member.file_size for member in wanted.values())
 
     def unpack(store: Store) -> Facts:
@@ -48,49 +53,79 @@ def read_npz(path: Path) -> Dataset:
     try:
         with archive:
             if size > _MOST_BYTES_READ_WHOLE:
-                arrays, _ = decode_once(str(path), stamp(path), unpack)
+                arrays, _ = decode_once(str(path), (stamp(path), stored), unpack)
             else:
                 read = functools.partial(np.lib.format.read_array, allow_pickle=False)
                 arrays = {key: read(archive.open(member)) for key, member in wanted.items()}
     except InputError:
         raise
-    except (ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        MemoryError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(
             f"{path} is damaged or holds pickled objects, which are never loaded ({error}). "
             "Save plain arrays of numbers or strings."
         ) from None
-    return read_arrays(dict.fromkeys(members, ()) | arrays, str(path))
+    given = dict.fromkeys(members, ()) | {stored[name]: array for name, array in arrays.items()}
+    return read_arrays(given, str(path), reading)
 
 
-def read_arrays(given: Mapping[str, ArrayLike], source: str = IN_MEMORY) -> Dataset:
+def read_arrays(
+    given: Mapping[str, ArrayLike], source: str = IN_MEMORY, reading: Reading = Reading()
+) -> Dataset:
     """Reads `x_train`, `y_train` and `groups_train`, and the like for `val` and `test`."""
-    arrays = {key.strip().lower(): array for key, array in given.items()}
+    keys = find_keys(given, source, reading)
     images, labels, groups = {}, {}, {}
-    for suffix, split in SPLITS.items():
-        x, y, group = f"x_{suffix}", f"y_{suffix}", f"groups_{suffix}"
-        if x not in arrays and y not in arrays:
-            continue
-        if x not in arrays or y not in arrays:
-            raise InputError(f"{source} needs both {x} and {y}, and has only one.")
-        images[split] = _image_rows(as_array(_on_one_scale(arrays[x], x), x), x)
-        labels[split] = as_array(arrays[y], y)
-        groups[split] = (
-            as_array(arrays[group], group).astype(str).ravel() if group in arrays else None
-        )
+    for split, named in keys.items():
+        x, y, group = named["x"], named["y"], named.get("groups")
+        images[split] = _image_rows(as_array(_on_one_scale(given[x], x), x), x, reading.channels)
+        labels[split] = as_array(given[y], y)
+        groups[split] = as_array(given[group], group).astype(str).ravel() if group else None
         for name, other in ((y, labels[split]), (group, groups[split])):
             if other is not None and not (other.ndim and 0 < len(images[split]) == len(other)):
                 raise InputError(
                     f"{x} has {len(images[split])} images and {name} has "
                     f"{len(np.atleast_1d(other))}. They need the same number, and at least one."
                 )
-    if not images:
-        raise InputError(
-            f"{source} needs arrays x_train, y_train, x_test and y_test, "
-            f"but has {', '.join(given) or 'none'}."
-        )
-    task, encoded = encode(labels, images)
-    splits = {x: Split(images[x], encoded.labels[x], groups[x]) for x in images}
-    return Dataset(splits, task, encoded.class_names, source, encoded.notes)
+    task, (class_names, encoded, notes) = encode(labels, images)
+    if task.is_per_pixel:
+        encoded, notes = _foregrounds(encoded, reading)
+    splits = {x: Split(images[x], encoded[x], groups[x]) for x in images}
+    decoding = None if source == IN_MEMORY else reading.decoding
+    account = _account(keys, list(given))
+    return Dataset(splits, task, class_names, source, notes, decoding=decoding, account=account)
+
+
+def _account(keys: Keys, given: list[str]) -> tuple[str, ...]:
+    uses = [f"{split} from {', '.join(named.values())}" for split, named in keys.items()]
+    used = {key for named in keys.values() for key in named.values()}
+    unused = [key for key in given if key not in used]
+    return (f"Arrays: {'; '.join(uses)}." + (f" Left out: {abridged(unused)}." if unused else ""),)
+
+
+def _foregrounds(
+    stored: Mapping[str, Rows], reading: Reading
+) -> tuple[dict[str, Rows], tuple[str, ...]]:
+    """By the same rule as for files."""
+    if reading.decoding.is_early and not reading.foreground:
+        return {
+            x: rows.map(lambda x: x.reshape(x.shape[:3]) > 0.5) for x, rows in stored.items()
+        }, ()
+    chunks = (chunk for rows in stored.values() for chunk in rows.chunks())
+    rule = masks.choose_rule(
+        (masks.of_array(x) for chunk in chunks for x in chunk), reading.foreground
+    )
+
+    def foregrounds(chunk: np.ndarray) -> np.ndarray:
+        each = [rule(masks.of_array(mask).values) for mask in chunk]
+        return np.array(each, bool).reshape(chunk.shape[:3])
+
+    return {split: rows.map(foregrounds) for split, rows in stored.items()}, tuple(rule.notes)
 
 
 def _on_one_scale(images: Any, name: str) -> ArrayLike:
@@ -107,13 +142,19 @@ def _on_one_scale(images: Any, name: str) -> ArrayLike:
     return images
 
 
-def _image_rows(array: np.ndarray, name: str) -> Rows:
+def _image_rows(array: np.ndarray, name: str, channels: int | None) -> Rows:
+    """`channels` tells which axis they are on, if the user has said how many there are."""
     as_images(array if array.ndim not in (3, 4) else array[:1], name)
     rows = Rows.of(array).map(functools.partial(as_images, name=name))
-    channels, height, width = rows.shape[1:]
-    if channels in (1, 3) and min(height, width) > 4:
-        raise InputError(
-            f"{name} has shape {rows.shape}, which puts the channels first. "
-            f"Use {name}.transpose(0, 2, 3, 1) instead."
-        )
-    return rows
+    first, middle, last = rows.shape[1:]
+    side = min(middle, last)
+    is_few = first in (1, 3) or (first <= 4 and side >= 16) or first < middle == last
+    if channels == last or not (is_few and side > 4):
+        return rows
+    if channels == first:
+        return rows.map(lambda images: np.moveaxis(images, 1, -1))
+    raise InputError(
+        f"{name} has shape {rows.shape}, which seems to put the channels first. If so, pass "
+        f"--config.data.channels={first}, or use {name}.transpose(0, 2, 3, 1). If not, pass "
+        f"--config.data.channels={last}."
+    )

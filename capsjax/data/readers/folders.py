@@ -1,50 +1,112 @@
-"""Folders of images: one for each class, or images beside their masks."""
+"""Choosing the one layout that a folder has, and accounting for the files that it leaves out."""
 
-import collections
-import re
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from capsjax.data import names, pictures
+from capsjax.data import names
 from capsjax.data.dataset import Dataset
-from capsjax.data.readers.listing import Entry, Reading, group_of, read_listing
-from capsjax.data.readers.walk import Walk, is_litter, walk
+from capsjax.data.readers import folder_lists, formats
+from capsjax.data.readers.class_folders import are_numbered_parts, read_classes
+from capsjax.data.readers.listing import read_listing
+from capsjax.data.readers.mask_pairs import is_named_as_a_mask, read_pairs
+from capsjax.data.readers.reading import Entry, Layout, Reading, Unfit, group_of, part_of
+from capsjax.data.readers.tree import Tree
 from capsjax.errors import InputError
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
-_MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation)$")
+
+def read_folder(tree: Tree, source: Path, reading: Reading) -> Dataset:
+    """`source` is the folder, or the archive that it was unpacked from."""
+    if tree.repeats:
+        raise _counted_twice(*tree.repeats[0])
+    said = {key: tree.anchored(getattr(reading, key)) for key in ("images", "masks", "label")}
+    reading = reading.with_said(said)
+    layout, lists = _choose(tree, reading)
+    _require_each_folder_once(layout.entries)
+    entries = layout.entries
+    if reading.group and entries[0].group is None:
+        relative = {file.path: file.relative for file in tree.images}
+        paths = (relative.get(x.path) or x.path.as_posix() for x in entries)
+        groups = (group_of(path, reading.group) for path in paths)
+        entries = [x._replace(group=group) for x, group in zip(entries, groups, strict=True)]
+    used = {*lists, *(path for x in entries for path in (x.path, *x.masks))}
+    layout = Layout(entries, layout.account, tree.left_out(used) + layout.notes)
+    return dataclasses.replace(read_listing(layout, tree.root, source, reading), said=said)
 
 
-def read_folder(root: Path, reading: Reading) -> Dataset | None:
-    """The data set in a folder, or None if it holds no images."""
-    found = walk(root)
-    files = [path.relative_to(root) for path in found.files]
-    images = [path for path in files if pictures.is_picture(path)]
-    if not images:
+def _choose(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path]]:
+    """The layout, and the lists that it comes from."""
+    if reading.label not in ("", "folder"):
+        if lists := folder_lists.named(tree, reading):
+            return folder_lists.read_lists(tree, lists, reading)
+        return _by_pattern(tree, reading), ()
+    if reading.masks and not reading.label:
+        lists = folder_lists.with_column(tree, reading.masks)
+        if lists and not tree.has(reading.masks):
+            return folder_lists.read_lists(tree, lists, reading)
+    is_early_classifier = reading.decoding.is_early and not reading.wants_masks
+    if is_early_classifier or not (pairs := read_pairs(tree, reading)):
+        return _classes_or_lists(tree, reading)
+    without_masks = _without_masks(tree, pairs)
+    if reading.label:
+        return without_masks or read_classes(_narrowed(tree, reading), reading), ()
+    if without_masks and not reading.wants_masks:
+        return without_masks, ()
+    hint = "The folders are also classes. To learn those instead, pass --label=folder."
+    return pairs._replace(notes=[hint] if without_masks else []), ()
+
+
+def _without_masks(tree: Tree, pairs: Layout) -> Layout | None:
+    """The classes of data that has masks too."""
+    masks = {mask for entry in pairs.entries for mask in entry.masks}
+    images = [x for x in tree.images if x.path not in masks and not is_named_as_a_mask(x)]
+    try:
+        layout = read_classes(dataclasses.replace(tree, images=images), Reading())
+    except InputError:
         return None
-    if found.repeats:
-        raise _counted_twice(*found.repeats[0])
-    entries = _with_masks(root, images) or _with_classes(root, images, _of_runs(found))
-    _require_each_folder_once(entries)
-    entries = [x._replace(group=group_of(x.path.relative_to(root), reading.group)) for x in entries]
-    notes = [f"Left out, as a run's: {run.relative_to(root)}." for run in found.runs[:1]]
-    used = {path.relative_to(root) for x in entries for path in (x.path, x.mask) if path}
-    if loose := [path for path in images if path not in used]:
-        notes.append(f"Left out, as in no class folder: {len(loose):,} images, such as {loose[0]}.")
-    if others := collections.Counter(
-        x.suffix or x.name for x in files if not pictures.is_picture(x)
-    ):
-        kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(5))
-        notes.append(f"Left out, as not in an image format that is read: {kinds}.")
-    return read_listing(entries, root, reading, notes)
+    class_count = len({entry.labels for entry in layout.entries})
+    return layout if 1 < class_count <= len(images) / 2 else None
 
 
-def _of_runs(found: Walk) -> set[Path]:
-    """The run folders, and the folders such as `runs` that hold some and no images besides."""
-    with_images = {x.parent for x in found.files if pictures.is_picture(x)}
-    with_images |= {above for folder in with_images for above in folder.parents}
-    return {folder for run in found.runs for folder in (run, *run.parents)} - with_images
+def _classes_or_lists(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path]]:
+    try:
+        layout = read_classes(_narrowed(tree, reading), reading)
+    except Unfit as unfit:
+        if not reading.label and (lists := folder_lists.find(tree, reading)):
+            return folder_lists.read_lists(tree, lists, reading)
+        hints = dict.fromkeys(filter(None, (formats.advice(x.relative) for x in tree.others)))
+        raise InputError("\n".join([str(unfit), *hints])) from None
+    if reading.decoding.is_early:
+        return layout, ()
+    if not reading.label:
+        class_names = sorted({label for entry in layout.entries for label in entry.labels})
+        is_a_store = len(class_names) == 1 or names.IMAGE_WORDS & set(map(names.plain, class_names))
+        if is_a_store and (lists := folder_lists.find(tree, reading)):
+            return folder_lists.read_lists(tree, lists, reading)
+        folder_lists.refuse_rivals(tree, layout, are_numbered_parts(class_names))
+    return folder_lists.label_the_rest(tree, layout)
+
+
+def _narrowed(tree: Tree, reading: Reading) -> Tree:
+    if not reading.images:
+        return tree
+    images = tree.select("images", reading.images)
+    if (folder := tree.root / reading.images).is_dir():
+        return Tree.of(folder.resolve() if ".." in folder.parts else folder)
+    return dataclasses.replace(tree, images=images)
+
+
+def _by_pattern(tree: Tree, reading: Reading) -> Layout:
+    """Each image's class is a part of its path, as in cat.1.jpg."""
+    files = tree.select("images", reading.images) if reading.images else tree.images
+    labels = [part_of(file.relative, "label", reading.label) for file in files]
+    usual = names.spellings(labels)
+    entries = [
+        Entry(file.path, (usual[label],), split=file.split)
+        for file, label in zip(files, labels, strict=True)
+    ]
+    example = f"as {usual[labels[0]]!r} is of {files[0].relative}"
+    return Layout(entries, [f"The class is a part of the path, {example}."], [])
 
 
 def _require_each_folder_once(entries: Sequence[Entry]) -> None:
@@ -59,66 +121,3 @@ def _counted_twice(folder: Path, other: Path) -> InputError:
     return InputError(
         f"{folder} and {other} are one folder, whose images would count twice. Remove the link."
     )
-
-
-def _subfolders(folder: Path, runs: set[Path]) -> list[Path]:
-    inside = (x for x in folder.iterdir() if x.is_dir() and not is_litter(x.name))
-    return sorted(x for x in inside if x not in runs)
-
-
-def _split_folders(root: Path, runs: set[Path]) -> dict[Path, str]:
-    """Each folder of classes, with its split. A class may itself be called "train"."""
-    inside = _subfolders(root, runs)
-    splits = {
-        x: names.SPLITS[names.plain(x.name)] for x in inside if names.plain(x.name) in names.SPLITS
-    }
-    if (len(splits) > 1 or len(inside) == 1) and any(_subfolders(x, runs) for x in splits):
-        return splits
-    if len(inside) == 1 and inside[0] not in (wrapped := _split_folders(inside[0], runs)):
-        return wrapped
-    return {root: "train"}
-
-
-def _with_classes(root: Path, images: Sequence[Path], runs: set[Path]) -> list[Entry]:
-    splits = _split_folders(root, runs)
-    members: dict[Path, list[Path]] = {x: [] for home in splits for x in _subfolders(home, runs)}
-    depth = len(next(iter(splits)).relative_to(root).parts) + 1
-    for image in images:
-        members.get(root.joinpath(*image.parts[:depth]), []).append(root / image)
-    if not members or (len(members) == 1 and _subfolders(only := next(iter(members)), runs)):
-        hint = f"If the classes are inside {only.name}, pass that. " if members else ""
-        raise InputError(
-            f"{root} has {'one class folder' if members else 'images and no class folders'}. "
-            f"{hint}Give each class a folder, or pass a CSV list of paths and labels."
-        )
-    for folder, paths in members.items():
-        if not paths and splits[folder.parent] == "train":
-            raise InputError(f"The class folder {folder} has no images. Add some, or remove it.")
-    usual = names.spellings(folder.name for folder, paths in members.items() for _ in paths)
-    return [
-        Entry(path, (usual[folder.name],), split=splits[folder.parent])
-        for folder, paths in members.items()
-        for path in paths
-    ]
-
-
-def _with_masks(root: Path, files: Sequence[Path]) -> list[Entry]:
-    """Pairs `images/a.jpg` with `masks/a.png`, or `a.jpg` with `a_mask.png`, if it can."""
-    images, masks = (collections.defaultdict[tuple[str, ...], list[Path]](list) for _ in range(2))
-    for file in files:
-        folders, stem = [names.plain(part) for part in file.parts[:-1]], names.plain(file.stem)
-        is_mask = _MASK_ENDING.search(stem) or set(folders) & set(_MASK_FOLDERS)
-        place = [part for part in folders if part not in _IMAGE_FOLDERS + _MASK_FOLDERS]
-        (masks if is_mask else images)[(*place, _MASK_ENDING.sub("", stem))].append(root / file)
-    if 4 * len(images.keys() & masks.keys()) < len(files):
-        return []
-    for key in sorted(images.keys() | masks.keys()):
-        if (len(images[key]), len(masks[key])) != (1, 1):
-            raise InputError(
-                f"Each image needs one mask of the same name, but {(images[key] + masks[key])[0]} "
-                f"is among {len(images[key])} images and {len(masks[key])} masks."
-            )
-    return [
-        Entry(path, (), masks[key][0], next(filter(None, map(names.SPLITS.get, key[:-1])), "train"))
-        for key, [path] in images.items()
-    ]

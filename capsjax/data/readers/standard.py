@@ -10,7 +10,7 @@ import numpy as np
 from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers import official
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import cache_folder
 from capsjax.messages import log

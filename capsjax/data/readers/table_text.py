@@ -1,20 +1,33 @@
-"""From the bytes of a list, as people and spreadsheets save it, to its header and its lines."""
+"""From the bytes of a list, as people and programs save it, to its header and its lines."""
 
+import collections
 import csv
+import dataclasses
+import functools
 import io
+import json
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import webencodings
 
 from capsjax.data import pictures
+from capsjax.data.readers import formats
 from capsjax.errors import InputError
 
-_SEPARATORS = ",;\t|"
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+
+_SEPARATORS = ",;\t| "
+_LINES_TO_JUDGE_BY = 500
 
 # By column. Empty cells are left out, so that one wide line costs the others nothing.
 Cells = dict[int, str]
+
+
+class NotAList(InputError):
+    """A text file that names no images."""
 
 
 class Line(NamedTuple):
@@ -22,55 +35,144 @@ class Line(NamedTuple):
     cells: Cells
     has_separator: bool
 
-    @property
-    def image_columns(self) -> list[int]:
-        return [column for column, text in self.cells.items() if pictures.is_picture(text)]
 
-    @property
-    def is_an_entry(self) -> bool:
-        return self.has_separator and bool(self.image_columns)
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The `header` is empty if there is none. The `image_columns` name files, or give their ids."""
 
-
-class Table(NamedTuple):
     path: Path
-    header: Cells  # Empty if there is none.
+    header: Cells
     lines: list[Line]
+    image_columns: list[int]
+
+    def heading(self, column: int) -> str:
+        """A column without one goes by its number, from 1."""
+        return self.header.get(column, str(column + 1))
+
+    def values(self, column: int) -> list[str]:
+        return [as_label(line.cells.get(column, "")) for line in self.lines]
+
+    @functools.cached_property
+    def contents(self) -> dict[int, set[str]]:
+        """What occurs in each column, in lower case."""
+        found = collections.defaultdict[int, set[str]](set)
+        for line in self.lines:
+            for column, text in line.cells.items():
+                found[column].add(text)
+        for column, texts in found.items():
+            found[column] = {as_label(text).lower() for text in texts}
+        return found
 
 
-def read_text(path: Path) -> Table:
+def read_text(path: Path, is_an_id: Callable[[str], bool]) -> Table:
     """The header is the line above the first that names an image. Titles are dropped."""
-    lines = [line for line in _all_lines(path) if len(line.cells) > 1 or line.image_columns]
-    first = next((place for place, line in enumerate(lines) if line.is_an_entry), None)
-    if first is None:
-        raise InputError(
-            f"{path} lists no images with labels. Each line needs a path with its extension and "
-            "a label, separated by a comma, a semicolon or a tab."
-        )
-    header = lines[first - 1].cells if first else {}
-    # Lists that were joined together repeat their header.
-    return Table(path, header, [line for line in lines[first:] if line.cells != header])
+    text = decoded(path)
+    for find in (_by_file_names, lambda lines: _by_ids(lines, is_an_id)):
+        tables = filter(None, map(find, _readings(path, text)))
+        if best := max(tables, key=lambda found: found[0], default=None):
+            _, header, lines, columns = best
+            # Lists that were joined together repeat their header.
+            return Table(path, header, [line for line in lines if line.cells != header], columns)
+    unread = (x for x in re.findall(r"[^\s,;|\"]+", text[:5000]) if formats.holds_images(x))
+    cure = formats.advice(next(unread, "")) or (
+        "Each line needs an image's path or id and a label, separated by a comma, a semicolon or "
+        "a tab. If the images are not in the list's folder, pass --images=FOLDER."
+    )
+    raise NotAList(f"{path} lists no images with labels. {cure}")
+
+
+def decoded(path: Path) -> str:
+    try:
+        return str(webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0])
+    except UnicodeError:
+        kind = InputError if path.suffix.lower() == ".csv" else NotAList
+        raise kind(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
 
 
 def as_label(cell: str) -> str:
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell.strip())  # Spreadsheets write 1 as 1.0.
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip())  # Spreadsheets write 1 as 1.0.
 
 
-def _all_lines(path: Path) -> list[Line]:
-    """Split at the separator that yields the most entries."""
-    try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
-        readings = [_split(text, separator) for separator in _SEPARATORS]
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}.") from None
-    return max(readings, key=lambda lines: sum(line.is_an_entry for line in lines))
+class _Found(NamedTuple):
+    entries: int
+    header: Cells
+    lines: list[Line]
+    image_columns: list[int]
+
+
+def _by_file_names(lines: list[Line]) -> _Found | None:
+    def with_files(line: Line) -> list[int]:
+        return [column for column, text in line.cells.items() if pictures.is_picture(text)]
+
+    lines = [line for line in lines if len(line.cells) > 1 or with_files(line)]
+    entries = [n for n, line in enumerate(lines) if line.has_separator and with_files(line)]
+    if not entries:
+        return None
+    first = entries[0]
+    header = lines[first - 1].cells if first else {}
+    return _Found(len(entries), header, lines[first:], with_files(lines[first]))
+
+
+def _by_ids(lines: list[Line], is_an_id: Callable[[str], bool]) -> _Found | None:
+    """A label may happen to be a file's name too, so a column must name many different files."""
+    sample = [line for line in lines[:_LINES_TO_JUDGE_BY] if len(line.cells) > 1]
+    named = collections.defaultdict[int, set[str]](set)
+    for line in sample:
+        for column, text in line.cells.items():
+            if is_an_id(as_label(text)):
+                named[column].add(text)
+    most = max(map(len, named.values()), default=0)
+    columns = sorted(column for column in named if len(named[column]) >= 0.9 * most)
+    if not columns or 20 * most < len(sample):
+        return None
+    lines = [line for line in lines if line.has_separator]
+    first = next(n for n, x in enumerate(lines) if x.cells.get(columns[-1]) in named[columns[-1]])
+    # The lines just above may be entries whose files are missing, and must not pass for a title.
+    while first and re.search(r"\d", lines[first - 1].cells.get(columns[-1], "")):
+        first -= 1
+    return _Found(most, lines[first - 1].cells if first else {}, lines[first:], columns)
+
+
+def _readings(path: Path, text: str) -> Iterator[list[Line]]:
+    """The lines, split in each way that they may have been joined."""
+    if path.suffix.lower() == ".jsonl":
+        yield _json_lines(path, text)
+        return
+    for separator in (x for x in _SEPARATORS if x in text):
+        try:
+            yield _split(text, separator)
+        except csv.Error as error:
+            if separator == ",":
+                raise NotAList(f"{path} is not a CSV file: {error}.") from None
 
 
 def _split(text: str, separator: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     lines = []
     for row in reader:
-        if cells := {column: cell.strip() for column, cell in enumerate(row) if cell.strip()}:
+        cells = {column: cell.strip() for column, cell in enumerate(row) if cell.strip()}
+        if cells and not (separator == " " and row[0].startswith("#")):
             lines.append(Line(reader.line_num, cells, has_separator=len(row) > 1))
     return lines
+
+
+def _json_lines(path: Path, text: str) -> list[Line]:
+    """The keys make the header."""
+    columns: dict[str, int] = {}
+    lines = []
+    for number, row in enumerate(text.split("\n"), 1):
+        try:
+            record = json.loads(row) if row.strip() else {}
+            texts = {key: _as_cell(value).strip() for key, value in record.items()}
+        except (ValueError, AttributeError, RecursionError):
+            raise InputError(f"Line {number} of {path} is not a JSON object.") from None
+        cells = {columns.setdefault(key, len(columns)): x for key, x in texts.items()}
+        if cells := {column: text for column, text in cells.items() if text}:
+            lines.append(Line(number, cells, has_separator=True))
+    return [Line(0, {column: key for key, column in columns.items()}, True), *lines]
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, list):
+        return "|".join(map(_as_cell, value))
+    return "" if value is None else str(value)

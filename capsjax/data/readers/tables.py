@@ -1,97 +1,151 @@
-"""Data sets given as a list of paths, with labels or masks."""
+"""Data sets given as a list of paths or ids, with labels or masks."""
 
 import collections
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-from capsjax.data import names
+from capsjax.data import names, pictures
 from capsjax.data.dataset import Dataset
-from capsjax.data.readers.listing import Entry, Reading, group_of, read_listing
-from capsjax.data.readers.table_columns import Columns, find_columns
+from capsjax.data.readers import table_columns
+from capsjax.data.readers.listing import read_listing
+from capsjax.data.readers.locator import Locator
+from capsjax.data.readers.reading import Entry, Layout, Reading, group_of
+from capsjax.data.readers.table_columns import PRESENT, Columns
 from capsjax.data.readers.table_text import Line, Table, as_label, read_text
-from capsjax.data.readers.walk import walk
+from capsjax.data.readers.tree import Tree
+from capsjax.data.readers.walk import is_litter
 from capsjax.errors import InputError
+from capsjax.files import is_file
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+Locate = Callable[[str], Path]
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    table = read_text(path)
-    columns, locate = find_columns(table, reading.group), _locator(path.parent)
-    entries = [_entry(table, line, columns, locate, reading.group) for line in table.lines]
-    entries, notes = _in_usual_spelling(_one_for_each_file(table, entries))
+    tree = functools.cache(lambda: Tree.of(path.parent))
+    if reading.images:
+        reading = reading._replace(images=tree().anchored(reading.images))
+    locator = Locator(path.parent, tree, reading.images)
+    table = read_text(path, locator.knows)
+    if reading.images and table_columns.column_named(table, reading.images) is None:
+        tree().select("images", reading.images)  # It must find some.
+    layout = tidied(layout_of(table, locator, reading, "train"), reading)
+    layout.account.extend(_unlisted(layout.entries))
+    dataset = read_listing(layout, path.parent, path, reading)
+    return dataclasses.replace(dataset, said={"images": reading.images})
+
+
+def layout_of(table: Table, locator: Locator, reading: Reading, split: str) -> Layout:
+    """`split` is that of the lines, unless a column gives it."""
+    columns = table_columns.find_columns(table, reading)
+    own_split = names.split_in(table.path.stem) or split
+    image_at, mask_at = (locator.for_list(table.path, own_split, masks) for masks in (False, True))
+    entries = [_entry(table, x, columns, image_at, mask_at, reading, split) for x in table.lines]
+    entries = _one_for_each_file(table, entries)
+    has_several = any(len(entry.labels) > 1 for entry in entries)
+    if "label" in columns.roles and not has_several:
+        for entry in (entry for entry in entries if not entry.labels):
+            raise InputError(
+                f"{table.path} gives no label for {entry.path}. Add one, or remove its line."
+            )
+    notes = table_columns.doubts(table, columns, has_groups=bool(reading.group))
+    return Layout(entries, table_columns.account(table, columns), notes)
+
+
+def tidied(layout: Layout, reading: Reading) -> Layout:
+    """With each label in one spelling, and notes on what that changed."""
+    entries, notes = layout.entries, list(layout.notes)
+    if len({(bool(x.masks), x.group is None) for x in entries}) > 1:
+        raise InputError("The lists differ in their columns. Give all the same ones.")
+    if not (reading.label_separator or reading.decoding.is_early):
+        entries = _split_if_joined(entries, notes)
+    usual = names.spellings(label for entry in entries for label in entry.labels)
+    entries = [x._replace(labels=tuple({usual[label] for label in x.labels})) for x in entries]
+    notes += [f"The label {x!r} is read as {y!r}." for x, y in usual.items() if names.tidy(x) != y]
     if several := [entry.path.name for entry in entries if len(entry.labels) > 1]:
         notes.append(f"{len(several):,} images have several labels, such as {several[0]}.")
-    elif "label" in columns.roles and (bare := [x.path for x in entries if not x.labels]):
-        raise InputError(f"{path} gives no label for {bare[0]}. Add one, or remove its line.")
-    return read_listing(entries, path, reading, notes)
+    return Layout(entries, layout.account, notes)
 
 
 def _entry(
-    table: Table, line: Line, columns: Columns, locate: Callable[[str], Path], group_rule: str
+    table: Table,
+    line: Line,
+    columns: Columns,
+    image_at: Locate,
+    mask_at: Locate,
+    reading: Reading,
+    usual_split: str,
 ) -> Entry:
     where = f"Line {line.number} of {table.path}"
     cells = {role: line.cells.get(column, "") for role, column in columns.roles.items()}
     for role, text in cells.items():
         if not text and role != "label":
             raise InputError(f"{where} has no {role}. Fill it in.")
-    split = names.SPLITS.get(names.plain(cells.get("split", "train")))
+    split = names.SPLITS.get(names.plain(cells.get("split", usual_split)))
     if split is None:
         raise InputError(f"{where} has the split {cells['split']!r}. Use train, val or test.")
-    flagged = [x for x, text in line.cells.items() if x in columns.flags and as_label(text) == "1"]
+    flagged = (x for x in columns.flags if as_label(line.cells.get(x, "")).lower() in PRESENT)
     labels = [table.header[column] for column in flagged]
-    labels += filter(None, map(as_label, re.split("[|;]", cells.get("label", ""))))
-    mask = locate(cells["mask"]) if "mask" in cells else None
+    labels += _labels_in(cells.get("label", ""), reading.label_separator or "|;")
+    masks = tuple(map(mask_at, cells["mask"].split("|"))) if "mask" in cells else ()
     if "group" in cells:
         group: str | None = as_label(names.plain(cells["group"]))
     else:
-        group = group_of(Path(cells["path"]), group_rule)
-    return Entry(locate(cells["path"]), tuple(labels), mask, split, group)
+        group = group_of(Path(cells["path"]).as_posix(), reading.group)
+    return Entry(image_at(as_label(cells["path"])), tuple(labels), masks, split, group)
+
+
+def _labels_in(cell: str, separators: str) -> list[str]:
+    return list(filter(None, map(as_label, re.split(f"[{re.escape(separators)}]", cell))))
 
 
 def _one_for_each_file(table: Table, entries: Sequence[Entry]) -> list[Entry]:
-    """A file that is on several lines has the labels of all of them."""
+    """A file that is on several lines has the labels and the masks of all of them."""
     firsts: dict[Path, Entry] = {}
-    labels = collections.defaultdict[Path, list[str]](list)
+    labels = collections.defaultdict[Path, dict[str, None]](dict)
+    masks = collections.defaultdict[Path, dict[Path, None]](dict)
     for line, entry in zip(table.lines, entries, strict=True):
-        unlabelled = entry._replace(labels=())
-        if firsts.setdefault(entry.path, unlabelled) != unlabelled:
+        bare = entry._replace(labels=(), masks=())
+        if firsts.setdefault(entry.path, bare) != bare:
             raise InputError(
                 f"Line {line.number} of {table.path} contradicts an earlier line on "
                 f"{entry.path.name}."
             )
-        labels[entry.path] += entry.labels
-    return [entry._replace(labels=tuple(labels[entry.path])) for entry in firsts.values()]
-
-
-def _in_usual_spelling(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
-    """The entries, and a note on each label that is changed by more than its spacing."""
-    usual = names.spellings(label for entry in entries for label in entry.labels)
-    respelled = [
-        entry._replace(labels=tuple({usual[x] for x in entry.labels})) for entry in entries
+        labels[entry.path] |= dict.fromkeys(entry.labels)
+        masks[entry.path] |= dict.fromkeys(entry.masks)
+    return [
+        x._replace(labels=tuple(labels[x.path]), masks=tuple(masks[x.path]))
+        for x in firsts.values()
     ]
-    notes = [f"The label {x!r} is read as {y!r}." for x, y in usual.items() if names.tidy(x) != y]
-    return respelled, notes
 
 
-def _locator(folder: Path) -> Callable[[str], Path]:
-    """Finds a listed file despite Windows' slashes and letter case, or by its name alone."""
+def _split_if_joined(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """The label "scab rust" is two labels if each word of each such label also occurs alone."""
+    parts = {x: _labels_in(x, ", ") for x in {label for x in entries for label in x.labels}}
+    joined = sorted(label for label in parts if len(parts[label]) > 1)
+    words = {word for label in joined for word in parts[label]}
+    if joined and words <= parts.keys():
+        notes.append(
+            f"A label like {joined[0]!r} is read as several. To keep it whole, pass "
+            "--config.data.label_separator='|'."
+        )
+        return [x._replace(labels=tuple(y for z in x.labels for y in parts[z])) for x in entries]
+    if len(words) < len(joined):
+        notes.append(
+            f"A label like {joined[0]!r} is read as one class. If it is several, pass "
+            "--config.data.label_separator=', '."
+        )
+    return entries
 
-    @functools.cache
-    def index() -> dict[str, set[Path]]:
-        found = collections.defaultdict(set)
-        for file in walk(folder).files:
-            for key in (file.relative_to(folder).as_posix(), file.name):
-                found[names.plain(key)].add(file)
-        return found
 
-    def locate(text: str) -> Path:
-        if (file := folder / text).exists():
-            return file
-        text = PureWindowsPath(text).as_posix()
-        matches = index().get(names.plain(text), set())
-        return next(iter(matches)) if len(matches) == 1 else folder / text
-
-    return locate
+def _unlisted(entries: Sequence[Entry]) -> list[str]:
+    """Only the folders of listed images are looked at, since a list may lie anywhere."""
+    listed = {path for entry in entries for path in (entry.path, *entry.masks)}
+    folders = sorted({path.parent for path in listed if is_file(path)})
+    files = (path for folder in folders for path in sorted(folder.iterdir()))
+    rest = [
+        x for x in files if x not in listed and pictures.is_picture(x) and not is_litter(x.name)
+    ]
+    return [f"Left out, as not in the list: {len(rest):,} images, such as {x}." for x in rest[:1]]

@@ -16,7 +16,7 @@ import numpy as np
 from capsjax.data.cache import Facts, Store
 from capsjax.data.pictures import conform
 from capsjax.data.readers import official
-from capsjax.data.readers.listing import Reading
+from capsjax.data.readers.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import is_io_failure
 from capsjax.messages import log

@@ -4,9 +4,16 @@ import dataclasses
 import os
 from pathlib import Path
 
+from capsjax.data.pictures import is_picture
+from capsjax.errors import InputError
+
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r", "lost+found")
-# What `train` and `compare` leave in their folders, and a word near the start of each file.
-_MARKS = {"config.json": b'"format_version"', "compare.json": b'"variant"'}
+# What the commands leave in their folders, and a word near the start of each file.
+_MARKS = {
+    "config.json": b'"format_version"',
+    "compare.json": b'"variant"',
+    "inspect.json": b'"inspected"',
+}
 
 
 @dataclasses.dataclass
@@ -44,13 +51,22 @@ def walk(root: Path) -> Walk:
             if folder != root:
                 return
         for entry in (entry for entry in entries if not is_litter(entry.name)):
-            if not (path := Path(entry.path)).is_dir():
-                found.files.append(path)
-            else:
+            path = folder / entry.name
+            if path.is_dir() if entry.is_symlink() else entry.is_dir():
                 enter(path, above | {real}, linked or entry.is_symlink())
+            else:
+                found.files.append(path)
 
     enter(root, frozenset(root.resolve().parents), linked=False)
     return found
+
+
+def require_apart_from_the_data(workdir: Path, source: str) -> None:
+    """Once a folder holds a command's results, its images are no longer read."""
+    is_inside = workdir.is_dir() and Path(source) in workdir.resolve().parents
+    is_free = is_inside and not any(map(_marks_a_run, os.scandir(workdir)))
+    if is_free and any(map(is_picture, walk(workdir).files)):
+        raise InputError(f"{workdir} holds some of the data. Choose another --workdir.")
 
 
 def _marks_a_run(entry: os.DirEntry[str]) -> bool:

@@ -30,7 +30,7 @@ class Masks(Task):
         if all(array.ndim <= 2 for array in arrays.values()):
             return None
         return Encoded(
-            CLASS_NAMES, {split: _masks(x, images[split]) for split, x in arrays.items()}
+            CLASS_NAMES, {split: _stored(x, images[split]) for split, x in arrays.items()}
         )
 
     def as_table(self, labels: Labels, classes: int) -> Bool[np.ndarray, "pixels 1"]:
@@ -71,17 +71,14 @@ class Masks(Task):
         return mean_f1(counts)
 
 
-def _masks(array: np.ndarray, images: Rows) -> Rows:
+def _stored(array: np.ndarray, images: Rows) -> Rows:
+    """Still with their own values, in grey or colour. The reader finds their foreground."""
     shape = images.shape[:-1]
-    if array.shape not in (shape, (*shape, 1)) or array.dtype.kind not in "buif":
+    if array.shape[:3] != shape or array.shape[3:] not in ((), (1,), (3,), (4,)):
         raise InputError(f"Masks must be numbers of shape {shape}, not {array.shape}.")
-
-    def foreground(levels: np.ndarray) -> np.ndarray:
-        if not np.isfinite(levels).all():
-            raise InputError("A mask holds NaN or infinite values. Replace or remove them.")
-        return levels.reshape(-1, *shape[1:]) > 0.5
-
-    return Rows.of(array).map(foreground)
+    if array.dtype.kind not in "buif":
+        raise InputError(f"Masks must be numbers, not {array.dtype}.")
+    return Rows.of(array)
 
 
 TASK = Masks()

@@ -1,0 +1,89 @@
+"""Show what is read from your data, without training."""
+
+import argparse
+import contextlib
+import json
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from capsjax.cli import recipe
+from capsjax.data.readers.walk import require_apart_from_the_data
+from capsjax.data.sources import load_dataset, reading_of
+from capsjax.errors import InputError
+from capsjax.files import local_path, short_name, write_json
+from capsjax.messages import abridged, printable
+from capsjax.outputs import require_replaceable_results, write_plot
+from capsjax.settings.parsing import DEFAULT_MODEL
+
+_MOST_CLASSES_SHOWN = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    recipe.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+    parser.add_argument(
+        "--workdir", help="gets the JSON and a contact sheet (default: under runs/)"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    from capsjax.analysis import inspection
+
+    named = options.config or options.model
+    if not (named or recipe.data_named(options)):
+        raise InputError("Say what to inspect, with --data.")
+    settings = recipe.configure(options, named or DEFAULT_MODEL)
+    reading = reading_of(settings)
+    if not named:  # As `train` does, which then picks the model to suit the data.
+        reading = reading._replace(wants_masks=True)
+    name = short_name(recipe.data_named(options) or settings.data.source)
+    folder = local_path(options.workdir or Path("runs", f"inspect_{name}"))
+    require_replaceable_results(folder / "inspect.json", inspection.are_facts)
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+        dataset = load_dataset(settings.data.source, reading)
+        require_apart_from_the_data(folder, dataset.source)
+        facts = inspection.inspect(dataset, reading, settings.data.validation_fraction)
+    print(json.dumps(facts, indent=2) if options.json else "\n".join(_in_words(facts)))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / "inspect.json", facts)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        write_plot(folder / "inspect.png", inspection.contact_sheet(dataset))
+    if not options.json:
+        print(f"\nWrote a contact sheet, inspect.png, and all of this as inspect.json in {folder}.")
+
+
+def _in_words(facts: Mapping[str, Any]) -> Iterator[str]:
+    low, high = (pick(x[n] for x in facts["ranges"].values()) for n, pick in enumerate((min, max)))
+    shape = "×".join(map(str, facts["shape"]))
+    yield printable(f"{facts['inspected']}: {_by_split(facts['counts'])}.")
+    yield f"They are read as {shape} {facts['dtype']}, with values from {low:g} to {high:g}."
+    if sizes := [f"{height}×{width} ({count:,})" for height, width, count in facts["sizes"]]:
+        yield f"The files have {len(sizes):,} size{'s' * (len(sizes) > 1)}: {abridged(sizes)}"
+    yield f"\n{_classes(facts)}\n"
+    yield from map(printable, facts["notes"])
+    if facts["run_counts"]:
+        yield f"A run would have {_by_split(facts['run_counts'])}."
+
+
+def _by_split(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) + " images"
+
+
+def _classes(facts: Mapping[str, Any]) -> str:
+    """Of many classes, the largest and the smallest."""
+    counts, half = facts["class_counts"], _MOST_CLASSES_SHOWN // 2
+    rows = list(zip(map(printable, facts["class_names"]), *counts.values(), strict=True))
+    if hidden := max(len(rows) - 2 * half, 0):
+        rows.sort(key=lambda row: -sum(row[1:]))
+    cells = [[name, *(f"{count:,}" for count in numbers)] for name, *numbers in rows]
+    if hidden:
+        cells[half:-half] = [[f"… {hidden:,} more"]]
+    heading = "pixels" if "foreground" in facts else f"{len(rows):,} classes"
+    aligned = ["left"] + ["right"] * len(counts)
+    return tabulate(cells, [heading, *counts], disable_numparse=True, colalign=aligned)

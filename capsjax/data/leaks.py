@@ -1,0 +1,122 @@
+"""Keeping copies of an image in one split, and naming those that are in two."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from capsjax.data import digests
+from capsjax.data.copies import find_families
+from capsjax.data.dataset import Dataset, Split
+from capsjax.data.readers.reading import Reading
+
+_MOST_PIXELS_APART = 0.02  # The masks of two copies differ a little if one was resized.
+
+
+class Family(NamedTuple):
+    """Copies of one image: the name of each, and its split."""
+
+    names: list[str]
+    splits: list[str]
+    labels_differ: bool
+
+
+def split_up(dataset: Dataset, reading: Reading, validation_fraction: float) -> Dataset:
+    """The data with all three splits, as a run uses it."""
+    if dataset.is_standard or not reading.find_copies:
+        return dataset.for_training(validation_fraction)
+    if reading.decoding.is_early:
+        return with_families(dataset.for_training(validation_fraction))
+    dataset.require_trainable()
+    return with_copies_marked(with_families(dataset).for_training(validation_fraction))
+
+
+def with_families(dataset: Dataset) -> Dataset:
+    splits = dict(sorted(dataset.splits.items()))
+    is_found = all(split.families is not None for split in splits.values())
+    # Splits of unlike shapes are refused when the images are scaled.
+    if is_found or len({split.images.shape[1:] for split in splits.values()}) > 1:
+        return dataset
+    found = find_families([split.images for split in splits.values()])
+    for (name, split), families in zip(list(splits.items()), found, strict=True):
+        paths = np.array([split.name_of(n, name) for n in range(len(split))], object)
+        splits[name] = dataclasses.replace(split, families=families, paths=paths)
+    splits = {name: splits[name] for name in dataset.splits}
+    return with_copies_marked(dataclasses.replace(dataset, splits=splits))
+
+
+def with_copies_marked(dataset: Dataset) -> Dataset:
+    """Marks the held-out images that are copies of those that shape the model."""
+    splits = dict(dataset.splits)
+    for name, others in (("validation", ["train"]), ("test", ["train", "validation"])):
+        theirs = [splits[other].families for other in others if other in splits]
+        if name in splits and (ours := splits[name].families) is not None:
+            seen = np.concatenate([np.zeros(0, int), *(x for x in theirs if x is not None)])
+            splits[name] = dataclasses.replace(splits[name], copies=np.isin(ours, seen))
+    return dataclasses.replace(dataset, splits=splits)
+
+
+def with_seen_marked(test: Split, ours: digests.Digests, record: digests.Record) -> Split:
+    """Also marks the images that are in a run's record, which covers the run's parent too."""
+    return dataclasses.replace(
+        test, copies=_copies(test) | digests.among(ours, digests.seen(record))
+    )
+
+
+def warning_of(test: Split, has_parent: bool = False) -> str:
+    """Empty if there is nothing to warn of."""
+    if not (count := _copies(test).sum()):
+        return ""
+    also = ", or of those of the model that the run starts from" if has_parent else ""
+    return (
+        f"{count:,} of the {len(test):,} test images are copies of training or validation "
+        f"images{also}. They flatter the test score."
+    )
+
+
+def families_of(dataset: Dataset) -> list[Family]:
+    """Those of more than one image."""
+    splits = dataset.splits
+    members = collections.defaultdict[int, list[tuple[str, int]]](list)
+    for name, split in splits.items():
+        for number, family in enumerate([] if split.families is None else split.families.tolist()):
+            members[family].append((name, number))
+
+    def described(places: list[tuple[str, int]]) -> Family:
+        labels = (splits[name].labels[number : number + 1] for name, number in places)
+        first, tolerance = next(labels), _MOST_PIXELS_APART * dataset.task.is_per_pixel
+        differ = any(np.mean(first != other) > tolerance for other in labels)
+        names = [splits[name].name_of(number, name) for name, number in places]
+        return Family(names, [name for name, _ in places], differ)
+
+    return [described(places) for places in members.values() if len(places) > 1]
+
+
+def describe(dataset: Dataset) -> list[str]:
+    """All but the copies in the test split, which deserve a warning."""
+
+    def example(family: Family) -> str:
+        other = next((n for n, x in enumerate(family.splits) if x != family.splits[0]), 1)
+        return f"such as {family.names[0]} and {family.names[other]}"
+
+    if not (families := families_of(dataset)):
+        return []
+    extra = sum(len(family.names) - 1 for family in families)
+    apart = [family for family in families if len(set(family.splits)) > 1]
+    kept = "" if apart else " Copies stay in one split."
+    lines = [f"{extra:,} images are copies of others, {example((apart or families)[0])}.{kept}"]
+    if (validation := dataset.splits.get("validation")) and (count := _copies(validation).sum()):
+        lines.append(
+            f"{count:,} of the {len(validation):,} validation images are copies of training images."
+        )
+    if mixed := [family for family in families if family.labels_differ]:
+        lines.append(
+            f"The copies of {len(mixed):,} images have different labels, {example(mixed[0])}."
+        )
+    return lines
+
+
+def _copies(split: Split) -> Bool[np.ndarray, " count"]:
+    return np.zeros(len(split), bool) if split.copies is None else split.copies

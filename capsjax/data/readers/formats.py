@@ -1,0 +1,40 @@
+"""Files that hold data in a format that is not read, and what to do with each."""
+
+from pathlib import PurePath
+
+_AS_NPZ = "Save the arrays with numpy.savez(path, x_train=images, y_train=labels)."
+_AS_PNG = "Convert them to PNG or JPEG."
+_AS_CSV = "Write a CSV list with a line for each image."
+
+# What they are, whether they may hold images, and the cure.
+_FORMATS = {
+    ".nii .nii.gz .nrrd .mha .mhd .hdr": ("volumes", True, "Save their slices as PNG or TIFF."),
+    ".dcm .dicom .ima": ("DICOM files", True, "Save them as 16-bit PNG or TIFF."),
+    ".heic .heif .jxl .psd .svg .pdf .exr": ("images of another format", True, _AS_PNG),
+    ".cr2 .cr3 .nef .arw .dng .raw": ("raw photos", True, _AS_PNG),
+    ".svs .ndpi .czi .nd2 .lif": ("microscope scans", True, "Cut them into PNG or TIFF tiles."),
+    ".mp4 .avi .mov .mkv .webm": ("videos", True, "Save their frames as PNG or JPEG."),
+    ".npy .h5 .hdf5 .mat .fits": ("arrays of another format", True, _AS_NPZ),
+    ".pkl .pickle .p .pt .pth": ("pickles, which are never loaded", True, _AS_NPZ),
+    ".parquet .arrow .tfrecord .tfrec .mdb": ("records", True, "Save their images as files."),
+    ".rar .7z .zst": ("archives of another format", True, "Unpack them."),
+    ".xlsx .xls .ods .numbers": ("spreadsheets", False, "Save them as CSV UTF-8."),
+    ".json .xml .geojson": ("JSON or XML files", False, f"If they hold labels: {_AS_CSV}"),
+}
+_BY_SUFFIX = {suffix: facts for suffixes, facts in _FORMATS.items() for suffix in suffixes.split()}
+
+
+def suffix_of(name: str) -> str:
+    return ".nii.gz" if name.lower().endswith(".nii.gz") else PurePath(name).suffix.lower()
+
+
+def holds_images(name: str) -> bool:
+    return (suffix := suffix_of(name)) in _BY_SUFFIX and _BY_SUFFIX[suffix][1]
+
+
+def advice(name: str) -> str:
+    """Two sentences on a file's format, or nothing if that is not known."""
+    if (suffix := suffix_of(name)) not in _BY_SUFFIX:
+        return ""
+    kind, _, cure = _BY_SUFFIX[suffix]
+    return f"capsjax does not read {suffix} ({kind}). {cure}"

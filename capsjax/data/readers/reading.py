@@ -1,0 +1,96 @@
+"""What the user has said about how to read the data, and what a reader makes of it."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from capsjax.data.pictures import Decoding
+from capsjax.errors import InputError
+
+
+class Reading(NamedTuple):
+    """The `data` keys of a config. `image_size` may also be (height, width).
+
+    Attributes:
+        wants_masks: whether the model segments, for data that has both masks and classes.
+    """
+
+    image_size: int | tuple[int, ...] | None = None
+    channels: int | None = None
+    group: str = ""
+    skip_unreadable: bool = False
+    decoding: Decoding = Decoding.USUAL
+    images: str = ""
+    masks: str = ""
+    label: str = ""
+    foreground: str = ""
+    label_separator: str = ""
+    find_copies: bool = True
+    wants_masks: bool = True
+
+    def with_said(self, said: Mapping[str, Any]) -> Self:
+        return self._replace(**said)
+
+    def shape(self, height: int, width: int, channels: int) -> tuple[int, ...]:
+        """What images of this shape become. A single number sets the longer side."""
+        size = self.image_size or (height, width)
+        if isinstance(size, int):
+            size = tuple(max(round(x * size / max(height, width)), 1) for x in (height, width))
+        return (*size, self.channels or channels)
+
+
+class Entry(NamedTuple):
+    path: Path
+    labels: tuple[str, ...] = ()
+    masks: tuple[Path, ...] = ()
+    split: str = "train"
+    group: str | None = None
+
+
+class Layout(NamedTuple):
+    """Labelled files, with an `account` of what was used as what, and `notes` on any doubt."""
+
+    entries: list[Entry]
+    account: list[str]
+    notes: list[str]
+
+
+class Unfit(InputError):
+    """Says why a folder does not have one layout. It may have another."""
+
+
+def flags(**values: str) -> str:
+    """As they would be typed in a shell."""
+    return " ".join(f"--{name}={shlex.quote(value)}" for name, value in values.items())
+
+
+def choices(cause: str, readings: dict[str, str]) -> InputError:
+    """The error for data that can be read in several ways, which are given by their flags."""
+    shown = list(readings.items())[:12]
+    width = max(len(typed) for typed, _ in shown)
+    lines = [f"  {typed:{width}}  {meaning}".rstrip() for typed, meaning in shown]
+    return InputError("\n".join([f"{cause} Say which is meant:", *lines]))
+
+
+def part_of(relative: str, flag: str, pattern: str) -> str:
+    """What a regular expression finds in a path: its first bracket, or else the whole match."""
+    try:
+        found = re.search(pattern, relative)
+    except (re.error, OverflowError, RecursionError):
+        found = None
+    if not (found and (part := found[1 if found.re.groups else 0])):
+        example = r"patient\d+" if flag == "group" else r"(\w+)_\d+"
+        raise InputError(
+            f"--{flag}={pattern} names no column, and finds nothing in {relative}. Give a column "
+            f"of the list, the word folder, or a regular expression such as '{example}'."
+        )
+    return part
+
+
+def group_of(relative: str, rule: str) -> str | None:
+    """An image's group by its path: its "folder", or what a regular expression finds."""
+    if rule in ("", "none"):
+        return None
+    return Path(relative).parent.name if rule == "folder" else part_of(relative, "group", rule)
