@@ -20,6 +20,10 @@ def abridged(texts: Sequence[str]) -> str:
     return ", ".join(texts[:10]) + (", …" if len(texts) > 10 else "")
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 @contextlib.contextmanager
 def only_warnings() -> Iterator[None]:
     level = log.level

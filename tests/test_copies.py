@@ -78,8 +78,8 @@ def test_copies_stay_in_one_split(groups):
 def test_copies_with_different_labels_are_named():
     data = load_dataset((PHOTOS[[*range(20), 3, 4]], [0, 1] * 10 + [1, 1]))
     assert leaks.describe(leaks.with_families(data)) == [
-        "2 images are copies of others, such as train[3] and train[20]. Copies stay in one split.",
-        "The copies of 1 images have different labels, such as train[4] and train[21].",
+        "Found 2 copied images, such as train[3] and train[20]. Copies stay in one split.",
+        "The copies of 1 image have different labels, such as train[4] and train[21].",
     ]
 
 

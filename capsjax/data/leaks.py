@@ -11,6 +11,7 @@ from capsjax.data import digests
 from capsjax.data.copies import find_families
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers.reading import Reading
+from capsjax.messages import counted
 
 _MOST_PIXELS_APART = 0.02  # The masks of two copies differ a little if one was resized.
 
@@ -106,14 +107,15 @@ def describe(dataset: Dataset) -> list[str]:
     extra = sum(len(family.names) - 1 for family in families)
     apart = [family for family in families if len(set(family.splits)) > 1]
     kept = "" if apart else " Copies stay in one split."
-    lines = [f"{extra:,} images are copies of others, {example((apart or families)[0])}.{kept}"]
+    lines = [f"Found {counted(extra, 'copied image')}, {example((apart or families)[0])}.{kept}"]
     if (validation := dataset.splits.get("validation")) and (count := _copies(validation).sum()):
         lines.append(
             f"{count:,} of the {len(validation):,} validation images are copies of training images."
         )
     if mixed := [family for family in families if family.labels_differ]:
         lines.append(
-            f"The copies of {len(mixed):,} images have different labels, {example(mixed[0])}."
+            f"The copies of {counted(len(mixed), 'image')} have different labels, "
+            f"{example(mixed[0])}."
         )
     return lines
 

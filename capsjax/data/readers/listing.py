@@ -16,7 +16,7 @@ from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers.reading import Entry, Layout, Reading
 from capsjax.errors import InputError
-from capsjax.messages import hides_bars, log
+from capsjax.messages import counted, hides_bars, log
 from capsjax.rows import Rows
 from capsjax.tasks.kinds import masks as mask_task
 from capsjax.tasks.kinds import multi_label, one_label
@@ -39,7 +39,9 @@ def read_listing(layout: Layout, root: Path, source: Path, reading: Reading) -> 
     for one, other in names.look_alikes(class_names):
         notes.append(f"{one!r} and {other!r} are read as two classes. If they are one, respell it.")
     if several := [entry.path.name for entry in entries if len(entry.masks) > 1]:
-        notes.append(f"{len(several):,} images, such as {several[0]}, have several masks, joined.")
+        notes.append(
+            f"Several masks are joined for {counted(len(several), 'image')}, such as {several[0]}."
+        )
     grouped = entries[0].group is not None
     groups = np.array([entry.group for entry in entries]) if grouped else None
     if grouped:
@@ -58,7 +60,7 @@ def read_listing(layout: Layout, root: Path, source: Path, reading: Reading) -> 
         tuple(notes),
         resizes=True,
         decoding=reading.decoding,
-        account=tuple(layout.account),
+        account=tuple(dict.fromkeys(layout.account)),
         sizes=tuple(map(tuple, facts["sizes"])),
     )
 

@@ -124,7 +124,7 @@ def _names(files: Sequence[File], others: Sequence[File]) -> list[_Name]:
         return common.difference(*theirs) if len(ours) > 1 else set()
 
     folders, their_folders = ([_folder_parts(x) for x in side] for side in (files, others))
-    stems, their_stems = ([_parts(x.path.stem) for x in side] for side in (files, others))
+    stems, their_stems = ([_stem_parts(x) for x in side] for side in (files, others))
     in_folders, in_stems = marks(folders, their_folders), marks(stems, their_stems)
     in_stems |= names.SPLITS.keys() - set().union(*their_stems)
 
@@ -148,6 +148,12 @@ def _parts(name: str) -> Words:
     """The words and numbers of a name. "img01" has two, as "img_01" does."""
     parts = re.split(r"[\W_]+", names.plain(name))
     return tuple(x for part in parts for x in _ROLE_BEFORE_A_NUMBER.split(part) if x)
+
+
+def _stem_parts(file: File) -> Words:
+    """Without a word that only repeats the split of the file's folder, as in "test/01_test"."""
+    split = names.split_in(*file.folders)
+    return tuple(x for x in _parts(file.path.stem) if not split or names.SPLITS.get(x) != split)
 
 
 def _folder_parts(file: File) -> Words:

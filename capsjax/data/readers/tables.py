@@ -19,6 +19,7 @@ from capsjax.data.readers.tree import Tree
 from capsjax.data.readers.walk import is_litter
 from capsjax.errors import InputError
 from capsjax.files import is_file
+from capsjax.messages import abridged, counted
 
 Locate = Callable[[str], Path]
 
@@ -32,7 +33,7 @@ def read_table(path: Path, reading: Reading) -> Dataset:
     if reading.images and table_columns.column_named(table, reading.images) is None:
         tree().select("images", reading.images)  # It must find some.
     layout = tidied(layout_of(table, locator, reading, "train"), reading)
-    layout.account.extend(_unlisted(layout.entries))
+    layout.account.extend(_whereabouts(layout.entries, path.parent))
     dataset = read_listing(layout, path.parent, path, reading)
     return dataclasses.replace(dataset, said={"images": reading.images})
 
@@ -140,12 +141,17 @@ def _split_if_joined(entries: list[Entry], notes: list[str]) -> list[Entry]:
     return entries
 
 
-def _unlisted(entries: Sequence[Entry]) -> list[str]:
+def _whereabouts(entries: Sequence[Entry], root: Path) -> list[str]:
     """Only the folders of listed images are looked at, since a list may lie anywhere."""
     listed = {path for entry in entries for path in (entry.path, *entry.masks)}
     folders = sorted({path.parent for path in listed if is_file(path)})
+    shown = [f"{x.relative_to(root) if x.is_relative_to(root) else x}/" for x in folders]
+    lines = [f"The files are in {abridged(shown)}."] if folders and folders != [root] else []
     files = (path for folder in folders for path in sorted(folder.iterdir()))
     rest = [
         x for x in files if x not in listed and pictures.is_picture(x) and not is_litter(x.name)
     ]
-    return [f"Left out, as not in the list: {len(rest):,} images, such as {x}." for x in rest[:1]]
+    if rest:
+        count = counted(len(rest), "image")
+        lines.append(f"Left out, as not in the list: {count}, such as {rest[0]}.")
+    return lines

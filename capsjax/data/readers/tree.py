@@ -13,7 +13,7 @@ from capsjax.data.readers import formats
 from capsjax.data.readers.walk import walk
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import abridged
+from capsjax.messages import abridged, counted
 
 Folders = tuple[str, ...]  # The names on the way down from the root.
 
@@ -96,7 +96,8 @@ class Tree:
         del lines[1:]
         if loose := [file for file in self.images if file.path not in used]:
             lines.append(
-                f"Left out: {len(loose):,} images in {places(loose)}, such as {loose[0].relative}."
+                f"Left out: {counted(len(loose), 'image')} in {places(loose)}, "
+                f"such as {loose[0].relative}."
             )
         if others := [file.relative for file in self.others if file.path not in used]:
             lines.append(f"Left out: {kinds(others)}.")
