@@ -14,6 +14,7 @@ from helpers import tiny_config, write_folders, write_npz
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes share a GPU.
 
 
@@ -44,7 +45,9 @@ def private_caches(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
+def loopback_only(request, monkeypatch):
+    if "the_hub" in request.fixturenames:
+        return
     look_up = socket.getaddrinfo
 
     def guarded(host, *args, **kwargs):
@@ -54,6 +57,11 @@ def loopback_only(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def the_hub():
+    """Lets a test fetch pretrained weights. No quick test may ask for this."""
 
 
 @pytest.fixture

@@ -136,6 +136,9 @@ def as_format_1(run):
         del record["digest"], record["decoding"], record["routing_form"], record["class_order"]
         for key in ("images", "masks", "label", "foreground", "label_separator", "find_copies"):
             del record["data"][key]
+        for key in ("crop", "rotation", "brightness", "contrast", "cutout", "mixup"):
+            del record["augment"][key]
+        del record["optimizer"]["averaging"], record["optimizer"]["body_rate_factor"]
         record["format_version"] = 1
 
     edit_json(run / "config.json", downgrade)

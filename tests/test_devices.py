@@ -41,6 +41,7 @@ def start_hosts(config, folder):
 @pytest.fixture(scope="module")
 def config(npz):
     changes = {"augment__shift": 0.2, "model__rule": "random", "optimizer__learning_rate": 1e-3}
+    changes |= {"augment__mixup": 0.5, "optimizer__averaging": 0.9}
     return tiny_config(
         npz, steps=4, checkpoint_every_steps=2, batch_size=16, accumulation=2, **changes
     )

@@ -8,7 +8,7 @@ import pytest
 import capsjax
 from capsjax.cli.main import main
 
-from helpers import as_flags, newest_variables, plan_of, stop_after, tiny_config
+from helpers import as_flags, easy_images, newest_variables, plan_of, stop_after, tiny_config
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +50,13 @@ def test_a_run_resumes_when_its_parent_is_gone(finished_run, npz, tmp_path):
         run = tmp_path / str(number)
         assert main(["train", *flags, f"--workdir={run}"]) == 0
         chex.assert_trees_all_equal(newest_variables(run), newest_variables(tmp_path / "unbroken"))
+
+
+@pytest.mark.parametrize(("side", "asked", "seen"), [(90, None, 90), (20, None, 32), (90, 48, 48)])
+def test_the_shipped_model_shrinks_no_image_unasked_and_keeps_its_decoder(side, asked, seen):
+    config = tiny_config("", init_from="cifar10", data__image_size=asked)
+    plan = plan_of(config, easy_images(30, side=side))
+    assert plan.preprocessing.shape == (seen, seen, 3)
+    assert ("params", "decode", "Dense_2", "kernel") in plan.inherited
+    resumed = plan_of(config, easy_images(30, side=side), plan.description)
+    assert plan.description.difference(resumed.description) is None

@@ -1,5 +1,6 @@
 """Files of every stored format open, predict and resume."""
 
+import dataclasses
 import json
 import shutil
 
@@ -10,11 +11,13 @@ from PIL import Image
 import capsjax
 from capsjax.data.pictures import Decoding
 from capsjax.runs.description import FORMAT_VERSION, Description
+from capsjax.settings.parsing import changed
 
 from helpers import ROOT, assert_close, easy_images, plan_of, save_image, tiny_config
 
 FIXTURES = ROOT / "tests" / "formats"
-every_format = pytest.mark.parametrize("version", [str(n + 1) for n in range(FORMAT_VERSION)])
+VERSIONS = [*(str(n + 1) for n in range(FORMAT_VERSION)), "3/on_a_backbone"]
+every_format = pytest.mark.parametrize("version", VERSIONS)
 
 
 @every_format
@@ -60,3 +63,15 @@ def test_a_run_of_format_1_goes_on_with_the_pixels_that_it_had_from_its_jpegs(tm
     expected = {np.uint8(image.round()).tobytes() for image in resized}
     config = tiny_config(tmp_path, data__image_size=8)
     assert pixels(plan_of(config, earlier=earlier)) == expected != pixels(plan_of(config))
+
+
+def test_a_run_that_began_under_the_earlier_recipe_resumes_with_the_same_config(npz):
+    config = capsjax.get_config("rescaps")
+    config.data.source = str(npz)
+    today = plan_of(config).description
+    then = changed(today.settings, {"epochs": 10, "model.decoder_side": 0})
+    earlier = dataclasses.replace(today, settings=then, decoding=Decoding.EXACT)
+    assert earlier.difference(today) is not None
+    assert earlier.difference(plan_of(config, earlier=earlier).description) is None
+    config.epochs = 20
+    assert "epochs" in earlier.difference(plan_of(config, earlier=earlier).description)

@@ -16,7 +16,7 @@ from comparisons import (
     compare_with_coordinates,
     random_options,
 )
-from helpers import VECTOR_RULES, assert_close, normal, python
+from helpers import VECTOR_RULES, assert_close, normal, python, with_gradients
 
 # Tiles so small that there are several, the last of them padded.
 FORMS = [{"routing": form, "tile_size": 200} for form in ARRAY_FORMS]
@@ -57,6 +57,24 @@ def test_transposed_votes(rule, size, stride):
 @pytest.mark.slow
 def test_coordinates_are_added_to_matrix_votes():
     compare_with_coordinates(SMALL_TILES)
+
+
+@pytest.mark.parametrize(
+    "form", ["stored", "vote_free", pytest.param("auto", marks=pytest.mark.slow)]
+)
+def test_shared_transforms_are_one_set_that_every_position_has(form):
+    children, kernel = normal(0, 4, 5, 3, 4, 8, scale=0.3), normal(1, 9, 16, 8, 4, scale=0.3)
+
+    def shared(children, kernel):
+        layer = capsjax.DenseCaps(9, 16, shared_transforms=True)
+        with capsjax.use_forms(routing=form):
+            return layer.apply({"params": {"transforms": kernel}}, children).poses
+
+    def plain(children, kernel):
+        votes = jnp.einsum("bhwtd,jedt->bhwtje", children, kernel)
+        return capsjax.route(votes.reshape(4, -1, 9, 16)).poses
+
+    assert_close(*(with_gradients(x, children, kernel) for x in (shared, plain)), 1e-4)
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
-"""Training one architecture under several rules, beside uniform routing and a CNN."""
+"""Training one architecture under several rules, beside uniform routing and no capsules."""
 
+import contextlib
+import filecmp
 import itertools
 import math
 import time
@@ -15,11 +17,14 @@ from capsjax.analysis.verdicts import BASELINE, Row, summarise
 from capsjax.errors import InputError
 from capsjax.messages import log, only_warnings
 from capsjax.models.layout import is_within, layers_of
+from capsjax.models.on_backbone import OnBackbone
+from capsjax.models.registry import fields_of
 from capsjax.models.resnet import ResNet
 from capsjax.routing.registry import get_rule
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed, with_model
+from capsjax.training import backbone
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.run import train
@@ -46,6 +51,8 @@ def variants(
             name = f"{rule}_{count}" if iterates else rule
             plans[name] = make_plan(_routed(settings, rule, count), preparer)
     _require_no_other_rule(plans[BASELINE], BASELINE)
+    if backbone.has_one(settings):
+        return plans | {"linear": make_plan(_linear_like(plans[BASELINE]), preparer)}
     return plans | {"cnn": make_plan(_cnn_like(plans[BASELINE]), preparer)}
 
 
@@ -56,13 +63,14 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         for seed, name in itertools.product(range(seeds), plans)
     ]
     if left := [name for name, _, folder in runs if not folder.result()]:
-        duration = tqdm.format_interval(len(left) * _seconds_for(plans[left[0]]))
+        duration = tqdm.format_interval(len(left) * _seconds_for(plans[left[0]].ready()))
         log.info(f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.")
     results: dict[str, list[Row]] = {name: [] for name in plans}
     for name, seed, folder in runs:
         settings = plans[name].settings
         with only_warnings():
             result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
+        _share_body(runs[0][2], folder)
         log.info(f"{name}, seed {seed}: {result['test_accuracy']:.2%}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
         results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plans[name])})
@@ -70,7 +78,7 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
 
 
 def encoder_weights(plan: Plan) -> int:
-    """All but those of the decoder, which has no part in a prediction."""
+    """Those that are trained, except the decoder's, which has no part in a prediction."""
     decoder = plan.trainer.model.decoder_layers
     weights = traverse_util.flatten_dict(plan.trainer.state_shapes.variables["params"], sep="/")
     return sum(x.size for name, x in weights.items() if not is_within(name, *decoder))
@@ -85,7 +93,7 @@ def _routed(settings: Settings, rule: str, passes: int) -> Settings:
 def _require_no_other_rule(plan: Plan, rule: str) -> None:
     """A layer that kept its own rule would route in the baseline too."""
     model = plan.trainer.model
-    for layer in layers_of(model, plan.data.preprocessing.shape):
+    for layer in layers_of(model, plan.trainer.preprocessing.shape):
         if layer.rule not in (None, rule):
             raise InputError(
                 f"compare sets the rule through {' and '.join(model.rule_fields)}, which the layer "
@@ -99,6 +107,22 @@ def _cnn_like(plan: Plan) -> Settings:
     is_large = max(plan.data.preprocessing.shape[:-1]) > 64
     cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
     return changed(cnn, {"loss.name": "cross_entropy"})
+
+
+def _linear_like(plan: Plan) -> Settings:
+    """The same body, frozen or not, under a linear head."""
+    options = plan.settings.model.options
+    of_the_body = {key: x for key, x in options.items() if key in fields_of(OnBackbone)}
+    linear = with_model(plan.settings, "backbone_linear", **of_the_body)
+    return changed(linear, {"loss.name": "cross_entropy"})
+
+
+def _share_body(first: RunFolder, folder: RunFolder) -> None:
+    """A hard link keeps each run whole, and a frozen body on the disk only once."""
+    with contextlib.suppress(OSError):  # There is none, or the disk has no links.
+        if not folder.body.samefile(first.body) and filecmp.cmp(first.body, folder.body, False):
+            (link := folder.body.with_name(".body.partial")).hardlink_to(first.body)
+            link.replace(folder.body)
 
 
 def _seconds_for(plan: Plan) -> float:

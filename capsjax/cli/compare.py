@@ -5,16 +5,21 @@ from pathlib import Path
 
 from capsjax.cli import recipe
 from capsjax.errors import InputError
-from capsjax.files import local_path, short_name, write_json
+from capsjax.files import local_path, write_json
 from capsjax.outputs import require_replaceable_results, write_plot
 from capsjax.settings.parsing import DEFAULT_MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
-    recipe.add_length_arguments(parser)
+    recipe.add_training_arguments(parser)
     add = parser.add_argument
-    add("--rules", nargs="+", default=["dynamic", "optim"], help="beside uniform and a CNN")
+    add(
+        "--rules",
+        nargs="+",
+        default=["dynamic", "optim"],
+        help="beside uniform, and a CNN or linear head",
+    )
     add("--passes", nargs="+", type=int, default=[3], help="default: 3")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
     add("--workdir", help="holds the runs and the results (default: under runs/)")
@@ -28,12 +33,12 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("Say what to compare on, with --data or --config.")
     if options.seeds < 2:
         raise InputError("--seeds must be 2 or more, since one seed cannot show the noise.")
-    settings = recipe.configure(options, options.config or options.model or DEFAULT_MODEL)
+    settings = recipe.configure(options, recipe.named(options) or DEFAULT_MODEL)
     workdir = options.workdir and local_path(options.workdir)
     preparer = Preparer(settings.data.source)
     plans = compare.variants(settings, preparer, options.rules, options.passes)
     source = preparer.for_run(settings).dataset.source
-    folder = workdir or Path("runs", f"compare_{short_name(source)}")
+    folder = workdir or Path("runs", f"compare_{recipe.run_name(options, source)}")
     require_replaceable_results(folder / "compare.json", verdicts.are_rows)
     rows = compare.compare(plans, preparer, options.seeds, folder)
     write_json(folder / "compare.json", rows)

@@ -2,23 +2,29 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from capsjax.cli import reading
 from capsjax.errors import InputError
+from capsjax.files import short_name
+from capsjax.models.backbones.published import DEFAULT_BACKBONE
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import get_model_class
 from capsjax.settings import manual
 from capsjax.settings.config import read_settings
 from capsjax.settings.keys import Settings
-from capsjax.settings.parsing import overridden, values_of
+from capsjax.settings.parsing import overridden, values_of, with_model
 
 _OVERRIDE = "--config."
+_ON_A_BACKBONE = "backbone_caps"
 _FLAGS = {
     "data": "data.source",
     **{flag: f"data.{flag}" for flag in reading.FLAGS},
     "group": "data.group",
     "skip_unreadable": "data.skip_unreadable",
     "init": "init_from",
+    "backbone": "model.backbone",
     "steps": "steps",
     "epochs": "epochs",
 }
@@ -42,7 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_arguments(parser)
 
 
-def add_length_arguments(parser: argparse.ArgumentParser) -> None:
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backbone",
+        nargs="?",
+        const=DEFAULT_BACKBONE,
+        metavar="NAME",
+        help=f"a pretrained body: a Hugging Face name or a folder (alone: {DEFAULT_BACKBONE})",
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, help="the length of the run; rescales the schedule")
     length.add_argument("--epochs", type=float, help="the same, in passes over the data")
@@ -66,6 +79,18 @@ def data_named(options: argparse.Namespace) -> str | None:
     return str(options.data or options.images or "") or None
 
 
+def named(options: argparse.Namespace) -> str | None:
+    """The recipe that the flags ask for, if any."""
+    on_a_backbone = options.backbone is not None and data_named(options)
+    return options.config or options.model or (_ON_A_BACKBONE if on_a_backbone else None)
+
+
+def run_name(options: argparse.Namespace, *names: str | None) -> str:
+    """With the backbone's name, so that a run from scratch can lie beside it."""
+    backbone = options.backbone and Path(options.backbone).name
+    return "_".join(short_name(name) for name in (backbone, *names) if name)
+
+
 def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
     """The recipe, changed by the flags that the command has and was given."""
     model = options.overrides.get("model.name", options.model)
@@ -77,9 +102,21 @@ def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
     flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
     changes |= {key: str(value) for key, value in flags.items() if value is not None}
     settings = read_settings(recipe, model) if isinstance(recipe, str) else recipe
+    if "model.backbone" in changes and not issubclass(settings.model.model_class, OnBackbone):
+        settings = _on_a_backbone(settings, model)
     settings = overridden(settings, changes | options.overrides)
     _refuse_contradictions(options, values_of(settings))
     return settings
+
+
+def _on_a_backbone(settings: Settings, model: str | None) -> Settings:
+    """A config for another model keeps all but that."""
+    if model:
+        raise InputError(
+            f"{model} has no pretrained body. Leave out --backbone, or else --model, which may "
+            "also be backbone_linear."
+        )
+    return with_model(settings, _ON_A_BACKBONE, frozen=None, size=None)
 
 
 def _refuse_contradictions(options: argparse.Namespace, values: dict[str, Any]) -> None:

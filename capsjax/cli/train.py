@@ -7,7 +7,8 @@ from capsjax.cli import hosts, recipe
 from capsjax.data.pictures import Decoding
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
-from capsjax.files import local_path, short_name
+from capsjax.files import local_path
+from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import DEFAULT_MODEL, values_of
@@ -15,7 +16,7 @@ from capsjax.settings.parsing import DEFAULT_MODEL, values_of
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
-    recipe.add_length_arguments(parser)
+    recipe.add_training_arguments(parser)
     parser.add_argument("--init", help="a model to fine-tune: a run folder, a file, or cifar10")
     parser.add_argument(
         "--workdir", help="the run's folder (default: under runs/); alone, resumes it"
@@ -27,11 +28,13 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.training.preparation import Preparer
     from capsjax.training.run import train
 
-    named = options.config or options.model
+    named: str | Settings | None = recipe.named(options)
     if not (named or recipe.data_named(options)):
         named = _saved_settings(options.workdir)
     folder = RunFolder(local_path(options.workdir or _usual_workdir(options)))
     hosts.join(options)
+    if options.init and not named:
+        named = _parent(options.init, folder).settings.model.name
     settings = recipe.configure(options, named or DEFAULT_MODEL)
     data: Source = settings.data.source
     if settings.init_from:
@@ -52,7 +55,13 @@ def _saved_settings(workdir: str | None) -> Settings:
 
 def _usual_workdir(options: argparse.Namespace) -> Path:
     names = [options.config] if options.config else [options.model, recipe.data_named(options)]
-    return Path("runs", "_".join(short_name(name) for name in names if name))
+    return Path("runs", recipe.run_name(options, *names))
+
+
+def _parent(origin: str, folder: RunFolder) -> Description:
+    from capsjax.training import fine_tuning
+
+    return fine_tuning.find_parent(origin, folder.leaders_description())
 
 
 def _for_fine_tuning(
@@ -61,11 +70,11 @@ def _for_fine_tuning(
     """With the recipe of the parent's model, if none is named. Flags must agree with that model."""
     from capsjax.training import fine_tuning
 
-    parent = fine_tuning.find_parent(settings.init_from, folder.leaders_description())
-    suits = parent.task.suits(settings.model.model_class.tasks)
-    if not has_recipe and (options.init or not suits):
+    parent = _parent(settings.init_from, folder)
+    if not (has_recipe or parent.task.suits(settings.model.model_class.tasks)):
         settings = recipe.configure(options, parent.settings.model.name)
     keys = ["model.name"] if options.model else []
+    keys += ["model.name", "model.backbone"] if options.backbone else []
     keys += [key for key in options.overrides if key.startswith("model.")]
     values = values_of(settings)
     asked = {key.removeprefix("model."): values[key] for key in keys}

@@ -53,6 +53,11 @@ def batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
     return norm(x)
 
 
+def overlapping_max_pool(x: Array, padding: str) -> Array:
+    """That of a ResNet's stem. The converter to ONNX takes these arguments by name only."""
+    return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=padding)
+
+
 class ConvNorm(nn.Module):
     """A convolution and batch norm."""
 

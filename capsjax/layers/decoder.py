@@ -12,6 +12,7 @@ from capsjax.errors import require_count
 from capsjax.layers.conv import Conv, batch_norm
 from capsjax.ops.counting import divide_up
 from capsjax.ops.losses import presence
+from capsjax.ops.maps import resize
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
@@ -37,19 +38,27 @@ def select_capsule(
 
 
 class Decoder(nn.Module):
-    """Dense layers with ReLU, and a sigmoid that gives pixels in [0, 1]."""
+    """Dense layers with ReLU, and a sigmoid that gives pixels in [0, 1].
+
+    With a `largest_side`, it draws a larger image at that size and then stretches it.
+    """
 
     image_shape: tuple[int, ...]
     widths: Sequence[int] = (512, 1024)
     dtype: DTypeLike | None = None
+    largest_side: int = 0
 
     @nn.compact
     def __call__(self, x: Code) -> Images:
+        *sides, channels = self.image_shape
+        scale = min(self.largest_side / max(sides), 1) or 1
+        drawn = [max(round(side * scale), 1) for side in sides]
         for width in self.widths:
             require_count(decoder_widths=width)
             x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
-        x = nn.Dense(math.prod(self.image_shape), dtype=self.dtype)(x)
-        return nn.sigmoid(at_least_float32(x)).reshape(-1, *self.image_shape)
+        x = nn.Dense(math.prod(drawn) * channels, dtype=self.dtype)(x)
+        x = nn.sigmoid(at_least_float32(x)).reshape(-1, *drawn, channels)
+        return x if drawn == sides else resize(x, *sides)
 
 
 class ConvDecoder(nn.Module):

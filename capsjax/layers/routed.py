@@ -119,7 +119,8 @@ class RoutedCaps(nn.Module):
             one_transform = tuple(n for n, axis in enumerate(voting.axes) if axis not in "ij")
             initial_norm = math.sqrt(variance * math.prod(shape[n] for n in one_transform))
             kernel = normalize(kernel, one_transform) * (self.transform_norm or initial_norm)
-        return transforms.expand(kind, kernel, (voting.axes.index("d"), voting.axes.index("e")))
+        kernel = transforms.expand(kind, kernel, (voting.axes.index("d"), voting.axes.index("e")))
+        return jnp.tile(kernel, voting.repeats) if voting.repeats > 1 else kernel
 
 
 class DenseCaps(RoutedCaps):
@@ -134,6 +135,7 @@ class DenseCaps(RoutedCaps):
             `RoutedCaps`, lists the rarer options.
         coordinate_addition: the positions of a map share their transforms, and add their row and
             column, from 0 to 1, to the first two entries of a vote.
+        shared_transforms: they share their transforms, and add nothing.
 
     Example:
         >>> import jax, capsjax
@@ -144,10 +146,12 @@ class DenseCaps(RoutedCaps):
     """
 
     coordinate_addition: bool = False
+    shared_transforms: bool = dataclasses.field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, children: Capsules | Float[Array, "batch *children dim"]) -> Capsules:
-        children = as_capsules(children, *([5] if self.coordinate_addition else [3, 5]))
+        needs_a_map = self.coordinate_addition or self.shared_transforms
+        children = as_capsules(children, *([5] if needs_a_map else [3, 5]))
         *counts, child_dim = children.poses.shape[1:]
         count = math.prod(counts)
         if self.coordinate_addition:
@@ -159,7 +163,9 @@ class DenseCaps(RoutedCaps):
             return self._route(voting, children)
         poses, activations, _ = children
         flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
-        return self._route(Voting(route_dense, kinds.dense, "jedi", {"i": count}, count), flat)
+        own = counts[-1] if self.shared_transforms else count
+        voting = Voting(route_dense, kinds.dense, "jedi", {"i": own}, count, repeats=count // own)
+        return self._route(voting, flat)
 
 
 class ConvCaps(RoutedCaps):

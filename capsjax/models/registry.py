@@ -11,6 +11,7 @@ from capsjax.models.deepcaps import DeepCaps
 from capsjax.models.fast_capsnet import FastCapsNet
 from capsjax.models.group_caps import GroupCaps
 from capsjax.models.matrix_caps import MatrixCaps
+from capsjax.models.on_backbone import BackboneCaps, BackboneLinear
 from capsjax.models.rescaps import ResCaps
 from capsjax.models.resnet import ResNet
 from capsjax.models.resnet_caps import ResNetCaps
@@ -28,10 +29,15 @@ MODELS: dict[str, type[Model]] = {
     "resnet_caps": ResNetCaps,
 }
 _BUILT_IN = frozenset(MODELS)
+# These need published weights, so a loop over `list_models()` must not meet them.
+_ON_A_BACKBONE: dict[str, type[Model]] = {
+    "backbone_caps": BackboneCaps,
+    "backbone_linear": BackboneLinear,
+}
 
 
 def list_models() -> list[str]:
-    """The names of the models.
+    """The names of the models that train from scratch.
 
     Returns:
         The built-in models, and then those that `register_model` has added.
@@ -45,7 +51,7 @@ def list_models() -> list[str]:
 
 
 def get_model_class(name: str) -> type[Model]:
-    return look_up_registered(MODELS, name, "model")
+    return look_up_registered(_ON_A_BACKBONE | MODELS, name, "model")
 
 
 def register_model(name: str, module_class: type[Model]) -> None:

@@ -66,6 +66,8 @@ class ResCaps(Model):
         decoder_widths: the hidden layers of the first two.
         pooled_cells: how many of the last cells shrink their map by max-pooling, not by a stride.
             A routed layer always strides.
+        decoder_side: the first two decoders draw at most this many pixels a side, and stretch
+            them, so that their weights do not grow with the image. 0 sets no limit.
     """
 
     num_classes: int = 10
@@ -92,6 +94,7 @@ class ResCaps(Model):
     decoder: str = "reduced"
     decoder_widths: Sequence[int] = (512, 1024)
     pooled_cells: int = 0
+    decoder_side: int = 0
 
     head_layer = "classes"
     decoder_layers = ("decode",)
@@ -100,7 +103,7 @@ class ResCaps(Model):
 
     @classmethod
     def fields_for_examples(cls, count: int) -> dict[str, Any]:
-        types = 8 if count < 5_000 else 16 if count < 100_000 else 32
+        types = 8 if count < 2_000 else 16 if count < 100_000 else 32
         return {"types": types, "stem_channels": max(2 * types, 32)}
 
     @nn.compact
@@ -198,7 +201,8 @@ class ResCaps(Model):
         if self.decoder == "conv":
             return ConvDecoder(shape, self.axis_name, self.dtype, name="decode")(code, train)
         if self.decoder != "none":
-            return Decoder(shape, self.decoder_widths, self.dtype, name="decode")(code)
+            widths, side = self.decoder_widths, self.decoder_side
+            return Decoder(shape, widths, self.dtype, side, name="decode")(code)
         return None
 
     @nn.nowrap
@@ -215,8 +219,8 @@ class ResCaps(Model):
             last_dim=self.last_dim,
             dims=min(self.dims),
         )
-        if min(self.pooled_cells, self.head_init_scale) < 0:
-            raise InputError("pooled_cells and head_init_scale must be 0 or more.")
+        if min(self.pooled_cells, self.head_init_scale, self.decoder_side) < 0:
+            raise InputError("pooled_cells, head_init_scale and decoder_side must be 0 or more.")
         if self.stem_channels % self.dims[0]:
             raise InputError(f"stem_channels must be a multiple of the first dim, {self.dims[0]}.")
         if self.class_cells > len(self.dims):

@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from capsjax.errors import InputError, require_count
-from capsjax.layers.conv import ConvNorm
+from capsjax.layers.conv import ConvNorm, overlapping_max_pool
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32
@@ -65,7 +65,7 @@ class ResNetBody(Model):
         stem = ConvNorm(channels, window, self.axis_name, self.dtype, name="stem")
         x = nn.relu(stem(padded(images), train))
         if self.large_stem:
-            x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
+            x = overlapping_max_pool(x, "SAME")
         for stage, blocks in enumerate(_FOUR_STAGES.get(self.depth, (self.depth // 6,) * 3)):
             for block in range(blocks):
                 stride, name = 2 if stage and not block else 1, f"stage{stage + 1}_block{block + 1}"

@@ -25,8 +25,21 @@ def resize(x: Map, height: int, width: int) -> Map:
         weights = np.maximum(1 - abs(centres - np.arange(old)) / max(old / new, 1), 0)
         return jnp.asarray(weights / weights.sum(1, keepdims=True), x.dtype)
 
-    x = jnp.einsum("yh,bhwc->bywc", resampling(x.shape[1], height), x, precision="highest")
-    return jnp.einsum("xw,bywc->byxc", resampling(x.shape[2], width), x, precision="highest")
+    return _resampled(x, resampling(x.shape[1], height), resampling(x.shape[2], width))
+
+
+def average_to(x: Map, side: int) -> Map:
+    """The means of equal areas, so that the map has at most this many rows and columns."""
+
+    def averaging(old: int) -> Float[Array, "new old"]:
+        new = min(old, side)
+        edges, starts = np.arange(new + 1)[:, None] * old / new, np.arange(old)
+        overlaps = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+        return jnp.asarray(overlaps.clip(0) * new / old, x.dtype)
+
+    if max(x.shape[1:3]) <= side:
+        return x
+    return _resampled(x, averaging(x.shape[1]), averaging(x.shape[2]))
 
 
 def max_pool(x: Map, sizes: tuple[int, ...]) -> Map:
@@ -34,3 +47,10 @@ def max_pool(x: Map, sizes: tuple[int, ...]) -> Map:
     x = repeat_edges(x, (0, -x.shape[1] % sizes[0]), (0, -x.shape[2] % sizes[1]))
     # On a CPU this differentiates faster than `flax.linen.max_pool`.
     return reduce(x, "b (h y) (w x) channels -> b h w channels", "max", y=sizes[0], x=sizes[1])
+
+
+def _resampled(
+    x: Map, down: Float[Array, "rows height"], across: Float[Array, "columns width"]
+) -> Map:
+    x = jnp.einsum("yh,bhwc->bywc", down, x, precision="highest")
+    return jnp.einsum("xw,bywc->byxc", across, x, precision="highest")

@@ -33,6 +33,7 @@ class Voting(NamedTuple):
     summed: int = 1  # The poses that one vote sums.
     positions: int = 1  # That one child reaches.
     joined: int = 1  # The poses that a rule sees as one child's.
+    repeats: int = 1  # How often the stored transforms are repeated along the kernel's last axis.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Routing:
         # One pass with equal couplings is a single product, which XLA computes well.
         is_one_product = rule.kernels != "moments" and (self.iterations == 1 or not rule.iterates)
         # Each number of each child meets about this many weights.
-        weights = kernel.size // (children.poses.shape[-1] * self.voting.sizes.get("i", 1))
+        transforms = self.voting.sizes.get("i", 1) * self.voting.repeats
+        weights = kernel.size // (children.poses.shape[-1] * transforms)
         products = 0 if is_one_product else math.prod(children.poses.shape[1:]) * weights
         operands = children, kernel, rest
         return bool(self.voting.fused) and forms.fuses_routing(obstacle, products, operands)

@@ -10,7 +10,9 @@ from capsjax.data.names import plain
 from capsjax.data.pictures import Decoding
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
+from capsjax.models.backbones.published import is_hub_name
 from capsjax.models.contract import Model
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.settings.keys import Settings, Trait, keys_with
 from capsjax.settings.parsing import changed, flatten, nest, parse, values_of
 from capsjax.tasks.registry import all_tasks
@@ -27,6 +29,7 @@ class Description:
     preprocessing: Preprocessing
     data_fingerprint: str
     decoding: Decoding = Decoding.USUAL
+    body_digest: str = ""  # That of a frozen body, which a run stores apart from its checkpoints.
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self:
@@ -45,7 +48,9 @@ class Description:
         preprocessing, decoding = Preprocessing(**scaling), Decoding(saved.pop("decoding"))
         if not preprocessing.is_usable():
             raise ValueError
-        return cls(parse(saved), class_names, task, preprocessing, fingerprint, decoding)
+        body_digest = saved.pop("body_digest", "")
+        settings = parse(saved)
+        return cls(settings, class_names, task, preprocessing, fingerprint, decoding, body_digest)
 
     def to_json(self) -> str:
         record = {
@@ -57,6 +62,7 @@ class Description:
             "preprocessing": dataclasses.asdict(self.preprocessing),
             "data_fingerprint": self.data_fingerprint,
             "decoding": self.decoding,
+            **({"body_digest": self.body_digest} if self.body_digest else {}),
         }
         return json.dumps(record | {"digest": _digest(record)}, indent=2)
 
@@ -69,6 +75,9 @@ class Description:
         said = {"data.images": data.images, "data.masks": data.masks, "data.label": data.label}
         paths = {"data.source": data.source, "init_from": self.settings.init_from}
         paths |= {key: text for key, text in said.items() if Path(text).is_absolute()}
+        if issubclass(self.settings.model.model_class, OnBackbone):
+            backbone = self.settings.model.options["backbone"]
+            paths |= {} if is_hub_name(backbone) else {"model.backbone": backbone}
         names = {key: Path(path).name for key, path in paths.items()}
         return dataclasses.replace(self, settings=changed(self.settings, names))
 

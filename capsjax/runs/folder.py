@@ -30,6 +30,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.metrics = path / "metrics.jsonl"
+        self.body = path / "backbone.safetensors"
         self._description = path / "config.json"
         self._record = path / "image_digests.npz"
         self._result = path / "result.json"
@@ -103,7 +104,7 @@ class RunFolder:
             difference = saved.difference(run)
             cure = ", or give capsjax train only that flag to carry on with the run that is there"
         else:
-            ours = (self.path / "checkpoints", self.metrics, self._record, self._result)
+            ours = (self.path / "checkpoints", self.metrics, self.body, self._record, self._result)
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""

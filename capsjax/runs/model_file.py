@@ -32,7 +32,7 @@ def encode(
         if half and is_matrix and abs(array).max() < np.finfo(np.float16).max:
             arrays[key] = array.astype(np.float16)
     description = run.shareable().to_json()
-    return safetensors.numpy.save(arrays, {"capsjax": description, "digest": _digest(arrays)})
+    return safetensors.numpy.save(arrays, {"capsjax": description, "digest": digest_of(arrays)})
 
 
 def is_model_file(path: Path) -> bool:
@@ -48,7 +48,7 @@ def read_arrays(path: Path) -> tuple[dict[str, PyTree], Record | None]:
     if json.loads(metadata["capsjax"])["format_version"] == 1:
         fault = _evident_fault(arrays)
     else:
-        fault = None if metadata.get("digest") == _digest(arrays) else "its digest does not match"
+        fault = None if metadata.get("digest") == digest_of(arrays) else "its digest does not match"
     if fault:
         raise InputError(f"{path} is damaged: {fault}. Copy or export it again.")
     tree = traverse_util.unflatten_dict(arrays, sep="/")
@@ -78,7 +78,7 @@ def _evident_fault(arrays: Mapping[str, np.ndarray]) -> str | None:
     return None
 
 
-def _digest(arrays: Mapping[str, np.ndarray]) -> str:
+def digest_of(arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())

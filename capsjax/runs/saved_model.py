@@ -1,6 +1,7 @@
 """Finding a trained model on disk: a run folder, a model file, or a model that is shipped."""
 
 import hashlib
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from jaxtyping import PyTree
 
 from capsjax.data.digests import Record
 from capsjax.errors import InputError
-from capsjax.runs import model_file
+from capsjax.runs import body_file, model_file
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.weights import require_like
@@ -36,12 +37,24 @@ def read_model(path: Path) -> SavedModel:
     """Refuses weights that are damaged, or that do not fit their description."""
     if run := (folder := RunFolder(path)).description():
         variables, record = folder.checkpoints.chosen().arrays["variables"], folder.record()
+        variables = body_file.joined(_frozen_body(folder, run), variables)
     else:
         path = _find_file(path)
         run, (variables, record) = model_file.read_description(path), model_file.read_arrays(path)
     images = jax.ShapeDtypeStruct((1, *run.preprocessing.shape), np.float32)
     require_like(variables, jax.eval_shape(run.build_model().init, jax.random.key(0), images), path)
     return SavedModel(run, variables, record, path)
+
+
+def _frozen_body(folder: RunFolder, run: Description) -> dict[str, PyTree]:
+    if not run.body_digest:
+        return {}
+    if not (body := body_file.read(folder.body, run.body_digest)):
+        raise InputError(
+            f"{folder.body} is missing or damaged. To write it again from the backbone, run "
+            f"capsjax train --workdir={shlex.quote(str(folder.path))}"
+        )
+    return body
 
 
 def _find_file(path: Path) -> Path:

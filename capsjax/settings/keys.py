@@ -70,6 +70,18 @@ class Augment(Section, frozen=True):
     """Each axis is scaled by a factor within 1 ± this."""
     flip: Annotated[bool, Trait.DECIDED_BY_RUN] = False
     """Mirrors left and right. A run that decides mirrors CIFAR-10 and Fashion-MNIST only."""
+    crop: Annotated[Fraction, Trait.DECIDED_BY_RUN] = 0.0
+    """A random crop cuts away up to this share of the area, and the rest is stretched to fit."""
+    rotation: Annotated[Amount, Field(le=180)] = 0.0
+    """The largest turn either way, in degrees."""
+    brightness: Fraction = 0.0
+    """Pixels are multiplied by a factor within 1 ± this."""
+    contrast: Fraction = 0.0
+    """Their distance from the image's mean is multiplied by a factor within 1 ± this."""
+    cutout: Fraction = 0.0
+    """A box whose sides are this fraction of the image's is filled with the mean colour."""
+    mixup: Amount = 0.0
+    """Blends pairs of images, and their losses, by a share that is drawn from Beta(this, this)."""
 
 
 class Loss(Section, frozen=True):
@@ -104,6 +116,11 @@ class Optimizer(Section, frozen=True):
     """The rate falls in a line to zero, or halves ten times in a run or phase."""
     warmup: Fraction = 0.0
     """The fraction of the run in which the rate rises."""
+    averaging: Fraction = 0.0
+    """The model that is scored and saved is a running mean of the weights, which keeps this share
+    of itself at each step, and less at first. 0 takes the last weights."""
+    body_rate_factor: Amount = 0.01
+    """Multiplies the rate of a pretrained body that is not frozen."""
 
 
 class Settings(Section, frozen=True):

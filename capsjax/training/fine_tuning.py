@@ -15,7 +15,9 @@ from capsjax.runs.saved_model import read_description
 from capsjax.settings.config import read_settings
 from capsjax.settings.keys import Settings
 from capsjax.settings.model_options import ModelSettings
-from capsjax.settings.parsing import DEFAULT_MODEL, changed, with_model
+from capsjax.settings.parsing import DEFAULT_MODEL, changed, values_of, with_model
+from capsjax.training import backbone
+from capsjax.training.preparation import Preparer
 
 
 def find_parent(origin: str, earlier: Description | None) -> Description:
@@ -25,34 +27,59 @@ def find_parent(origin: str, earlier: Description | None) -> Description:
     return read_description(local_path(origin))
 
 
-def with_model_of(parent: Description, settings: Settings) -> Settings:
-    """The settings with the parent's model, and its image size and channels unless they are set."""
-    require_same_model(parent, _evident_choices(settings.model), settings.init_from)
-    model, (*sides, channels) = parent.settings.model, parent.preprocessing.shape
-    shape = {
-        "data.image_size": settings.data.image_size or max(sides),
-        "data.channels": settings.data.channels or channels,
-    }
-    return changed(with_model(settings, model.name, **model.options), shape)
+def from_parent(
+    asked: Settings, preparer: Preparer, earlier: Description | None
+) -> tuple[Settings, tuple[str, ...]]:
+    """The settings with the parent's model, and notes on what that has changed."""
+    parent = find_parent(asked.init_from, earlier)
+    require_same_model(parent, _evident_choices(asked.model), asked.init_from)
+    model, ours = parent.settings.model, values_of(asked)
+    free = {key: ours.get(f"model.{key}") for key in _free_options(parent)}
+    settings = with_model(asked, model.name, **{**model.options, **free})
+    channels = asked.data.channels or parent.preprocessing.shape[-1]
+    settings = changed(settings, {"data.channels": channels})
+    if parent is earlier:
+        size = settings.data.image_size or parent.settings.data.image_size
+        settings = changed(settings, {"data.image_size": size})
+    else:
+        settings = _sized(settings, parent, preparer)
+    return settings, _describe_change(asked, settings)
+
+
+def _sized(settings: Settings, parent: Description, preparer: Preparer) -> Settings:
+    """A size that the parent's user chose is kept. One that merely its data had shrinks nothing."""
+    theirs, asked = max(parent.preprocessing.shape[:-1]), settings.data.image_size
+    if not asked and (parent.settings.data.image_size or preparer.longer_side(settings) < theirs):
+        return changed(settings, {"data.image_size": theirs})
+    ours = asked or preparer.longer_side(settings)
+    if ours > theirs and settings.model.options.get("decoder_side") == 0:
+        return changed(settings, {"model.decoder_side": theirs})
+    return settings
 
 
 def require_same_model(parent: Description, asked: Mapping[str, Any], origin: str) -> None:
     """Refuses options of the model that fine-tuning would not follow. None asks for nothing."""
     theirs = {"name": parent.settings.model.name, **parent.settings.model.options}
     for key, value in asked.items():
-        if value is not None and value != theirs.get(key):
+        if value is not None and value != theirs.get(key) and key not in _free_options(parent):
             raise InputError(
                 f"Fine-tuning keeps the model of {origin}, whose model.{key} is {theirs.get(key)!r}"
                 f", not {value!r}. Leave that setting out, or train without --init and init_from."
             )
 
 
-def describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
+def _free_options(parent: Description) -> tuple[str, ...]:
+    """Those that say how a model is trained, and not what it is."""
+    return ("frozen",) if backbone.has_one(parent.settings) else ()
+
+
+def _describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
     """A note on the options that the parent's have replaced, if there are any."""
     replaced = [
         f"{key}={value!r}"
         for key, value in planned.model.options.items()
-        if asked.model.options.get(key, value) != value and f"model.{key}" not in asked.undecided
+        if asked.model.options.get(key) not in (value, None)
+        and f"model.{key}" not in asked.undecided
     ]
     note = f"The model is that of {asked.init_from}, which has {', '.join(replaced)}."
     return (note,) if replaced else ()

@@ -31,10 +31,7 @@ class Loop:
 
     def __init__(self, plan: Plan, folder: RunFolder | None) -> None:
         self._plan, self._folder = plan, folder
-        self._timetable, self._validation = (
-            plan.trainer.timetable,
-            plan.dataset.splits["validation"],
-        )
+        self._timetable, self._validation = plan.trainer.timetable, plan.splits["validation"]
         self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
         self._is_compiled = False
         state, saved = self._starting_point()
@@ -148,5 +145,4 @@ class Loop:
     def _start_hard_phase(self) -> None:
         """Goes back to the best weights, with a new optimiser state and so a new schedule."""
         variables = self.chosen()[1] if self._validation else self._state.variables
-        optimizer = self._plan.trainer.optimizer.init(variables["params"])
-        self._state = devices.replicate(State(self._state.step, variables, optimizer))
+        self._state = devices.OnAll(self._plan.trainer.state_from)(self._state.step, variables)

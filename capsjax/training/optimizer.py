@@ -6,6 +6,7 @@ import jax
 import optax
 from jaxtyping import Array, PyTree
 
+from capsjax.models.on_backbone import BODY
 from capsjax.ops.counting import divide_up
 from capsjax.settings.keys import Optimizer
 
@@ -24,15 +25,20 @@ def make_schedule(settings: Optimizer, steps: int) -> optax.Schedule:
     return optax.join_schedules([rise, decays[settings.schedule]], [warmup])
 
 
-def make_optimizer(settings: Optimizer, steps: int) -> optax.GradientTransformation:
+def make_optimizer(
+    settings: Optimizer, steps: int, body_rate_factor: float | None = None
+) -> optax.GradientTransformation:
     """Adam; or, for "muon", Adam with orthogonalised momentum on the convolution kernels.
 
-    Weight decay is decoupled, and spares scales, biases and the like.
+    Weight decay is decoupled, and spares scales, biases and the like. A pretrained body, which a
+    model has if there is a `body_rate_factor`, is trained by Adam without decay.
     """
     use_muon = settings.name == "muon"
     schedule = make_schedule(settings, steps)
 
     def group(path: Any, parameter: Array) -> str:
+        if body_rate_factor is not None and path[0].key == BODY:
+            return "body"
         if path[-1].key not in ("kernel", "transforms", "router"):
             return "biases"
         return (
@@ -54,6 +60,9 @@ def make_optimizer(settings: Optimizer, steps: int) -> optax.GradientTransformat
         "biases": descend(optax.scale_by_adam(), settings.bias_rate_factor, 0),
         "muon": descend(muon, settings.muon_rate_factor, settings.weight_decay),
     }
+    if body_rate_factor is not None:
+        adam = descend(optax.scale_by_adam(), body_rate_factor, 0)
+        groups["body"] = adam if body_rate_factor else optax.set_to_zero()
     optimizer = optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
     if settings.clip_norm:
         return optax.chain(optax.clip_by_global_norm(settings.clip_norm), optimizer)

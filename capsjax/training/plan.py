@@ -2,35 +2,49 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 from flax import traverse_util
 
 from capsjax import devices
-from capsjax.data.dataset import Dataset
+from capsjax.data.dataset import Dataset, Split
+from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
-from capsjax.files import local_path
 from capsjax.inference.scorer import Scorer
 from capsjax.models.layout import head_of, layers_of
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops.counting import round_up
 from capsjax.runs.description import Description
-from capsjax.runs.saved_model import SavedModel, read_model
 from capsjax.runs.state import State
 from capsjax.settings.keys import Loss, Settings
-from capsjax.settings.parsing import changed, values_of
-from capsjax.training import fine_tuning, memory
+from capsjax.settings.parsing import changed
+from capsjax.training import backbone, decisions, fine_tuning, memory
+from capsjax.training.features import FrozenBody
 from capsjax.training.feed import Feed
+from capsjax.training.origins import Origins
 from capsjax.training.preparation import Prepared, Preparer
 from capsjax.training.step import Trainer
-
-_MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep its class.
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """All that a run needs.
+
+    Attributes:
+        preprocessing: that of the whole model, which is stored with it.
+        splits: what the trainer takes. Under a `frozen` body these hold features in place of the
+            images, and until the plan is `ready` they are zeros.
+    """
+
     trainer: Trainer
     data: Prepared
+    preprocessing: Preprocessing
+    splits: Mapping[str, Split]
+    origins: Origins
+    frozen: FrozenBody | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -47,28 +61,31 @@ class Plan:
             self.settings,
             self.dataset.class_names,
             self.dataset.task,
-            self.data.preprocessing,
+            self.preprocessing,
             self.data.fingerprint,
             self.data.decoding,
+            self.frozen.digest if self.frozen else "",
         )
 
-    @functools.cached_property
-    def parent(self) -> SavedModel | None:
-        """The model to fine-tune. A run that has a checkpoint never asks for it."""
-        return read_model(local_path(self.settings.init_from)) if self.settings.init_from else None
+    @property
+    def parameters(self) -> int:
+        """Those of the whole model, trained or not."""
+        return self.trainer.parameters + (self.frozen.parameters if self.frozen else 0)
 
     @functools.cached_property
     def inherited(self) -> dict[tuple[str, ...], np.ndarray]:
-        """The variables, by path, that fine-tuning starts from."""
-        if not self.parent:
-            return {}
-        head = head_of(self.trainer.model, self.data.preprocessing.shape)
+        """The variables, by path, that the trainer starts from."""
         shapes = self.trainer.state_shapes.variables
-        return fine_tuning.fitting_layers(self.parent.variables, shapes, head)
+        if parent := self.origins.parent:
+            head = head_of(self.trainer.model, self.trainer.preprocessing.shape)
+            return fine_tuning.fitting_layers(parent.variables, shapes, head)
+        if backbone.has_one(self.settings) and not self.frozen:
+            return traverse_util.flatten_dict(self.origins.body)
+        return {}
 
     @functools.cached_property
     def feed(self) -> Feed:
-        return memory.choose_feed(self.trainer, self.dataset.splits["train"])
+        return memory.choose_feed(self.trainer, self.splits["train"])
 
     @functools.cached_property
     def scorer(self) -> Scorer:
@@ -80,8 +97,17 @@ class Plan:
 
     def first_state(self) -> State:
         state = devices.OnAll(self.trainer.initial_state)()
+        if not self.inherited:
+            return state
         variables = traverse_util.flatten_dict(state.variables) | self.inherited
-        return state._replace(variables=traverse_util.unflatten_dict(variables))
+        start = devices.OnAll(self.trainer.state_from)
+        return start(state.step, traverse_util.unflatten_dict(variables))
+
+    def ready(self) -> "Plan":
+        """Under a frozen body this takes minutes, so a run first says and checks what it can."""
+        if not self.frozen:
+            return self
+        return dataclasses.replace(self, splits=self.frozen.splits(self.data))
 
     def accumulating(self, accumulation: int) -> "Plan":
         settings = changed(self.settings, {"accumulation": accumulation})
@@ -90,41 +116,44 @@ class Plan:
         )
 
 
-def make_plan(settings: Settings, preparer: Preparer, earlier: Description | None = None) -> Plan:
+def make_plan(
+    settings: Settings,
+    preparer: Preparer,
+    earlier: Description | None = None,
+    stored_body: Path | None = None,
+) -> Plan:
     """A run that resumes keeps the choices of its `earlier` start, whatever machine it is on."""
     notes: tuple[str, ...] = ()
     if settings.init_from:
-        parent = fine_tuning.find_parent(settings.init_from, earlier)
-        asked, settings = settings, fine_tuning.with_model_of(parent, settings)
-        notes = fine_tuning.describe_change(asked, settings)
+        settings, notes = fine_tuning.from_parent(settings, preparer, earlier)
+    settings = backbone.with_architecture(settings, earlier)
     data = preparer.for_run(settings, earlier)
     dataset = data.dataset
-    choices = _choices(settings, dataset) | (values_of(earlier.settings) if earlier else {})
-    decided = {key: choices[key] for key in settings.undecided}
-    found = {f"data.{key}": x for key, x in {"source": dataset.source, **dataset.said}.items()}
-    settings = changed(settings, decided | found)
+    settings = decisions.decide(settings, dataset, earlier)
     _require_a_suitable_task(settings, dataset)
     _require_an_even_batch(settings)
 
-    classes, examples = len(dataset.class_names), len(dataset.splits["train"])
+    scaling, train = data.preprocessing, dataset.splits["train"]
+    if backbone.has_one(settings):
+        scaling = backbone.scaling_for(settings, scaling, train.images.dtype)
     weights = _class_weights(settings.loss, data)
-    trainer = Trainer(settings, dataset.task, data.preprocessing, classes, examples, weights)
+    trainer = Trainer(
+        settings, dataset.task, scaling, len(dataset.class_names), len(train), weights
+    )
     _ = trainer.state_shapes  # Any mistake in the config shows now.
     _require_layers_to_force(trainer)
-    return Plan(trainer, data, dataset.notes + notes)
+    origins = Origins(settings, stored_body, earlier.body_digest if earlier else "")
+    plan = Plan(trainer, data, scaling, dataset.splits, origins, notes=dataset.notes + notes)
+    return _on_features(plan) if backbone.runs_once(settings) else plan
 
 
-def _choices(settings: Settings, dataset: Dataset) -> dict[str, Any]:
-    """The values of the keys that a config may leave open."""
-    count = len(dataset.splits["train"])
-    batch = 16 if count < 500 else 32 if count < 20_000 else 64
-    fields = settings.model.model_class.fields_for_examples(count)
-    return {
-        "batch_size": round_up(batch, devices.count()),
-        "accumulation": 1,
-        "augment.flip": dataset.source in _MIRRORED,
-        **{f"model.{name}": value for name, value in fields.items()},
-    }
+def _on_features(plan: Plan) -> Plan:
+    """The same run, in which only the head is trained, on what the body has made of the images."""
+    model, origins = cast(OnBackbone, plan.trainer.model), plan.origins
+    frozen = FrozenBody(model, plan.preprocessing, lambda: origins.body, origins.body_digest)
+    trainer = dataclasses.replace(plan.trainer, preprocessing=frozen.as_they_are, on_features=True)
+    splits = frozen.stand_ins(plan.data)
+    return dataclasses.replace(plan, trainer=trainer, splits=splits, frozen=frozen)
 
 
 def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:

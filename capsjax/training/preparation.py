@@ -57,6 +57,9 @@ class Preparer:
             _reading(settings, earlier), data.validation_fraction, data.standardize
         )
 
+    def longer_side(self, settings: Settings) -> int:
+        return max(self.for_run(settings).dataset.splits["train"].images.shape[1:-1])
+
     def _prepare(self, reading: Reading, validation_fraction: float, standardize: bool) -> Prepared:
         dataset = load_dataset(self._source, reading)
         split = leaks.split_up(dataset, reading, validation_fraction)
@@ -71,6 +74,6 @@ def _reading(settings: Settings, earlier: Description | None) -> Reading:
     *sides, channels = earlier.preprocessing.shape
     # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
     states_its_shape = (reading.image_size, reading.channels) == (max(sides), channels)
-    if earlier.settings.init_from and not states_its_shape:
+    if earlier.settings.init_from and earlier.settings.data.image_size and not states_its_shape:
         return reading._replace(image_size=tuple(sides), channels=channels)
     return reading

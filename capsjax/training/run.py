@@ -63,12 +63,13 @@ def train_and_evaluate(
 
 
 def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str, Any]:
-    plan = make_plan(settings, preparer, folder.leaders_description())
+    plan = make_plan(settings, preparer, folder.leaders_description(), folder.body)
     if devices.is_leader():
         folder.refuse_another(plan.description)
         require_apart_from_the_data(folder.path, plan.dataset.source)
     if devices.hosts() == 1 and (result := folder.result()):
         say(f"{folder.path} holds this run, finished.")
+        _store_body(plan, folder)
     else:
         plan, needed = _fitted(plan, may_accumulate="accumulation" in settings.undecided)
         result = _lead(plan, needed, folder) if devices.is_leader() else _finish(plan, needed, None)
@@ -83,15 +84,23 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
 
 def _lead(plan: Plan, needed: float, folder: RunFolder) -> dict[str, Any]:
     """What host 0 does besides training: it keeps the folder, and says what is going on."""
-    parent = None if folder.checkpoints.steps else plan.parent  # A fault in it writes nothing.
+    is_new = not folder.checkpoints.steps
+    _ = is_new and plan.inherited  # A fault in those weights shows before anything is written.
+    parent = plan.origins.parent if is_new else None
     with folder.claim(plan.description):
         with contextlib.suppress(BrokenPipeError):  # The loop meets it again, and saves.
             for line in summary(plan, needed, folder.path, fine_tunes=bool(parent)):
                 say(line)
         _record_images(plan, folder, parent.record if parent else None)
+        _store_body(plan, folder)
         result = _finish(plan, needed, folder)
         folder.write_result(result)
     return result
+
+
+def _store_body(plan: Plan, folder: RunFolder) -> None:
+    if plan.frozen:
+        plan.origins.store_body(folder.body)
 
 
 def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None) -> None:
@@ -109,7 +118,7 @@ def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None)
 
 
 def _test_split(plan: Plan, record: digests.Record | None) -> Split:
-    test = plan.dataset.splits["test"]
+    test = plan.splits["test"]
     return leaks.with_seen_marked(test, record["test"], record) if record else test
 
 
@@ -125,6 +134,7 @@ def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
 
 def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
     """Trains to the last step, and scores the chosen checkpoint."""
+    plan = plan.ready()
     loop = Loop(plan, folder)
     if loop.step:
         say(f"Resuming from step {loop.step}.")
@@ -141,7 +151,7 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
         **{"validation_accuracy": None} | saved.best.measures,
         "best_step": saved.step,
         "steps": plan.trainer.timetable.steps,
-        "parameters": plan.trainer.parameters,
+        "parameters": plan.parameters,
         "images_per_second": statistics.median(speeds) if speeds else None,
         "memory_gib": needed / 2**30,
         "devices": devices.describe(),

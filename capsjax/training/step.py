@@ -12,22 +12,24 @@ from einops import rearrange
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from capsjax import devices
-from capsjax.data.augment import augment
+from capsjax.data.augment import augment, move
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
 from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ops.counting import divide_up
 from capsjax.runs.state import State
 from capsjax.settings.keys import Settings
 from capsjax.tasks.losses import objective
 from capsjax.tasks.task import Stage, Task
+from capsjax.training import averaging
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
 from capsjax.training.timetable import Timetable
 
 # A new stream goes last, so that old runs keep their draws.
-_STREAMS = ("weights", "order", "augment", "routing", "dropout")
+_STREAMS = ("weights", "order", "augment", "routing", "dropout", "mixup")
 
 
 class Metrics(NamedTuple):
@@ -37,16 +39,24 @@ class Metrics(NamedTuple):
 
 
 class Part(NamedTuple):
-    """This device's share of a batch, or of one of the parts in which a batch is computed."""
+    """This device's share of a batch, or of one of the parts in which a batch is computed.
+
+    Under mixup, each image has a share of `blend` of another, which has the `other_labels`.
+    """
 
     images: Images
     labels: Labels
+    other_labels: Labels | None = None
+    blend: Float[Array, " batch"] | None = None
     number: ArrayLike = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trainer:
-    """The pure functions of a run on `examples` training images."""
+    """The pure functions of a run on `examples` training images.
+
+    With `on_features`, the model is the head of a backbone, and its images are the body's maps.
+    """
 
     settings: Settings
     task: Task
@@ -54,10 +64,12 @@ class Trainer:
     num_classes: int
     examples: int
     class_weights: tuple[float, ...] = ()
+    on_features: bool = False
 
     @functools.cached_property
     def model(self) -> Model:
-        return self.settings.build_model(self.task.name, self.num_classes)
+        model = self.settings.build_model(self.task.name, self.num_classes)
+        return model.clone(takes_features=True) if self.on_features else model
 
     @functools.cached_property
     def timetable(self) -> Timetable:
@@ -65,7 +77,10 @@ class Trainer:
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
-        return make_optimizer(self.settings.optimizer, self.timetable.phase_steps)
+        settings, body_factor = self.settings.optimizer, None
+        if isinstance(self.model, OnBackbone):
+            body_factor = 0 if self.model.frozen else settings.body_rate_factor
+        return make_optimizer(settings, self.timetable.phase_steps, body_factor)
 
     @functools.cached_property
     def state_shapes(self) -> State:
@@ -84,7 +99,14 @@ class Trainer:
         images = jnp.zeros((1, *self.preprocessing.shape))
         output, variables = self.model.init_with_output(self.key("weights"), images)
         self._require_the_contract(output, images)
-        return State(jnp.int32(0), dict(variables), self.optimizer.init(variables["params"]))
+        return self.state_from(jnp.int32(0), dict(variables))
+
+    def state_from(self, step: Array, variables: dict[str, PyTree]) -> State:
+        """With an optimiser that starts anew."""
+        optimizer = self.optimizer.init(variables["params"])
+        if self.settings.optimizer.averaging:
+            return State(step, variables, averaging.Behind(variables, optimizer))
+        return State(step, variables, optimizer)
 
     def shuffle(self, epoch: int | Array) -> Int[Array, "steps batch"]:
         """An epoch's batches. The last is filled from the first, so that no image is left out."""
@@ -101,30 +123,47 @@ class Trainer:
     def augmented(self, step: Array, images: Images, labels: Labels) -> tuple[Images, Labels]:
         # One key for each place in the whole batch, so that the device count changes nothing.
         keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
-        change = jax.vmap(lambda key, image: augment(key, image, self.settings.augment))
+        settings = self.settings.augment
         if self.task.is_per_pixel:
-            labels = self.task.decide(change(keys, labels[..., None].astype(images.dtype))[..., 0])
-        return change(keys, images), labels
+            masks = labels[..., None].astype(images.dtype)
+            masks = jax.vmap(functools.partial(move, settings=settings))(keys, masks)
+            labels = self.task.decide(masks[..., 0])
+        return jax.vmap(functools.partial(augment, settings=settings))(keys, images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
         """One step of the optimiser on the batches of all devices."""
+        part = self.mixed(state.step, Part(images, labels))
+        if not (decay := self.settings.optimizer.averaging):
+            return self._descend(state, part)
+        latest, metrics = self._descend(State(state.step, *state.optimizer), part)
+        return averaging.follow(state.variables, latest, decay), metrics
+
+    def mixed(self, step: Array, part: Part) -> Part:
+        """Mixup (Zhang et al., 2018). An image's partner comes before it in the whole batch."""
+        if not (alpha := self.settings.augment.mixup):
+            return part
+        draws = jax.random.beta(self.key("mixup", step), alpha, alpha, (self.settings.batch_size,))
+        blend = devices.share(jnp.minimum(draws, 1 - draws))
+        others, labels = (devices.share(jnp.roll(devices.gather(x), 1, 0)) for x in part[:2])
+        images = part.images + blend[:, None, None, None] * (others - part.images)
+        return Part(images, part.labels, labels, blend)
+
+    def _descend(self, state: State, part: Part) -> tuple[State, Metrics]:
         params = state.variables["params"]
         with forms.as_configured(self.settings.routing_form, self.model.dtype):
-            gradients, statistics, metrics = self._gradients(state, images, labels)
+            gradients, statistics, metrics = self._gradients(state, part)
             gradients, metrics = devices.mean((gradients, metrics))
             updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
         variables = {**statistics, "params": optax.apply_updates(params, updates)}
         return State(state.step + 1, variables, optimizer), metrics
 
-    def _gradients(
-        self, state: State, images: Images, labels: Labels
-    ) -> tuple[PyTree, PyTree, Metrics]:
+    def _gradients(self, state: State, whole: Part) -> tuple[PyTree, PyTree, Metrics]:
         """Those of this device's share, with the batch statistics and metrics that it leaves."""
         params, count = state.variables["params"], self.settings.accumulation
         statistics = {name: x for name, x in state.variables.items() if name != "params"}
         gradients_of = functools.partial(jax.grad(self._loss, has_aux=True), params, state.step)
         if count == 1:
-            gradients, (statistics, metrics) = gradients_of(statistics, Part(images, labels))
+            gradients, (statistics, metrics) = gradients_of(statistics, whole)
             return gradients, statistics, metrics
 
         def add_part(before: tuple[PyTree, PyTree], part: Part) -> tuple[PyTree, Metrics]:
@@ -137,14 +176,14 @@ class Trainer:
             return rearrange(x, "(batch parts) ... -> parts batch ...", parts=count)
 
         start = optax.tree.zeros_like(params), statistics
-        parts = Part(cut(images), cut(labels), jnp.arange(count))
+        parts = Part(*jax.tree.map(cut, whole[:-1]))._replace(number=jnp.arange(count))
         (gradients, statistics), metrics = jax.lax.scan(add_part, start, parts)
         return gradients, statistics, jax.tree.map(jnp.mean, metrics)
 
     def _loss(
         self, params: PyTree, step: Array, statistics: PyTree, part: Part
     ) -> tuple[Array, tuple[PyTree, Metrics]]:
-        images, labels, number = part
+        images, labels, other_labels, blend, number = part
         # Unlike the routing's draw, which a batch shares, dropout's must differ for each image.
         dropout = jax.random.fold_in(self.key("dropout", step), number)
         rngs = {"routing": self.key("routing", step), "dropout": devices.own_key(dropout)}
@@ -159,7 +198,10 @@ class Trainer:
             )
         weights = jnp.array(self.class_weights or (1.0,) * self.num_classes)
         stage = Stage(step >= self.timetable.phase_steps, step / self.timetable.steps)
-        losses = objective(self.task, self.settings.loss, output, images, labels, stage, weights)
+        loss_of = functools.partial(objective, self.task, self.settings.loss, output, images)
+        losses = loss_of(labels, stage, weights)
+        if other_labels is not None and blend is not None:
+            losses += blend * (loss_of(other_labels, stage, weights) - losses)
         accuracy = self.task.correct(output.scores, labels).mean()
         spread = jnp.ptp(devices.gather(jax.lax.stop_gradient(output.scores)), axis=0).max()
         return losses.mean(), (dict(changed), Metrics(losses.mean(), accuracy, spread))

@@ -5,8 +5,10 @@ from pathlib import Path
 from capsjax import devices
 from capsjax.data import leaks
 from capsjax.messages import abridged
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ops.native import compiler
+from capsjax.training import backbone
 from capsjax.training.feed import Streamed
 from capsjax.training.plan import Plan
 
@@ -28,7 +30,7 @@ def summary(plan: Plan, needed_bytes: float, path: Path, fine_tunes: bool) -> li
 
 
 def _of_the_data(plan: Plan) -> list[str]:
-    dataset, scaling, weights = plan.dataset, plan.data.preprocessing, plan.trainer.class_weights
+    dataset, scaling, weights = plan.dataset, plan.preprocessing, plan.trainer.class_weights
     counts = ", ".join(f"{len(dataset.splits[x]):,} {x}" for x in ("train", "validation", "test"))
     shape = f"{'×'.join(map(str, scaling.shape))} {dataset.splits['train'].images.dtype}"
     streamed = ", streamed" if isinstance(plan.feed, Streamed) else ""
@@ -39,7 +41,7 @@ def _of_the_data(plan: Plan) -> list[str]:
         *dataset.account,
         f"{len(classes)} classes: {abridged(classes)}",
     ]
-    if plan.settings.data.standardize:
+    if plan.settings.data.standardize and not backbone.has_one(plan.settings):
         lines.append(f"Mean {_numbers(scaling.mean)}; deviation {_numbers(scaling.std)}.")
     if len(set(weights)) > 1:
         lines.append(f"Class weights: {_numbers(weights)}.")
@@ -49,11 +51,14 @@ def _of_the_data(plan: Plan) -> list[str]:
 def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:
     settings = plan.settings
     changes = ", ".join(name for name, amount in settings.augment if amount) or "none"
-    lines = [f"{settings.model.name}, {plan.trainer.parameters:,} weights; augmentation: {changes}"]
+    lines = [f"{settings.model.name}, {plan.parameters:,} weights; augmentation: {changes}"]
+    if isinstance(model := plan.trainer.model, OnBackbone):
+        lines += backbone.describe(settings, model, plan.preprocessing)
     if fine_tunes:
         kept = sum(x.size for path, x in plan.inherited.items() if path[0] == "params")
+        kept += plan.parameters - plan.trainer.parameters
         lines.append(f"{kept:,} of them start from {settings.init_from}, and the rest anew.")
-    return lines
+    return lines + backbone.advice(settings, plan.dataset)
 
 
 def _of_the_steps(plan: Plan) -> str:

@@ -1,0 +1,1 @@
+"""Pretrained bodies, in Linen, and the reading of their published weights."""
