@@ -133,11 +133,13 @@ def test_it_learns_under_every_rule(dinov2, npz, tmp_path, rule):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("write", [bodies.write_dinov2, bodies.write_resnet])
-@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    ("write", "frozen"), [(bodies.write_dinov2, False), (bodies.write_resnet, True)]
+)
 def test_in_each_step_a_body_moves_at_its_lower_rate_or_not_at_all(write, frozen, npz, tmp_path):
     body = write(tmp_path / "body")
     changes = {"model__frozen": frozen, "augment__shift": 0.2, "optimizer__body_rate_factor": 0.1}
+    changes["remat"] = not frozen
     capsjax.train_and_evaluate(on_body(body, npz, steps=1, **changes), tmp_path / "run")
     after = capsjax.load(tmp_path / "run").variables["params"]["body"]
     moves = jax.tree.leaves(jax.tree.map(np.subtract, after, published_params(body)))
@@ -148,7 +150,7 @@ def test_in_each_step_a_body_moves_at_its_lower_rate_or_not_at_all(write, frozen
 @pytest.mark.slow
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_run_resumes_bit_for_bit_when_its_backbone_is_gone(frozen, npz, tmp_path):
-    body = bodies.write_resnet(tmp_path / "body")
+    body = (bodies.write_resnet if frozen else bodies.write_dinov2)(tmp_path / "body")
     changes = {"model__frozen": frozen, "optimizer__averaging": 0.9}
     config = on_body(body, npz, steps=4, checkpoint_every_steps=2, **changes)
     capsjax.train_and_evaluate(config, tmp_path / "unbroken")

@@ -67,9 +67,10 @@ class FrozenBody:
         places = [(split.images, n) for split in splits.values() for n in range(len(split))]
         model = self.model
         body = self.digest, model.architecture, model.size, model.grid, str(model.dtype)
-        identity = body, self.preprocessing, known.tobytes()
+        identity = body, data.dataset.source, self.preprocessing.shape
+        version = _VERSION, self.preprocessing, known.tobytes()
         compute = functools.partial(self._compute, [places[n] for n in firsts])
-        features = Rows.of(decode_once(identity, _VERSION, compute)[0]["features"])
+        features = Rows.of(decode_once(identity, version, compute)[0]["features"])
         return {
             name: dataclasses.replace(
                 split, images=features.take(known.searchsorted(digests[name]))

@@ -6,6 +6,8 @@ from typing import Any
 
 import flax.linen as nn
 
+from capsjax.models.backbones.body import Body
+
 
 def remat_each_layer() -> contextlib.AbstractContextManager[None]:
     """In this block a model keeps only its layers' inputs, and redoes the rest on the way back."""
@@ -13,7 +15,7 @@ def remat_each_layer() -> contextlib.AbstractContextManager[None]:
 
     def intercept(call: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
         nonlocal inside
-        is_a_layer = context.method_name == "__call__" and len(context.module.path) == 1
+        is_a_layer = context.method_name == "__call__" and _is_a_layer(context.module)
         if inside or not is_a_layer or not args:
             return call(*args, **kwargs)
         inside = True
@@ -23,3 +25,10 @@ def remat_each_layer() -> contextlib.AbstractContextManager[None]:
             inside = False
 
     return nn.intercept_methods(intercept)
+
+
+def _is_a_layer(module: nn.Module) -> bool:
+    """A pretrained body is nearly the whole model, so its own parts count in its place."""
+    if isinstance(module, Body):
+        return False
+    return len(module.path) == 1 or isinstance(module.parent, Body)
