@@ -14,6 +14,7 @@ from capsjax.errors import InputError, require_count
 from capsjax.layers.conv import batch_norm
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.backbones import published
+from capsjax.models.backbones.body import Body
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
 from capsjax.ops.counting import divide_up
@@ -97,10 +98,15 @@ class OnBackbone(Model):
         features = jnp.concatenate(maps, -1)
         return jax.lax.stop_gradient(features) if self.frozen else features
 
+    @property
+    def bare_body(self) -> Body:
+        """One without weights, to ask what it needs."""
+        return published.build(self.architecture or {}, parent=None)
+
     @nn.nowrap
     def seen_sides(self, height: int, width: int) -> tuple[int, int]:
         """The height and width at which the body sees an image of these."""
-        multiple = published.build(self.architecture or {}, parent=None).side_multiple
+        multiple = self.bare_body.side_multiple
         steps = self.size / max(height, width) / multiple
         return max(round(height * steps), 1) * multiple, max(round(width * steps), 1) * multiple
 

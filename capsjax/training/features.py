@@ -23,7 +23,7 @@ from capsjax.training.preparation import Prepared
 from capsjax.training.progress import say
 
 _VERSION = 1  # Raise it whenever the same weights and images would give other features.
-_BATCH_ON_A_CPU, _BATCH_ELSEWHERE = 8, 64
+_BATCH_ON_AN_ACCELERATOR = 64
 _SECONDS_BETWEEN_LINES = 20
 
 
@@ -92,7 +92,7 @@ class FrozenBody:
             return self.model.apply(variables, self.preprocessing(images), method="features")
 
         store.require_room(4 * len(places) * math.prod(self.shape))
-        size = _BATCH_ON_A_CPU if forms.on_cpu() else _BATCH_ELSEWHERE
+        size = self.model.bare_body.batch_on_a_cpu if forms.on_cpu() else _BATCH_ON_AN_ACCELERATOR
         variables, starts = jax.device_put(self.variables()), range(0, len(places), size)
 
         def start_batch(start: int) -> Array:

@@ -1,7 +1,7 @@
 """What every pretrained body takes, gives and can read."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import numpy as np
@@ -27,6 +27,8 @@ class Body(nn.Module):
     """
 
     dtype: DTypeLike | None = None
+
+    batch_on_a_cpu: ClassVar[int] = 16  # The number of images at which it runs fastest there.
 
     @property
     def side_multiple(self) -> int:

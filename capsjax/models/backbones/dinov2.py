@@ -68,6 +68,8 @@ class DinoV2(Body):
     grid: int = 37
     epsilon: float = 1e-6
 
+    batch_on_a_cpu = 2  # The attention of more images would not fit in the cache.
+
     @property
     def side_multiple(self) -> int:
         return self.patch
