@@ -3,11 +3,16 @@
 import contextlib
 import logging
 import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
 log = logging.getLogger("capsjax")
+
+_FIRST_SILENCE, _LATER_SILENCE = 4, 10  # Seconds.
+_waits: list[str] = []
 
 
 def printable(text: str) -> str:
@@ -34,6 +39,46 @@ def only_warnings() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextlib.contextmanager
+def waiting(doing: str, has_a_bar: bool = False) -> Iterator[None]:
+    """While the block runs and nothing else is said, says what it is `doing` and for how long.
+
+    If it `has_a_bar`, that is enough on a terminal. What the block does to the log's level does
+    not silence this, and a wait inside it speaks in its place.
+    """
+    if not _is_watched() or (has_a_bar and sys.stderr.isatty()):
+        yield
+        return
+    started, done = time.monotonic(), threading.Event()
+
+    def speak() -> None:
+        silence = _FIRST_SILENCE
+        while not done.wait(0.5):
+            now = time.monotonic()
+            if _waits[-1:] == [doing] and now - max(started, _Console.last_spoke) >= silence:
+                text, silence = f"{doing}… {now - started:.0f} s", _LATER_SILENCE
+                with contextlib.suppress(OSError):  # The main thread meets a closed pipe itself.
+                    log.handle(log.makeRecord(log.name, logging.INFO, "", 0, text, (), None))
+                _Console.last_spoke = now
+
+    _waits.append(doing)
+    (speaker := threading.Thread(target=speak, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        speaker.join()
+        _waits.remove(doing)
+
+
+def _is_watched() -> bool:
+    """A program that has redirected the output gets no lines that depend on the machine's speed."""
+    is_direct = (
+        sys.stdout in (sys.__stdout__, sys.__stderr__) or "ipykernel.zmqshell" in sys.modules
+    )
+    return is_direct and log.isEnabledFor(logging.INFO)
+
+
 def hides_bars() -> bool | None:
     """For tqdm's `disable`, where None shows a bar on a terminal only."""
     return None if log.isEnabledFor(logging.INFO) else True
@@ -42,7 +87,10 @@ def hides_bars() -> bool | None:
 class _Console(logging.Handler):
     """Prints above any bar. Unlike a `StreamHandler`, it lets a closed pipe raise its error."""
 
+    last_spoke = 0.0
+
     def emit(self, record: logging.LogRecord) -> None:
+        _Console.last_spoke = time.monotonic()
         text, stream = printable(record.getMessage()), sys.stdout
         if record.levelno >= logging.WARNING:
             text, stream = f"capsjax: warning: {text}", sys.stderr

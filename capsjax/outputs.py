@@ -1,5 +1,7 @@
 """Keeping a command's output from taking the place of a user's file."""
 
+import csv
+import io
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -53,6 +55,25 @@ def require_replaceable_results(path: Path, is_ours: Callable[[Any], bool]) -> N
 def write_plot(path: Path, figure: Any) -> None:
     with replacing(path) as file:
         figure.savefig(file, format="png", dpi=120, metadata={"Title": _PLOT_TITLE})
+
+
+def write_table(path: Path, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> int:
+    """As CSV. Gives the number of rows."""
+    count = 0
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
+        # With all text quoted, a spreadsheet that splits at semicolons finds no formula either.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_as_text, headings))
+        for count, row in enumerate(rows, 1):  # noqa: B007
+            writer.writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in row)
+        text.detach()
+    return count
+
+
+def _as_text(cell: str) -> str:
+    """Keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.startswith(("\t", "\r")) or cell.lstrip()[:1] in {*"=+-@"} else cell
 
 
 def _passes(is_ours: Callable[[Path], bool], path: Path) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,20 @@ class Rows:
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
         return cls(array, np.arange(len(array)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """One after the other, and still read only when they are asked for."""
+        starts = np.cumsum([0, *map(len, parts)])
+
+        def read(numbers: Int[np.ndarray, " count"]) -> np.ndarray:
+            rows = np.empty((len(numbers), *parts[0].shape[1:]), parts[0].dtype)
+            for part, start in zip(parts, starts, strict=False):
+                if (inside := (numbers >= start) & (numbers < start + len(part))).any():
+                    rows[inside] = part[numbers[inside] - start]
+            return rows
+
+        return parts[0] if len(parts) == 1 else cls.of(np.arange(starts[-1])).map(read)
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -34,13 +34,13 @@ def write_resnet(folder, seed=0):
     return _write(folder, config, tensors)
 
 
-def write_dinov2(folder, seed=0):
+def write_dinov2(folder, seed=0, patch=4):
     layer = "encoder.layer.0"
     shapes = {f"{layer}.attention.attention.{x}": (8, 8) for x in ("query", "key", "value")}
     shapes |= {f"{layer}.attention.output.dense": (8, 8), "layernorm": (8,)}
     shapes |= {f"{layer}.mlp.fc1": (16, 8), f"{layer}.mlp.fc2": (8, 16)}
     shapes |= {f"{layer}.norm1": (8,), f"{layer}.norm2": (8,)}
-    shapes |= {"embeddings.patch_embeddings.projection": (8, 3, 4, 4)}
+    shapes |= {"embeddings.patch_embeddings.projection": (8, 3, patch, patch)}
     others = {"embeddings.cls_token": (1, 1, 8), "embeddings.position_embeddings": (1, 26, 8)}
     others |= {f"{layer}.layer_scale{n}.lambda1": (8,) for n in (1, 2)}
     random = np.random.default_rng(seed)

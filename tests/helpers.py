@@ -136,6 +136,7 @@ def as_format_1(run):
         del record["digest"], record["decoding"], record["routing_form"], record["class_order"]
         for key in ("images", "masks", "label", "foreground", "label_separator", "find_copies"):
             del record["data"][key]
+        del record["data"]["folds"], record["data"]["fold"], record["patience"]
         for key in ("crop", "rotation", "brightness", "contrast", "cutout", "mixup"):
             del record["augment"][key]
         del record["optimizer"]["averaging"], record["optimizer"]["body_rate_factor"]

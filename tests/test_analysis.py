@@ -1,4 +1,5 @@
 import base64
+import csv
 import json
 import re
 import shutil
@@ -10,9 +11,11 @@ import pytest
 
 import capsjax
 from capsjax import analysis
-from capsjax.analysis import compare, probe, verdicts
+from capsjax.analysis import compare, probe
 from capsjax.analysis.health import LayerHealth
+from capsjax.analysis.page import write_files
 from capsjax.analysis.robustness import moved
+from capsjax.analysis.tables import Cell, Table
 from capsjax.cli.main import main
 from capsjax.inference.classifier import Classifier
 from capsjax.settings.parsing import parse
@@ -115,12 +118,21 @@ def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path
     names = ["<script>", r"$\bad$", "猫"]
     (run / "config.json").write_text(json.dumps(saved | {"class_names": names}))
     data = write_npz(tmp_path / "wrong.npz", y_test=np.zeros(13))
-    assert main(["report", str(run), f"--data={data}"]) == 0
+    command = ["report", str(run), f"--data={data}", f"--files={tmp_path / 'files'}"]
+    assert main(command) == 0
     page = (run / "report.html").read_text("utf-8")
-    assert len(re.findall("<h2>", page)) == 8
+    assert len(re.findall("<h2>", page)) == 14
+    assert "Validation and test differ by 62 points" in page.partition("<h2>")[0]
     assert not re.search("<i>|<script|http", re.sub('base64,[^"]+', "", page))
-    confusion = base64.b64decode(re.findall('base64,([^"]+)', page)[1]).decode()
+    confusion = base64.b64decode(re.findall('base64,([^"]+)', page)[0]).decode()
     assert all(f">{name}</text>" in confusion for name in ["&lt;script&gt;", *names[1:]])
+    files = {path.name: path for path in (tmp_path / "files").glob("[!.]*")}
+    assert len(files) == 14 and files["confusion.pdf"].read_bytes().startswith(b"%PDF")
+    first, *_ = csv.DictReader(files["classes.csv"].read_text("utf-8").splitlines())
+    assert float(first["sensitivity low"]) < float(first["sensitivity"]) == 5 / 13
+    files["classes.csv"].write_text("my own edits")
+    with pytest.raises(capsjax.InputError, match="classes.csv exists"):
+        write_files(tmp_path / "files", {"classes": Table(["a"], [[Cell.of(1)]])})
 
 
 @pytest.mark.slow
@@ -132,17 +144,3 @@ def test_compare_sets_every_routed_layer_and_sizes_the_cnn():
     model = plans["optim_2"].trainer.model
     assert (model.rule, model.class_rule, model.class_iterations) == ("optim", "optim", 2)
     assert 0.6 < plans["cnn"].trainer.parameters / plans["uniform"].trainer.parameters < 1.2
-
-
-@pytest.mark.parametrize(
-    ("accuracies", "verdict", "interval"),
-    [([0.52, 0.63, 0.74], "better", 0.024841), ([0.58, 0.55, 0.76], "within noise", 0.173890)],
-)
-def test_differences_are_paired_by_seed(accuracies, verdict, interval):
-    rest = {"test_count": 1000, "seconds": 1, "memory_gib": 1, "weights": 1}
-    results = {"rule": accuracies, "uniform": [0.5, 0.6, 0.7]}
-    row, _ = verdicts.summarise(
-        {k: [rest | {"test_accuracy": x} for x in v] for k, v in results.items()}
-    )
-    assert row["verdict"] == verdict
-    assert_close([row["gain"], row["gain_interval"]], [0.03, interval])

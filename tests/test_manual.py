@@ -18,13 +18,14 @@ import bodies
 from helpers import ROOT, TINY_MODEL, examples, tiny_config, write_npz
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+METHODS = ("predict", "probabilities", "evaluate", "test_split")
 PUBLIC = {name: getattr(home, name) for home in (capsjax, analysis) for name in home.__all__}
-PUBLIC |= {name: getattr(Classifier, name) for name in ("predict", "evaluate", "test_split")}
+PUBLIC |= {name: getattr(Classifier, name) for name in METHODS}
 PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
 SETTINGS = {
     "benchmark": 'RULES, SIZES, BATCH = ["optim"], ["6x2-3x4"], 2',
     "cifar10": 'CONFIG = "tiny.py"',
-    "your_own": 'CONFIG, DATA, BACKBONE = "tiny.py", "easy.npz", "body"',
+    "your_own": 'CONFIG, DATA, BACKBONE, FOLDS = "tiny.py", "easy.npz", "body", 2',
 }
 
 
@@ -90,7 +91,7 @@ def test_the_api_page_has_every_public_name():
 def test_a_notebook_has_no_outputs_and_runs(path, tmp_path):
     values = flatten(tiny_config(write_npz(tmp_path / "easy.npz")))
     (tmp_path / "tiny.py").write_text(f"def get_config(): return {values!r}")
-    bodies.write_resnet(tmp_path / "body")
+    bodies.write_dinov2(tmp_path / "body", patch=56)
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     [settings] = (x for x in notebook.cells if "parameters" in x.metadata.get("tags", ()))

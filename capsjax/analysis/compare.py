@@ -1,7 +1,5 @@
 """Training one architecture under several rules, beside uniform routing and no capsules."""
 
-import contextlib
-import filecmp
 import itertools
 import math
 import time
@@ -13,9 +11,9 @@ import numpy as np
 from flax import traverse_util
 from tqdm import tqdm
 
-from capsjax.analysis.verdicts import BASELINE, Row, summarise
+from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, summarise
 from capsjax.errors import InputError
-from capsjax.messages import log, only_warnings
+from capsjax.messages import log, only_warnings, waiting
 from capsjax.models.layout import is_within, layers_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import fields_of
@@ -25,6 +23,7 @@ from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed, with_model
 from capsjax.training import backbone
+from capsjax.training.cross_validation import outcomes_of
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.run import train
@@ -63,17 +62,22 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         for seed, name in itertools.product(range(seeds), plans)
     ]
     if left := [name for name, _, folder in runs if not folder.result()]:
-        duration = tqdm.format_interval(len(left) * _seconds_for(plans[left[0]].ready()))
+        plan = plans[left[0]].ready()
+        with waiting("Timing a few steps"):
+            seconds = len(left) * _seconds_for(plan) * max(plan.settings.data.folds, 1)
+        duration = tqdm.format_interval(seconds)
         log.info(f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.")
     results: dict[str, list[Row]] = {name: [] for name in plans}
     for name, seed, folder in runs:
-        settings = plans[name].settings
-        with only_warnings():
+        plan, settings = plans[name], plans[name].settings
+        with waiting(f"Training {name}, seed {seed}"), only_warnings():
             result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
-        _share_body(runs[0][2], folder)
+            result |= of_a_run(outcomes_of(plan, preparer, folder))
+        for model in _models_in(folder, settings):
+            model.share_body_with(_models_in(runs[0][2], settings)[0])
         log.info(f"{name}, seed {seed}: {result['test_accuracy']:.2%}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
-        results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plans[name])})
+        results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plan)})
     return summarise(results)
 
 
@@ -117,12 +121,8 @@ def _linear_like(plan: Plan) -> Settings:
     return changed(linear, {"loss.name": "cross_entropy"})
 
 
-def _share_body(first: RunFolder, folder: RunFolder) -> None:
-    """A hard link keeps each run whole, and a frozen body on the disk only once."""
-    with contextlib.suppress(OSError):  # There is none, or the disk has no links.
-        if not folder.body.samefile(first.body) and filecmp.cmp(first.body, folder.body, False):
-            (link := folder.body.with_name(".body.partial")).hardlink_to(first.body)
-            link.replace(folder.body)
+def _models_in(folder: RunFolder, settings: Settings) -> list[RunFolder]:
+    return [folder.fold(n + 1) for n in range(settings.data.folds)] or [folder]
 
 
 def _seconds_for(plan: Plan) -> float:

@@ -1,10 +1,20 @@
-"""How the figures show an image and a name."""
+"""How the figures are laid out, and show an image and a name."""
 
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from capsjax.messages import printable
+
+WIDTH = 7
+
+
+def panels(
+    rows: int, columns: int, height: float, width: float = WIDTH, **options: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
 def show(axes: Any, image: np.ndarray) -> None:

@@ -11,9 +11,10 @@ from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
+from scipy import stats
 
-from capsjax.analysis import probe
-from capsjax.analysis.drawing import short, show
+from capsjax.analysis import heat, probe
+from capsjax.analysis.drawing import WIDTH, panels, short, show
 from capsjax.files import local_path
 from capsjax.inference.classifier import Classifier
 from capsjax.ops.counting import divide_up
@@ -21,13 +22,12 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
 from capsjax.tasks.tally import Tally
 
-_WIDTH = 7
 _EXAMPLES = 6
 _MOST_CLASSES = 25
 
 
 def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
-    """Draws a run's loss, accuracy and validation measures, by step.
+    """Draws a run's loss, accuracy and validation measures, by step, with 95% error bars.
 
     Args:
         run: a run folder.
@@ -38,15 +38,21 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     Example:
         >>> analysis.plot_curves("runs/demo").savefig("curves.png")  # doctest: +SKIP
     """
-    if not (rows := read_rows(RunFolder(local_path(run)).metrics)):
+    folder = RunFolder(local_path(run))
+    if not (rows := read_rows(folder.metrics)):
         return None
-    figure, [[left, right]] = _panels(1, 2, 2.6)
+    description, record = folder.description(), folder.record() or {}
+    counts_images = description and not description.task.is_per_pixel and "validation" in record
+    figure, [[left, right]] = panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):
         if name in ("loss", "accuracy") or name.startswith("validation"):
             points = np.array([(row["step"], row[name]) for row in rows if name in row]).T
             label = name.replace("_", " ") if "_" in name else f"training {name}"
             marker = "." if "_" in name or len(rows) < 10 else ""
-            (left if name == "loss" else right).plot(*points, marker=marker, label=label)
+            has_bars = counts_images and name == "validation_accuracy"
+            bars = _error_bars(points[1], len(record["validation"])) if has_bars else None
+            axes = left if name == "loss" else right
+            axes.errorbar(*points, bars, marker=marker, label=label, elinewidth=0.7)
     for axes in (left, right):
         axes.set_xlabel("step")
         axes.legend(fontsize="small")
@@ -71,7 +77,7 @@ def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
     shown = np.sort(np.argsort(tally.hits - tally.actual, kind="stable")[:_MOST_CLASSES])
     counts = tally.confusion[np.ix_(shown, shown)]
     shares = counts / np.maximum(tally.actual[shown, None], 1)
-    figure, [[axes]] = _panels(1, 1, min(2.5 + 0.3 * len(shown), _WIDTH))
+    figure, [[axes]] = panels(1, 1, min(2.5 + 0.3 * len(shown), WIDTH))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names = [short(model.class_names[number]) for number in shown]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", parse_math=False)
@@ -98,8 +104,14 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
     Example:
         >>> analysis.plot_mistakes(model, images, labels)  # doctest: +SKIP
     """
-    images, labels = model.conform(images), np.asarray(labels)
-    task, scores = model.description.task, model.predict(images)
+    images = model.conform(images)
+    return draw_mistakes(model, images, np.asarray(labels), model.predict(images))
+
+
+def draw_mistakes(
+    model: Classifier, images: np.ndarray, labels: np.ndarray, scores: np.ndarray
+) -> Figure | None:
+    task = model.description.task
     wrongness = task.wrongness(scores, labels)
     worst = np.argsort(-wrongness)
     if task.is_per_pixel:
@@ -113,7 +125,7 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
     if not len(worst := worst[wrongness[worst] > 0][: 2 * _EXAMPLES]):
         return None
     lines = divide_up(len(worst), _EXAMPLES)
-    figure, grid = _panels(lines, _EXAMPLES, 1.6 * lines)
+    figure, grid = panels(lines, _EXAMPLES, 1.6 * lines)
     for axes in grid.flat:
         axes.set_axis_off()
     for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
@@ -121,6 +133,38 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
         texts = (", ".join(task.in_words(x, model.class_names)) or "nothing" for x in both)
         show(axes, pixels)
         axes.set_title("{}\n→ {}".format(*map(short, texts)), size=8, parse_math=False)
+    return figure
+
+
+def plot_heat_maps(
+    model: Classifier, images: ArrayLike, labels: ArrayLike | None = None
+) -> Figure | None:
+    """Shows images above their heat maps, which are for the class with the highest score.
+
+    Args:
+        model: from `load`.
+        images: an array, as for `predict`. The first six are shown.
+        labels: as `test_split` gives them, to name the truth above each image.
+
+    Returns:
+        The figure, or None for a segmenter.
+
+    Example:
+        >>> analysis.plot_heat_maps(model, images, labels)  # doctest: +SKIP
+    """
+    if (task := model.description.task).is_per_pixel:
+        return None
+    images = model.conform(images)[:_EXAMPLES]
+    found = [heat.at_the_models_size(model, image) for image in images]
+    overlays = [heat.overlay(image, x) for image, (x, _) in zip(images, found, strict=True)]
+    figure, grid = _gallery({"image": _pixels(model, images), "evidence": overlays}, 0.45)
+    for column, (_, number) in enumerate(found):
+        grid[1, column].set_xlabel(
+            f"→ {short(model.class_names[number])}", size=8, parse_math=False
+        )
+        if labels is not None:
+            truth = ", ".join(task.in_words(np.asarray(labels)[column], model.class_names))
+            grid[0, column].set_title(short(truth or "nothing"), size=8, parse_math=False)
     return figure
 
 
@@ -165,7 +209,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
     dim, _, height, width, _ = sweep.shape
     columns = min(divide_up(dim, 4), 4)
     rows = divide_up(dim, columns)
-    figure, grid = _panels(rows, columns, min(1.7 * rows / columns * height / width, 9))
+    figure, grid = panels(rows, columns, min(1.7 * rows / columns * height / width, 9))
     for axes in grid.flat:
         axes.set_axis_off()
     for entry, (axes, strip) in enumerate(zip(grid.flat, _stretched(sweep), strict=False)):
@@ -201,19 +245,20 @@ def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
             "norm": TwoSlopeNorm(1, max(1 - reach, 0), 1 + reach),
             "alpha": 0.75,
         }
-        heat = axes.imshow(shares[image, number], extent=axes.images[0].get_extent(), **style)
-    figure.colorbar(heat, ax=grid, shrink=0.7, label="× an equal share")
+        shown = axes.imshow(shares[image, number], extent=axes.images[0].get_extent(), **style)
+    figure.colorbar(shown, ax=grid, shrink=0.7, label="× an equal share")
     return figure
 
 
 def plot_robustness(
-    curves: Mapping[str, Mapping[float, float]], measure: str = "accuracy"
+    curves: Mapping[str, Mapping[float, float]], measure: str = "accuracy", count: int = 0
 ) -> Figure:
     """Draws a curve for each kind of change to the images.
 
     Args:
         curves: what `robustness` returns.
         measure: the label of the vertical axis.
+        count: the number of images behind each accuracy, which gives it a 95% error bar.
 
     Returns:
         The figure.
@@ -222,23 +267,29 @@ def plot_robustness(
         >>> analysis.plot_robustness(analysis.robustness(model, images, labels))  # doctest: +SKIP
     """
     units = {"rotation": "rotation, degrees", "shift": "shift, of a side", "scale": "scale"}
-    figure, [row] = _panels(1, len(curves), 2.3, sharey=True)
+    figure, [row] = panels(1, len(curves), 2.3, sharey=True)
     for axes, (name, curve) in zip(row, curves.items(), strict=True):
-        axes.plot(list(curve), list(curve.values()), marker=".")
+        values = list(curve.values())
+        bars = _error_bars(values, count) if count else None
+        axes.errorbar(list(curve), values, bars, marker=".", elinewidth=0.7)
         axes.set(xlabel=units[name], ylim=(0, 1.03))
     row[0].set_ylabel(measure)
     row[0].yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def _panels(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
-    figure = Figure((_WIDTH, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+def _error_bars(shares: Sequence[float] | np.ndarray, count: int) -> np.ndarray:
+    """The distances to the ends of Wilson's 95% interval."""
+    tests = (stats.binomtest(round(share * count), count) for share in shares)
+    return abs(np.array([test.proportion_ci(method="wilson") for test in tests]).T - shares)
 
 
-def _gallery(rows: Mapping[str, Sequence[np.ndarray] | np.ndarray]) -> tuple[Figure, Any]:
+def _gallery(
+    rows: Mapping[str, Sequence[np.ndarray] | np.ndarray], room_for_titles: float = 0
+) -> tuple[Figure, Any]:
     count, height, width = np.shape(next(iter(rows.values())))[:3]
-    figure, grid = _panels(len(rows), count, len(rows) * np.clip(1.1 * height / width, 0.7, 2))
+    inches = len(rows) * np.clip(1.1 * height / width, 0.7, 2) + room_for_titles
+    figure, grid = panels(len(rows), count, inches)
     for row, (name, images) in zip(grid, rows.items(), strict=True):
         for axes, image in zip(row, images, strict=True):
             show(axes, image)

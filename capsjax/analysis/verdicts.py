@@ -1,33 +1,97 @@
-"""From the results of paired runs to intervals, verdicts, a table and a plot."""
+"""From the outcomes of paired runs to intervals, verdicts, a table and a plot."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
-from tabulate import tabulate
+
+from capsjax.analysis.tables import Cell, Table, heading_of
+from capsjax.tasks.outcomes import Outcomes
 
 BASELINE = "uniform"
 Row = dict[str, Any]
 
+_MOST_IMBALANCE = (
+    1.5  # The largest class over the smallest, up to which accuracy is a fair measure.
+)
+
+
+class Measured(NamedTuple):
+    """A measure for each seed, on the test images and on resamples of them that all runs share."""
+
+    values: Float[np.ndarray, " seeds"]
+    resampled: Float[np.ndarray, "seeds resamples"]
+    test_count: int
+
+    def minus(self, other: "Measured") -> "Measured":
+        return Measured(
+            self.values - other.values, self.resampled - other.resampled, self.test_count
+        )
+
+    @property
+    def from_the_images(self) -> float:
+        """The half width that any number of seeds would leave. One image is the resolution."""
+        deviation = np.nanstd(self.resampled.mean(0), ddof=1)
+        return max(float(stats.norm.ppf(0.975) * deviation), 1 / self.test_count)
+
+    @property
+    def interval(self) -> float:
+        """Half the width of a 95% interval, over both the seeds and the choice of test images."""
+        seeds = len(self.values)
+        from_the_seeds = stats.t.ppf(0.975, seeds - 1) * self.values.std(ddof=1) / seeds**0.5
+        return float(np.hypot(from_the_seeds, self.from_the_images))
+
+    @property
+    def verdict(self) -> str:
+        """For a difference."""
+        if abs(mean := self.values.mean()) > self.interval:
+            return "better" if mean > 0 else "worse"
+        return "too few seeds" if abs(mean) > self.from_the_images else "within noise"
+
+
+def measure_for(outcomes: Outcomes) -> str:
+    sizes = outcomes.truth.sum(0)
+    is_even = sizes.max() <= _MOST_IMBALANCE * sizes[sizes > 0].min(initial=sizes.max())
+    return "accuracy" if outcomes.task.is_exclusive and is_even else outcomes.task.merit_name
+
+
+def of_a_run(outcomes: Outcomes) -> Row:
+    """What `summarise` needs beside the run's result. The outcomes themselves may be large."""
+    measure, accuracy = measure_for(outcomes), outcomes.accuracy()
+    deciding = accuracy if measure == "accuracy" else outcomes.merit()
+    return {"measure": measure, "accuracy": accuracy, "deciding": deciding}
+
 
 def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
-    """Means over the seeds with 95% t intervals, and paired differences from uniform routing."""
-    rows = []
+    """Means over the seeds, and paired differences from uniform routing and from the last variant,
+    which has no capsules."""
+
+    def measured(name: str, key: str = "deciding") -> Measured:
+        values, resampled = zip(*(run[key] for run in results[name]), strict=True)
+        return Measured(np.array(values), np.array(resampled), results[name][0]["test_count"])
+
+    def against(name: str, other: str, keys: tuple[str, str, str]) -> Row:
+        if name == other:
+            return dict.fromkeys(keys)
+        gain = measured(name).minus(measured(other))
+        return dict(zip(keys, (gain.values.mean(), gain.interval, gain.verdict), strict=True))
+
+    rows, without_capsules = [], list(results)[-1]
     for name, runs in results.items():
-        accuracies = np.array([run["test_accuracy"] for run in runs])
-        gains = accuracies - [run["test_accuracy"] for run in results[BASELINE]]
-        # Runs that agree by chance still leave the test set's resolution, one image.
-        noise = max(_interval(gains), 1 / runs[0]["test_count"])
-        direction = "better" if gains.mean() > 0 else "worse"
-        verdict = direction if abs(gains.mean()) > noise else "within noise"
-        row = {"variant": name, "accuracy": accuracies.mean(), "interval": _interval(accuracies)}
-        row |= {"gain": gains.mean(), "gain_interval": noise, "verdict": verdict}
-        row |= dict.fromkeys(("gain", "gain_interval", "verdict")) if name == BASELINE else {}
+        accuracy, score = measured(name, "accuracy"), measured(name)
+        row = {"variant": name, "accuracy": accuracy.values.mean(), "interval": accuracy.interval}
+        row |= {"measure": runs[0]["measure"], "score": score.values.mean()}
+        row |= {"score_interval": score.interval, "scores": score.values.tolist()}
+        row |= against(name, BASELINE, ("gain", "gain_interval", "verdict"))
+        row |= against(name, without_capsules, ("lead", "lead_interval", "lead_verdict"))
+        areas = [run["test_auc"] for run in runs if run.get("test_auc") is not None]
+        row |= {"auc": np.mean(areas) if areas else None}
         row |= {key: np.median([run[key] for run in runs]) for key in ("seconds", "memory_gib")}
-        rows.append(row | {"weights": runs[0]["weights"], "accuracies": accuracies.tolist()})
+        rows.append(row | {"weights": runs[0]["weights"], "accuracies": accuracy.values.tolist()})
     return rows
 
 
@@ -36,37 +100,49 @@ def are_rows(record: object) -> bool:
     return isinstance(record, list) and all(isinstance(x, dict) and "verdict" in x for x in record)
 
 
-def table(rows: Sequence[Row]) -> str:
-    def cells(row: Row) -> tuple[str, ...]:
-        gain = (
-            f"{100 * row['gain']:+.2f} ± {100 * row['gain_interval']:.2f}" if row["verdict"] else ""
-        )
-        return (
-            *(row["variant"], f"{100 * row['accuracy']:.2f} ± {100 * row['interval']:.2f}"),
-            *(gain, row["verdict"] or "", f"{row['seconds']:.0f}"),
-            *(f"{1024 * row['memory_gib']:.0f}", f"{row['weights']:,}"),
-        )
+def table(rows: Sequence[Row]) -> Table:
+    def spread(mean: float | None, half: float, sign: str = "+") -> Cell:
+        if mean is None:
+            return Cell("", ("", "", ""))
+        mean, half = 100 * mean, 100 * half
+        return Cell(f"{mean:{sign}.2f} ± {half:.2f}", (mean, mean - half, mean + half))
 
-    headings = ("variant", "accuracy, %", "against uniform", "verdict", "seconds", "MiB", "weights")
-    return tabulate(map(cells, rows), headings, "github", disable_numparse=True)
+    def cells(row: Row) -> list[Cell]:
+        return [
+            *(Cell.of(row["variant"]), spread(row["score"], row["score_interval"], "")),
+            *(spread(row["gain"], row["gain_interval"]), Cell.of(row["verdict"] or "")),
+            *(spread(row["lead"], row["lead_interval"]), Cell.of(row["lead_verdict"] or "")),
+            *(Cell.of(row["auc"], ".3f"), Cell.of(row["seconds"], ".0f")),
+            *(Cell.of(1024 * row["memory_gib"], ".0f"), Cell.of(row["weights"], ",")),
+        ]
+
+    headings = ["variant", f"{heading_of(rows[0]['measure'])}, %", "against uniform", "verdict"]
+    headings += [
+        f"against {rows[-1]['variant']}",
+        "its verdict",
+        "AUC",
+        "seconds",
+        "MiB",
+        "weights",
+    ]
+    return Table(headings, list(map(cells, rows)))
 
 
 def plot(rows: Sequence[Row]) -> Figure:
     figure = Figure((8, 1.2 + 0.35 * len(rows)), layout="constrained")
-    accuracy, seconds, memory = figure.subplots(1, 3, sharey=True, width_ratios=(2, 1, 1))
-    column = {key: [row[key] for row in rows] for key in rows[0]}
-    names = column["variant"]
-    accuracy.errorbar(column["accuracy"], names, xerr=column["interval"], fmt="o", capsize=3)
-    accuracy.axvline(column["accuracy"][names.index(BASELINE)], color="grey", linestyle=":")
-    accuracy.xaxis.set_major_formatter(PercentFormatter(1))
-    accuracy.invert_yaxis()
-    accuracy.set_xlabel("test accuracy, with its 95% interval")
-    seconds.barh(names, column["seconds"])
-    seconds.set_xlabel("training seconds")
-    memory.barh(names, 1024 * np.array(column["memory_gib"]))
-    memory.set_xlabel("MiB on a device")
+    score, gain, lead = figure.subplots(1, 3, sharey=True)
+    names = [row["variant"] for row in rows]
+    labels = heading_of(rows[0]["measure"]), "points over uniform", f"points over {names[-1]}"
+    for axes, key, label in zip(
+        (score, gain, lead), ("score", "gain", "lead"), labels, strict=True
+    ):
+        means, halves = np.array([(x[key], x[f"{key}_interval"]) for x in rows], float).T
+        scale = 1 if axes is score else 100
+        axes.errorbar(scale * means, range(len(rows)), xerr=scale * halves, fmt="o", capsize=3)
+        axes.set_xlabel(label)
+        if axes is not score:
+            axes.axvline(0, color="grey", linestyle=":")
+    score.xaxis.set_major_formatter(PercentFormatter(1))
+    score.set_yticks(range(len(rows)), names)
+    score.set_ylim(len(rows) - 0.5, -0.5)
     return figure
-
-
-def _interval(values: np.ndarray) -> float:
-    return float(stats.t.ppf(0.975, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)

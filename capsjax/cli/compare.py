@@ -1,7 +1,10 @@
-"""Find out whether routing helps on your data."""
+"""Find out whether capsules and routing help on your data."""
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
 
 from capsjax.cli import recipe
 from capsjax.errors import InputError
@@ -22,11 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--passes", nargs="+", type=int, default=[3], help="default: 3")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
+    add("--files", metavar="FOLDER", help="gets the figure as PDF, and the table as CSV")
     add("--workdir", help="holds the runs and the results (default: under runs/)")
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.analysis import compare, verdicts
+    from capsjax.analysis import compare, page, verdicts
     from capsjax.training.preparation import Preparer
 
     if not (recipe.data_named(options) or options.config):
@@ -43,5 +47,11 @@ def run(options: argparse.Namespace) -> None:
     rows = compare.compare(plans, preparer, options.seeds, folder)
     write_json(folder / "compare.json", rows)
     write_plot(folder / "compare.png", verdicts.plot(rows))
-    print(f"\n{verdicts.table(rows)}\n\n± is a 95% interval over {options.seeds} paired seeds.")
+    table = verdicts.table(rows)
+    print(f"\n{tabulate(table.texts(), table.headings, 'github', disable_numparse=True)}\n")
+    print(f"± is a 95% interval, over {options.seeds} paired seeds and the choice of test images.")
     print(f"Wrote compare.json and compare.png in {folder}.")
+    if options.files:
+        contents: dict[str, Any] = {"compare_table": table, "compare": verdicts.plot(rows)}
+        page.write_files(local_path(options.files), contents)
+        print(f"Wrote compare_table.csv and compare.pdf in {options.files}.")

@@ -1,15 +1,22 @@
 """Score a trained model on a test set."""
 
 import argparse
+import contextlib
+import json
+import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
 import capsjax
 from capsjax.cli import reading
-from capsjax.messages import printable
-from capsjax.tasks.tally import Tally, describe_copies, describe_measures
+from capsjax.errors import InputError
+from capsjax.files import local_path, write_json
+from capsjax.messages import printable, waiting
+from capsjax.outputs import require_replaceable
+from capsjax.tasks.tally import Tally, describe_copies, describe_measures, tally_of
 
 _MOST_CLASSES_IN_A_MATRIX = 30
 
@@ -18,16 +25,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for train (default: the data of the run)")
     parser.add_argument("--skip-unreadable", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON, and all else to stderr")
+    parser.add_argument("--output", help="a .json file for every measure of every class")
     reading.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    model = capsjax.load(options.run)
-    split = model.test_split(options.data, options.skip_unreadable, **reading.said(options))
-    tally, role = model.evaluate(split), split.role.capitalize()
+    if output := options.output and local_path(options.output):
+        if output.suffix.lower() != ".json":
+            raise InputError(f"--output must name a .json file, not {output}.")
+        require_replaceable(output, lambda x: _is_ours(json.loads(x.read_bytes())))
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+        record = _evaluate(options)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_json(output, record)
+    if options.json:
+        print(json.dumps(record, indent=2))
+
+
+def _is_ours(record: object) -> bool:
+    return isinstance(record, dict) and record.keys() >= {"evaluated", "role", "test_count"}
+
+
+def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
+    from capsjax.analysis import tables
+    from capsjax.tasks import measures
+
+    with waiting("Reading the model and the data", has_a_bar=True):
+        model = capsjax.load(options.run)
+        split = model.test_split(options.data, options.skip_unreadable, **reading.said(options))
+    record = {"evaluated": options.run, "role": split.role}
+    with waiting(f"Scoring {len(split):,} images"):
+        if model.description.task.is_per_pixel:
+            _show_tally(tally := model.evaluate(split), model.class_names, split.role)
+            return record | tally.result()
+        outcomes = model.outcomes(split)
+        measured = measures.measure(outcomes)
+    tally = tally_of(outcomes.task, [outcomes.scores], outcomes.labels, outcomes.copies)
+    each = tables.of_each_class(measured, outcomes, model.class_names)
+    print(
+        f"In brackets are 95% intervals, from resampling {outcomes.group_count:,} images or groups."
+    )
+    if each.shown is not None:
+        print(f"These are the weakest of {len(each.rows):,} classes. --output writes them all.")
+    print()
+    for table in (each, tables.of_all_classes(measured)):
+        _show(table.headings, table.texts())
+    _show_tally(tally, model.class_names, split.role)
+    record |= tally.result() | measures.headline(outcomes)
+    return record | tables.as_json(measured, outcomes, model.class_names)
+
+
+def _show_tally(tally: Tally, class_names: Sequence[str], role: str) -> None:
     # A task may leave its first classes unmeasured, as masks do their background.
-    names = [printable(name) for name in model.class_names[-len(tally.hits) :]]
-    _show_classes(tally, names)
+    names, role = [printable(name) for name in class_names[-len(tally.hits) :]], role.capitalize()
+    if len(names) <= _MOST_CLASSES_IN_A_MATRIX:
+        _show_classes(tally, names)
     if tally.task.is_exclusive:
         _show_confusion(tally, names)
         merit_name, merit = tally.merit
@@ -64,7 +118,7 @@ def _show_confusion(tally: Tally, names: Sequence[str]) -> None:
     _show(("true", "mistaken for", "images"), rows)
 
 
-def _show(headings: tuple[str, ...], rows: Iterable[Sequence[object]]) -> None:
+def _show(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     aligned = ["left"] + ["right"] * (len(headings) - 1)
     if table := list(rows):
         print(tabulate(table, headings, disable_numparse=True, colalign=aligned), end="\n\n")

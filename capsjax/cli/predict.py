@@ -8,7 +8,7 @@ from tabulate import tabulate
 import capsjax
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import printable
+from capsjax.messages import printable, waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", help="image files, and folders of them")
     parser.add_argument("--output", help="a .csv file; for masks, a folder (default: masks)")
     parser.add_argument("--skip-unreadable", action="store_true")
+    parser.add_argument(
+        "--probabilities", action="store_true", help="calibrated, in place of the scores"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -24,15 +27,21 @@ def run(options: argparse.Namespace) -> None:
 
     model, paths = capsjax.load(options.run), find_pictures(options.paths)
     results = model.predict_files(paths, options.skip_unreadable)
-    output = options.output and local_path(options.output)
-    if (task := model.description.task).is_per_pixel:
+    output, task = options.output and local_path(options.output), model.description.task
+    if options.probabilities:
+        calibration = model.calibrated()
+        results = ((x, calibration.probabilities(task, y[None])[0]) for x, y in results)
+    if task.is_per_pixel:
         count = predictions.write_masks(folder := output or Path("masks"), task, paths, results)
         print(f"Wrote {count:,} masks to {folder}.")
     elif output:
         if output.suffix.lower() != ".csv":
             raise InputError(f"--output must name a .csv file, not {output}.")
-        print(f"Wrote {predictions.write_csv(output, model, results):,} rows to {output}.")
+        with waiting(f"Scoring {len(paths):,} images"):
+            count = predictions.write_csv(output, model, results)
+        print(f"Wrote {count:,} rows to {output}.")
     else:
         rows = [(str(x), predictions.verdict(model, y), f"{y.max():.3f}") for x, y in results]
         cells = [list(map(printable, row)) for row in rows]
-        print(tabulate(cells, ("path", "class", "score"), disable_numparse=True))
+        headings = "path", "class", "probability" if options.probabilities else "score"
+        print(tabulate(cells, headings, disable_numparse=True))

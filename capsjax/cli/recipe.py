@@ -25,6 +25,8 @@ _FLAGS = {
     "skip_unreadable": "data.skip_unreadable",
     "init": "init_from",
     "backbone": "model.backbone",
+    "folds": "data.folds",
+    "patience": "patience",
     "steps": "steps",
     "epochs": "epochs",
 }
@@ -56,6 +58,10 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"a pretrained body: a Hugging Face name or a folder (alone: {DEFAULT_BACKBONE})",
     )
+    parser.add_argument("--folds", type=int, metavar="K", help="cross-validate, with K folds")
+    parser.add_argument(
+        "--patience", type=int, metavar="N", help="stop after N validations that are no better"
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, help="the length of the run; rescales the schedule")
     length.add_argument("--epochs", type=float, help="the same, in passes over the data")
@@ -86,9 +92,10 @@ def named(options: argparse.Namespace) -> str | None:
 
 
 def run_name(options: argparse.Namespace, *names: str | None) -> str:
-    """With the backbone's name, so that a run from scratch can lie beside it."""
+    """With the backbone and the folds, so that a run without them can lie beside it."""
     backbone = options.backbone and Path(options.backbone).name
-    return "_".join(short_name(name) for name in (backbone, *names) if name)
+    folds = f"{options.folds}_folds" if options.folds else None
+    return "_".join(short_name(name) for name in (backbone, *names, folds) if name)
 
 
 def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:

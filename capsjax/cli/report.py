@@ -6,6 +6,7 @@ import capsjax
 from capsjax.cli import reading
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_text
+from capsjax.messages import waiting
 from capsjax.outputs import require_replaceable
 
 
@@ -13,11 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
     parser.add_argument("--data", help="as for evaluate")
     parser.add_argument("--output", help="default: report.html in the run folder")
+    parser.add_argument("--files", metavar="FOLDER", help="gets figures as PDF, and tables as CSV")
     reading.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.analysis.report import is_report, render_report
+    from capsjax.analysis import page
+    from capsjax.analysis.report import Report, is_report
 
     path = local_path(options.run)
     beside = path / "report.html" if path.is_dir() else path.with_suffix(".html")
@@ -25,8 +28,14 @@ def run(options: argparse.Namespace) -> None:
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output must name an .html file, not {output}.")
     require_replaceable(output, is_report)
-    model = capsjax.load(path)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    test = model.test_split(options.data, False, **reading.said(options))
-    write_text(output, render_report(model, path, test))
+    with waiting("Reading the model and the data", has_a_bar=True):
+        model = capsjax.load(path)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        test = model.test_split(options.data, False, **reading.said(options))
+    report = Report(model, path, test)
+    write_text(output, report.as_html())
     print(f"Wrote {output}.")
+    if options.files:
+        contents = {section.name: section.content for section in report.sections}
+        count = page.write_files(local_path(options.files), contents)
+        print(f"Wrote {count} figures and tables in {options.files}.")

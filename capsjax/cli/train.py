@@ -8,6 +8,7 @@ from capsjax.data.pictures import Decoding
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import local_path
+from capsjax.messages import waiting
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
@@ -17,7 +18,10 @@ from capsjax.settings.parsing import DEFAULT_MODEL, values_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
     recipe.add_training_arguments(parser)
-    parser.add_argument("--init", help="a model to fine-tune: a run folder, a file, or cifar10")
+    parser.add_argument(
+        "--init",
+        help="a model to fine-tune: a run folder, a file, or cifar10; alone, a run to train longer",
+    )
     parser.add_argument(
         "--workdir", help="the run's folder (default: under runs/); alone, resumes it"
     )
@@ -30,9 +34,11 @@ def run(options: argparse.Namespace) -> None:
 
     named: str | Settings | None = recipe.named(options)
     if not (named or recipe.data_named(options)):
-        named = _saved_settings(options.workdir)
+        named = _saved_settings(options)
     folder = RunFolder(local_path(options.workdir or _usual_workdir(options)))
     hosts.join(options)
+    if options.init and local_path(options.init).resolve() == folder.path.resolve():
+        raise InputError("--init and --workdir name one folder. Give the new run another.")
     if options.init and not named:
         named = _parent(options.init, folder).settings.model.name
     settings = recipe.configure(options, named or DEFAULT_MODEL)
@@ -42,19 +48,25 @@ def run(options: argparse.Namespace) -> None:
     elif not named:
         earlier = folder.leaders_description()
         reading = reading_of(settings, earlier.decoding if earlier else Decoding.USUAL)
-        data = load_dataset(data, reading._replace(wants_masks=True))
+        with waiting("Reading the data", has_a_bar=True):
+            data = load_dataset(data, reading._replace(wants_masks=True))
         settings = recipe.configure(options, data.task.recipe)
     train(settings, Preparer(data), folder)
 
 
-def _saved_settings(workdir: str | None) -> Settings:
-    if workdir and (earlier := RunFolder(local_path(workdir)).description()):
+def _saved_settings(options: argparse.Namespace) -> Settings:
+    """Those of the run to resume, or else of the one to train for longer."""
+    if options.workdir and (earlier := RunFolder(local_path(options.workdir)).description()):
         return earlier.settings
+    if options.init and (parent := RunFolder(local_path(options.init)).description()):
+        return parent.settings
     raise InputError("Say what to train, with --config or --data. Try --config=demo.")
 
 
 def _usual_workdir(options: argparse.Namespace) -> Path:
     names = [options.config] if options.config else [options.model, recipe.data_named(options)]
+    if options.init and not any(names):
+        return Path("runs", f"{local_path(options.init).resolve().name}_longer")
     return Path("runs", recipe.run_name(options, *names))
 
 

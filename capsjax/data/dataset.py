@@ -16,6 +16,7 @@ from capsjax.rows import Rows
 from capsjax.tasks.task import Task
 
 _TEST_FRACTION = 0.1
+_FEWEST_TO_CHOOSE_BY, _MOST_FOR_VALIDATION = 100, 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Split:
         paths: those of the images' files, from the data's folder down.
         families: a number for each image, which it shares with its copies in all splits.
         copies: which images are copies of ones that the model that scores them has seen.
+        folds: in a cross-validation, the fold of each image, from 1.
     """
 
     images: Rows
@@ -40,9 +42,17 @@ class Split:
     paths: Shaped[np.ndarray, " count"] | None = None
     families: Int[np.ndarray, " count"] | None = None
     copies: Bool[np.ndarray, " count"] | None = None
+    folds: Int[np.ndarray, " count"] | None = None
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def clusters(self) -> Int[np.ndarray, " count"]:
+        """The same number for images that are not independent, as a group's or as copies."""
+        alone = np.arange(len(self))
+        groups, families = (alone if x is None else x for x in (self.groups, self.families))
+        return holdout.linked(groups, families)
 
     def name_of(self, number: int, split_name: str) -> str:
         """An image's path or, if it has no file, its place in the arrays."""
@@ -102,12 +112,15 @@ class Dataset:
                 raise InputError(f"{self.source} has too few {kind} to spare a test set. Add one.")
         return dataclasses.replace(self, splits=splits, notes=(*self.notes, note))
 
-    def for_training(self, validation_fraction: float) -> Self:
+    def for_training(self, validation_fraction: float, may_grow: bool = False) -> Self:
         """The same data with all three splits. The validation split may be empty."""
         self.require_trainable()
         data = self.with_test_split()
         splits, notes = dict(data.splits), data.notes
         if "validation" not in splits:
+            if may_grow:
+                enough = min(_FEWEST_TO_CHOOSE_BY / len(splits["train"]), _MOST_FOR_VALIDATION)
+                validation_fraction = max(validation_fraction, enough)
             rest, held = self._hold_out(splits["train"], validation_fraction)
             splits |= {"train": rest, "validation": held}
         if not splits["validation"]:

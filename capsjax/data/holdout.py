@@ -24,16 +24,23 @@ def choose(
         # One picture that is there very often must not make up the whole of a test set.
         held &= np.bincount(families)[families] <= max(plain.sum() / 2, 4)
     else:
-        groups = np.unique(groups, return_inverse=True)[1]
-        linked = joined(groups.max() + 1, groups, groups[firsts][families])
-        held = by_group(strata, linked[groups], fraction)
+        held = by_group(strata, linked(groups, families), fraction)
     covers = 2 * len(set(strata[held])) > len(set(strata[plain]))
     return held if covers and set(strata[~held]) == set(strata) else plain
 
 
+def linked(
+    groups: Shaped[np.ndarray, " count"], families: Int[np.ndarray, " count"]
+) -> Int[np.ndarray, " count"]:
+    """A number for each image. Groups that hold copies of one image get the same."""
+    _, firsts, families = np.unique(families, return_index=True, return_inverse=True)
+    groups = np.unique(groups, return_inverse=True)[1]
+    return joined(groups.max() + 1, groups, groups[firsts][families])[groups]
+
+
 def by_class(strata: Int[np.ndarray, " count"], fraction: float) -> Bool[np.ndarray, " count"]:
     """This fraction of each class."""
-    order = _shuffled(len(strata))
+    order = shuffled(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     held = np.zeros(len(order), bool)
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
@@ -50,7 +57,7 @@ def by_group(
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     totals = np.bincount(strata)
     taken, held = np.zeros_like(totals), np.zeros(len(groups), bool)
-    for group in _shuffled(len(members)) if fraction else ():
+    for group in shuffled(len(members)) if fraction else ():
         classes, counts = np.unique(strata[members[group]], return_counts=True)
         before = taken[classes] / totals[classes]
         after = (taken[classes] + counts) / totals[classes]
@@ -62,6 +69,6 @@ def by_group(
     return held
 
 
-def _shuffled(count: int) -> Int[np.ndarray, " count"]:
+def shuffled(count: int) -> Int[np.ndarray, " count"]:
     # Unlike the newer generators, this one is promised never to change its stream.
     return np.random.RandomState(0).permutation(count)

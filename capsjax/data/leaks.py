@@ -12,6 +12,7 @@ from capsjax.data.copies import find_families
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers.reading import Reading
 from capsjax.messages import counted
+from capsjax.settings.keys import USUAL_VALIDATION_FRACTION
 
 _MOST_PIXELS_APART = 0.02  # The masks of two copies differ a little if one was resized.
 
@@ -26,12 +27,15 @@ class Family(NamedTuple):
 
 def split_up(dataset: Dataset, reading: Reading, validation_fraction: float) -> Dataset:
     """The data with all three splits, as a run uses it."""
+    # The default share of a small data set would pick a checkpoint by luck.
+    is_fixed = dataset.is_standard or reading.decoding.is_early
+    may_grow = validation_fraction == USUAL_VALIDATION_FRACTION and not is_fixed
     if dataset.is_standard or not reading.find_copies:
-        return dataset.for_training(validation_fraction)
+        return dataset.for_training(validation_fraction, may_grow)
     if reading.decoding.is_early:
         return with_families(dataset.for_training(validation_fraction))
     dataset.require_trainable()
-    return with_copies_marked(with_families(dataset).for_training(validation_fraction))
+    return with_copies_marked(with_families(dataset).for_training(validation_fraction, may_grow))
 
 
 def with_families(dataset: Dataset) -> Dataset:

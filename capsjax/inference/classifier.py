@@ -19,13 +19,17 @@ from capsjax.data.sources import Source
 from capsjax.errors import InputError, require_examples
 from capsjax.files import PathLike, local_path
 from capsjax.inference import held_out, inputs
-from capsjax.inference.scorer import Scorer, Scores
+from capsjax.inference.scorer import Scorer, Scores, outcomes_from
 from capsjax.messages import log
 from capsjax.models.contract import Model
+from capsjax.rows import Rows
 from capsjax.runs.description import Description
-from capsjax.runs.saved_model import read_model
+from capsjax.runs.saved_model import read_description, read_folds, read_model
 from capsjax.settings.parsing import as_config
-from capsjax.tasks.tally import Tally
+from capsjax.tasks import calibration
+from capsjax.tasks.calibration import Calibration
+from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.tally import Tally, tally_of
 
 Input = ArrayLike | PathLike | Image.Image
 
@@ -39,6 +43,7 @@ class Classifier:
         config: the config that trained the model.
         module, variables: the Flax module and its weights.
         preprocessing: turns pixels into the module's input when called.
+        calibration: turns scores into probabilities. Its `images` are those it was fitted on.
     """
 
     def __init__(
@@ -47,7 +52,9 @@ class Classifier:
         variables: dict[str, PyTree],
         record: Record | None = None,
         origin: Path | None = None,
+        calibration: Calibration = Calibration(),
     ) -> None:
+        self.calibration = calibration
         self.description, self.record, self.origin = run, record, origin and origin.absolute()
         self.class_names: list[str] = list(run.class_names)
         self.task: str = run.task.name
@@ -81,6 +88,44 @@ class Classifier:
             return np.stack([scores for _, scores in results])
         return self._scores(inputs.as_batch(given, self.preprocessing))
 
+    def probabilities(self, images: Input | Iterable[Input]) -> Scores:
+        """The calibrated probability of each class, in the same order of merit as the scores.
+
+        Args:
+            images: as for `predict`.
+
+        Returns:
+            `[count, classes]`. Where each image has one class, a row sums to 1.
+
+        Example:
+            >>> print(model.probabilities("new_scans").max(1))  # doctest: +SKIP
+        """
+        return self.calibrated().probabilities(self.description.task, self.predict(images))
+
+    def calibrated(self) -> Calibration:
+        """The stored calibration. A model that has none is fitted now, on its validation images."""
+        if (task := self.description.task).is_per_pixel:
+            raise InputError(
+                "Probabilities are for classifiers. A mask's scores are not calibrated."
+            )
+        if not self.calibration.images:
+            split = held_out.validation_split(self.description)
+            scores = np.concatenate(list(self.score_batches(split.images)))
+            self.calibration = calibration.fit(task, scores, split.labels)
+        return self.calibration
+
+    @property
+    def members(self) -> list["Classifier"]:
+        """The models whose scores are averaged: those of the folds, or else this one alone."""
+        return [self]
+
+    def judges_of(self, split: Split) -> list[tuple["Classifier", Split]]:
+        """The split in parts, each with the model that must score it."""
+        return [(self, split)]
+
+    def score_batches(self, images: Rows | Images) -> Iterator[Scores]:
+        return self._scorer.batches(self.variables, images)
+
     def conform(self, images: ArrayLike) -> Images:
         """At least one image, checked, and resized if the training images were."""
         batch = inputs.as_batch(images, self.preprocessing)
@@ -96,7 +141,7 @@ class Classifier:
             read = []
             for path in paths[start : start + self._batch_size]:
                 try:
-                    read.append((path, self._read(path)))
+                    read.append((path, self.read(path)))
                 except InputError as error:
                     failures.append(str(error))
             if read and (skip_unreadable or not failures):
@@ -156,16 +201,28 @@ class Classifier:
             >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
         """
         split = data if isinstance(data, Split) else self.test_split(data)
-        return self._scorer.tally(self.variables, split)
+        batches = (
+            x for model, part in self.judges_of(split) for x in model.score_batches(part.images)
+        )
+        return tally_of(self.description.task, batches, split.labels, split.copies)
 
-    def _read(self, path: Path) -> pictures.Picture:
+    def outcomes(self, split: Split) -> Outcomes:
+        """What a classifier says of each image, from which `tasks.measures` works."""
+        task, parts = self.description.task, []
+        for model, part in self.judges_of(split):
+            scores = np.concatenate(list(model.score_batches(part.images)))
+            parts.append(outcomes_from(task, scores, part, model.calibration))
+        return Outcomes.joined(parts)
+
+    def read(self, path: Path) -> pictures.Picture:
+        """A file's pixels, as training would have had them."""
         decoding = self.description.decoding if self.description.decoding.drafts else Decoding.FULL
         pixels = pictures.read_picture(path, self.preprocessing.shape, decoding)
         self.preprocessing.check(pixels[None], str(path))
         return pixels
 
     def _scores(self, batch: Images) -> Scores:
-        return np.concatenate(list(self._scorer.batches(self.variables, batch)))
+        return np.concatenate(list(self.score_batches(batch)))
 
 
 def load(path: PathLike) -> Classifier:
@@ -173,7 +230,8 @@ def load(path: PathLike) -> Classifier:
 
     Args:
         path: a run folder, which is opened at its best checkpoint; a `.safetensors` file that
-            `export` wrote; or "cifar10", for the shipped model.
+            `export` wrote; or "cifar10", for the shipped model. The folds of a cross-validation
+            open as one model, whose scores are the mean of theirs.
 
     Returns:
         The model, with its class names and preprocessing.
@@ -186,4 +244,8 @@ def load(path: PathLike) -> Classifier:
         >>> capsjax.load("cifar10").class_names[:3]
         ['airplane', 'automobile', 'bird']
     """
-    return Classifier(*read_model(local_path(path)))
+    if (run := read_description(path := local_path(path))).is_ensemble:
+        from capsjax.inference.ensemble import Ensemble
+
+        return Ensemble(run, [Classifier(*saved) for saved in read_folds(path)], path)
+    return Classifier(*read_model(path))

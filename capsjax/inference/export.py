@@ -43,7 +43,9 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
     path = local_path(path)
 
     def safetensors(model: Classifier) -> bytes:
-        return model_file.encode(model.description, model.variables, model.record, half)
+        if (run := model.description).is_ensemble:
+            return model_file.encode_folds(run, list(map(safetensors, model.members)))
+        return model_file.encode(run, model.variables, model.record, model.calibration, half)
 
     formats = {
         ".safetensors": (safetensors, model_file.is_model_file),
@@ -61,10 +63,14 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
 
 def _scores(model: Classifier, for_each: Callable[[Score], Score]) -> Score:
     """For a batch of any size. A model that must know the size is run on one image at a time."""
-    module, variables = model.module.clone(dtype=None), jax.tree.map(np.asarray, model.variables)
+    module = model.module.clone(dtype=None)
+    members = [(jax.tree.map(np.asarray, x.variables), x.preprocessing) for x in model.members]
 
     def of_a_batch(images: Float[Array, "batch height width channels"]) -> Array:
-        return module.apply(variables, model.preprocessing(images)).scores
+        first, *rest = (
+            module.apply(variables, scale(images)).scores for variables, scale in members
+        )
+        return sum(rest, first) / len(members) if rest else first
 
     try:
         jax.eval_shape(of_a_batch, _any_batch(model))

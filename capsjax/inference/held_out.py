@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capsjax.data import digests, leaks
+from capsjax.data import digests, folds, leaks
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.digests import Record
 from capsjax.data.readers.reading import Reading, flags
@@ -40,6 +40,8 @@ def choose(
     dataset = _load(run, data, skip_unreadable, said)
     if dataset.fingerprint() == run.data_fingerprint:
         test = _as_in_training(run, dataset).split_for("test", run.class_names, run.task)
+        if run.is_ensemble:
+            return test
         if not record or np.array_equal(digests.of_split(test)[:, 0], record["test"][:, 0]):
             return _with_a_warning(test, record)
     elif isinstance(data, str | os.PathLike):
@@ -52,6 +54,19 @@ def choose(
     return _by_the_record(run, record, dataset, is_own=data is None)
 
 
+def validation_split(run: Description) -> Split:
+    """To calibrate a model that was stored without a calibration."""
+    cause = "This model has no calibration, and no validation images are at hand to fit one."
+    try:
+        dataset = _load(run, None, skip_unreadable=False, said={})
+    except InputError as error:
+        raise InputError(f"{cause} {error}") from None
+    is_as_it_was = dataset.fingerprint() == run.data_fingerprint
+    if not (is_as_it_was and _as_in_training(run, dataset).splits.get("validation")):
+        raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
+    return _as_in_training(run, dataset).split_for("validation", run.class_names, run.task)
+
+
 def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:
     name = _split_to_score(dataset)
     ours = digests.of_dataset(dataset)
@@ -59,7 +74,9 @@ def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: b
         dataset = _with_copies_of_seen(dataset, ours, record)
     seen = digests.among(ours[name], digests.seen(record))
     known = seen | digests.among(ours[name], record["test"])
-    has_most_of_the_test = digests.among(record["test"], ours[name]).mean() >= 0.5
+    has_most_of_the_test = 2 * digests.among(record["test"], ours[name]).sum() >= len(
+        record["test"]
+    )
     is_a_selection = not is_own and seen.any() and known.all() and not has_most_of_the_test
     is_a_copy = name == "train" and seen.any() and known.mean() > 0.5 and not is_a_selection
     if (is_own or is_a_copy) and (split := _recorded_test(run, record, dataset, ours)):
@@ -120,8 +137,12 @@ def _in_shape(run: Description, data: Source | None, reading: Reading) -> Datase
 
 
 def _as_in_training(run: Description, dataset: Dataset) -> Dataset:
-    reading = reading_of(run.settings, run.decoding)
-    return leaks.split_up(dataset, reading, run.settings.data.validation_fraction)
+    reading, data = reading_of(run.settings, run.decoding), run.settings.data
+    if run.is_ensemble:
+        return folds.pooled(dataset, reading, data.folds)
+    if data.folds:
+        dataset = folds.one_of(folds.pooled(dataset, reading, data.folds), data.fold)
+    return leaks.split_up(dataset, reading, data.validation_fraction)
 
 
 def _with_a_warning(test: Split, record: Record | None) -> Split:

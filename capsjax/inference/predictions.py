@@ -2,7 +2,6 @@
 
 import collections
 import csv
-import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,9 +12,9 @@ from PIL import Image
 
 from capsjax.data import pictures
 from capsjax.errors import InputError
-from capsjax.files import replacing
 from capsjax.inference.classifier import Classifier
-from capsjax.outputs import require_replaceable
+from capsjax.outputs import require_replaceable, write_table
+from capsjax.tasks.outcomes import Outcomes
 from capsjax.tasks.task import Task
 
 Results = Iterable[tuple[Path, np.ndarray]]
@@ -29,17 +28,26 @@ def verdict(model: Classifier, scores: np.ndarray) -> str:
 def write_csv(path: Path, model: Classifier, results: Results) -> int:
     require_replaceable(path, _holds_only_predictions, [Path(model.config.data.source)])
     path.parent.mkdir(parents=True, exist_ok=True)
-    count = 0
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-        # With all text quoted, a spreadsheet that splits at semicolons finds no formula either.
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_as_text, ("path", "class", *model.class_names)))
-        for count, (image, scores) in enumerate(results, 1):  # noqa: B007
-            rounded = scores.astype(float).round(6).tolist()
-            writer.writerow([_as_text(str(image)), _as_text(verdict(model, scores)), *rounded])
-        text.detach()
-    return count
+    rows = ([str(image), verdict(model, scores), *_rounded(scores)] for image, scores in results)
+    return write_table(path, ["path", "class", *model.class_names], rows)
+
+
+def write_outcomes(path: Path, outcomes: Outcomes, class_names: Sequence[str]) -> None:
+    """Each test image's path, fold, true and predicted class, and probabilities."""
+    task = outcomes.task
+
+    def row(n: int) -> list[object]:
+        both = outcomes.labels[n], task.decide(outcomes.scores[n])
+        classes = ("|".join(task.in_words(label, class_names)) for label in both)
+        place = str(outcomes.paths[n]), int(outcomes.folds[n])
+        return [*place, *classes, *outcomes.probabilities[n].tolist()]
+
+    headings = ["path", "fold", "true_class", "predicted_class", *class_names]
+    write_table(path, headings, map(row, range(len(outcomes))))
+
+
+def _rounded(scores: np.ndarray) -> list[float]:
+    return scores.astype(float).round(6).tolist()
 
 
 def _holds_only_predictions(path: Path) -> bool:
@@ -63,8 +71,8 @@ def _is_a_prediction(row: Sequence[Any], header: Sequence[str]) -> bool:
     return scores.get(said) == max(row[2:]) or said == several
 
 
-def write_masks(folder: Path, task: Task, paths: Sequence[Path], results: Results) -> int:
-    """A PNG for each image, of its size, in subfolders like those of the images."""
+def png_for_each(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """New files, in subfolders like those of the images."""
     whole = {path: path.absolute() for path in paths}
     base = os.path.commonpath([path.parent for path in whole.values()])
     targets = {path: folder / x.relative_to(base).with_suffix(".png") for path, x in whole.items()}
@@ -72,14 +80,14 @@ def write_masks(folder: Path, task: Task, paths: Sequence[Path], results: Result
     targets = {x: y if shared[y] == 1 else y.with_name(f"{x.name}.png") for x, y in targets.items()}
     if taken := [target for target in targets.values() if target.exists()]:
         raise InputError(f"{taken[0]} exists, and is never overwritten. Choose another --output.")
-    count = 0
+    return targets
+
+
+def write_masks(folder: Path, task: Task, paths: Sequence[Path], results: Results) -> int:
+    """A PNG for each image, of its size."""
+    targets, count = png_for_each(paths, folder), 0
     for count, (path, scores) in enumerate(results, 1):  # noqa: B007
         scores = pictures.conform(np.atleast_3d(scores), (*pictures.read_header(path)[:2], 1))
         targets[path].parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(task.decide(scores[..., 0]) * np.uint8(255)).save(targets[path])
     return count
-
-
-def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.startswith(("\t", "\r")) or cell.lstrip()[:1] in {*"=+-@"} else cell

@@ -13,7 +13,9 @@ from capsjax.models.contract import Model
 from capsjax.ops import forms
 from capsjax.ops.counting import round_up
 from capsjax.rows import Rows
-from capsjax.tasks.tally import Tally
+from capsjax.tasks.calibration import Calibration
+from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.tally import Tally, tally_of
 from capsjax.tasks.task import Task
 
 Scores = Float[np.ndarray, "count ..."]
@@ -47,21 +49,27 @@ class Scorer:
             yield np.asarray(scores)[: count - start]
 
     def tally(self, variables: PyTree, split: Split) -> Tally:
-        tally, without_copies = Tally(self._task), Tally(self._task)
-        for scores in self.batches(variables, split.images):
-            batch = slice(tally.count, tally.count + len(scores))
-            tally.add(scores, labels := split.labels[batch])
-            if split.copies is not None and (unseen := ~split.copies[batch]).any():
-                without_copies.add(scores[unseen], labels[unseen])
-        if split.copies is not None and split.copies.any():
-            tally.copies = int(split.copies.sum())
-            tally.without_copies = without_copies if without_copies.count else None
-        return tally
+        batches = self.batches(variables, split.images)
+        return tally_of(self._task, batches, split.labels, split.copies)
 
     def _size_for(self, count: int) -> int:
         """Small inputs round up to a power of two, so that few shapes are ever compiled."""
         power_of_two = 2 ** math.ceil(math.log2(max(count, 1)))
         return round_up(min(self._batch_size, power_of_two), devices.count())
+
+
+def outcomes_from(task: Task, scores: Scores, split: Split, calibration: Calibration) -> Outcomes:
+    count = len(split)
+    return Outcomes(
+        task,
+        scores,
+        calibration.probabilities(task, scores),
+        np.asarray(split.labels),
+        split.clusters,
+        np.array([split.name_of(n, split.role) for n in range(count)], str),
+        np.zeros(count, int) if split.folds is None else split.folds,
+        np.zeros(count, bool) if split.copies is None else split.copies,
+    )
 
 
 def _share(images: Rows | Images, start: int, size: int) -> Images:

@@ -66,6 +66,11 @@ class Description:
         }
         return json.dumps(record | {"digest": _digest(record)}, indent=2)
 
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether it stands for all folds of a cross-validation, which hold the weights."""
+        return bool(self.settings.data.folds and not self.settings.data.fold)
+
     def build_model(self) -> Model:
         return self.settings.build_model(self.task.name, len(self.class_names))
 

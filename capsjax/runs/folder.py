@@ -1,9 +1,11 @@
 """A run's folder: what it holds, and whose it is."""
 
 import contextlib
+import filecmp
 import functools
 import io
 import json
+import shlex
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -19,11 +21,15 @@ from capsjax.errors import InputError
 from capsjax.files import replacing, write_json, write_text
 from capsjax.messages import log
 from capsjax.runs.description import Description
+from capsjax.tasks.calibration import Calibration
+from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.task import Task
 
 if TYPE_CHECKING:
     from capsjax.runs.checkpoints import Checkpoints
 
 _IN_EVERY_RESULT = {"test_accuracy", "test_count", "best_step"}
+_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 class RunFolder:
@@ -31,6 +37,8 @@ class RunFolder:
         self.path = path
         self.metrics = path / "metrics.jsonl"
         self.body = path / "backbone.safetensors"
+        self.predictions = path / "predictions.csv"
+        self._outcomes = path / "test_scores.npz"
         self._description = path / "config.json"
         self._record = path / "image_digests.npz"
         self._result = path / "result.json"
@@ -40,6 +48,9 @@ class RunFolder:
         from capsjax.runs.checkpoints import Checkpoints  # Orbax is slow to import.
 
         return Checkpoints(self.path / "checkpoints")
+
+    def fold(self, number: int) -> "RunFolder":
+        return RunFolder(self.path / f"fold{number}")
 
     def description(self) -> Description | None:
         try:
@@ -56,17 +67,45 @@ class RunFolder:
     def record(self) -> Record | None:
         """The digests of the run's images. A run of format 1 has none."""
         try:
-            with np.load(io.BytesIO(self._record.read_bytes()), allow_pickle=False) as arrays:
-                return {name: arrays[name] for name in {"test", *arrays}}
+            arrays = _read_arrays(self._record)
+            return {name: arrays[name] for name in {"test", *arrays}}
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except _DAMAGE:
             log.warning(f"{self._record} is damaged, so it is passed over.")
             return None
 
     def write_record(self, record: Record) -> None:
         with replacing(self._record) as file:
             np.savez(file, **record)  # type: ignore[arg-type]
+
+    def outcomes(self, task: Task) -> Outcomes | None:
+        """Those of the test images, if a classifier has finished and they are whole."""
+        with contextlib.suppress(FileNotFoundError, TypeError, *_DAMAGE):
+            return Outcomes(task, **_read_arrays(self._outcomes))
+        return None
+
+    def write_outcomes(self, outcomes: Outcomes) -> None:
+        with replacing(self._outcomes) as file:
+            np.savez(file, **outcomes.arrays())  # type: ignore[arg-type]
+
+    def calibration(self, step: int) -> Calibration:
+        """That of the checkpoint of this step, which is unfitted unless the run ended with it."""
+        result = self.result() or {}
+        if result.get("best_step") != step or not result.get("calibration"):
+            return Calibration()
+        try:
+            return Calibration(**{key: x + 0 for key, x in result["calibration"].items()})
+        except (TypeError, AttributeError):
+            log.warning(f"The calibration in {self._result} is damaged, so it is passed over.")
+            return Calibration()
+
+    def share_body_with(self, other: "RunFolder") -> None:
+        """A hard link keeps both runs whole, and a frozen body on the disk only once."""
+        with contextlib.suppress(OSError):  # There is none, or the disk has no links.
+            if not self.body.samefile(other.body) and filecmp.cmp(self.body, other.body, False):
+                (link := self.path / ".body.partial").hardlink_to(other.body)
+                link.replace(self.body)
 
     @contextlib.contextmanager
     def claim(self, run: Description) -> Iterator[None]:
@@ -103,8 +142,11 @@ class RunFolder:
         if saved := self.description():
             difference = saved.difference(run)
             cure = ", or give capsjax train only that flag to carry on with the run that is there"
+            if difference and difference.startswith(("its epochs", "its steps")) and self.result():
+                cure = f". To train this run for longer, pass --init={shlex.quote(str(self.path))}"
         else:
-            ours = (self.path / "checkpoints", self.metrics, self.body, self._record, self._result)
+            ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
+            ours += [self._outcomes, self.predictions] if run.is_ensemble else [self._outcomes]
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""
@@ -126,3 +168,8 @@ class RunFolder:
                     "need that. Choose another --workdir, or mount a bucket with gcsfuse "
                     "--rename-dir-limit=1000."
                 ) from None
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
+        return dict(arrays)

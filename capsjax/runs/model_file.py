@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -15,12 +15,17 @@ from jaxtyping import PyTree
 from capsjax.data.digests import Record
 from capsjax.errors import InputError
 from capsjax.runs.description import Description
+from capsjax.tasks.calibration import Calibration
 
-_RECORD = "image_digests"
+_RECORD, _CALIBRATION = "image_digests", "calibration"
 
 
 def encode(
-    run: Description, variables: dict[str, PyTree], record: Record | None, half: bool
+    run: Description,
+    variables: dict[str, PyTree],
+    record: Record | None,
+    calibration: Calibration,
+    half: bool,
 ) -> bytes:
     # safetensors writes an array's memory as it lies, and a TPU may return it in column order.
     flat = traverse_util.flatten_dict(variables | {_RECORD: dict(record or {})}, sep="/")
@@ -31,6 +36,17 @@ def encode(
         is_matrix = array.dtype.kind == "f" and array.ndim > 1
         if half and is_matrix and abs(array).max() < np.finfo(np.float16).max:
             arrays[key] = array.astype(np.float16)
+    return _encoded(
+        run, arrays | ({_CALIBRATION: np.array(calibration)} if calibration.images else {})
+    )
+
+
+def encode_folds(run: Description, files: Sequence[bytes]) -> bytes:
+    """An ensemble's file holds that of each member."""
+    return _encoded(run, {f"fold{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(files, 1)})
+
+
+def _encoded(run: Description, arrays: dict[str, np.ndarray]) -> bytes:
     description = run.shareable().to_json()
     return safetensors.numpy.save(arrays, {"capsjax": description, "digest": digest_of(arrays)})
 
@@ -43,7 +59,7 @@ def read_description(path: Path) -> Description:
     return Description.from_json(_metadata(path).get("capsjax", ""), path)
 
 
-def read_arrays(path: Path) -> tuple[dict[str, PyTree], Record | None]:
+def read_arrays(path: Path) -> tuple[dict[str, PyTree], Record | None, Calibration]:
     metadata, arrays = _metadata(path), safetensors.numpy.load(path.read_bytes())
     if json.loads(metadata["capsjax"])["format_version"] == 1:
         fault = _evident_fault(arrays)
@@ -53,9 +69,9 @@ def read_arrays(path: Path) -> tuple[dict[str, PyTree], Record | None]:
         raise InputError(f"{path} is damaged: {fault}. Copy or export it again.")
     tree = traverse_util.unflatten_dict(arrays, sep="/")
     record = tree.pop(_RECORD, None)
-    return jax.tree.map(
-        lambda x: x.astype(np.float32) if x.dtype == np.float16 else x, tree
-    ), record
+    *weights, images = tree.pop(_CALIBRATION, np.array(Calibration())).tolist()
+    variables = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype == np.float16 else x, tree)
+    return variables, record, Calibration(*weights)._replace(images=int(images))
 
 
 def _metadata(path: Path) -> dict[str, str]:

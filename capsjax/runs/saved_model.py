@@ -2,6 +2,7 @@
 
 import hashlib
 import shlex
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from capsjax.runs import body_file, model_file
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.weights import require_like
+from capsjax.tasks.calibration import Calibration
 
 _SHIPPED = {x.stem: x for x in (Path(__file__).parents[1] / "pretrained").glob("*.safetensors")}
 # These files are of format 1, which holds no digest.
@@ -26,6 +28,7 @@ class SavedModel(NamedTuple):
     variables: dict[str, PyTree]
     record: Record | None
     origin: Path
+    calibration: Calibration
 
 
 def read_description(path: Path) -> Description:
@@ -35,15 +38,37 @@ def read_description(path: Path) -> Description:
 
 def read_model(path: Path) -> SavedModel:
     """Refuses weights that are damaged, or that do not fit their description."""
-    if run := (folder := RunFolder(path)).description():
-        variables, record = folder.checkpoints.chosen().arrays["variables"], folder.record()
-        variables = body_file.joined(_frozen_body(folder, run), variables)
+    if (run := read_description(path)).is_ensemble:
+        raise InputError(
+            f"{path} holds {run.settings.data.folds} models, one for each fold. Name one of them, "
+            "such as the folder fold1 of the run."
+        )
+    if (folder := RunFolder(path)).description():
+        saved = folder.checkpoints.chosen()
+        variables = body_file.joined(_frozen_body(folder, run), saved.arrays["variables"])
+        record, calibration = folder.record(), folder.calibration(saved.step)
     else:
-        path = _find_file(path)
-        run, (variables, record) = model_file.read_description(path), model_file.read_arrays(path)
+        variables, record, calibration = model_file.read_arrays(path := _find_file(path))
     images = jax.ShapeDtypeStruct((1, *run.preprocessing.shape), np.float32)
     require_like(variables, jax.eval_shape(run.build_model().init, jax.random.key(0), images), path)
-    return SavedModel(run, variables, record, path)
+    return SavedModel(run, variables, record, path, calibration)
+
+
+def read_folds(path: Path) -> list[SavedModel]:
+    """The members of an ensemble, from its run folder or its file."""
+    folder, numbers = RunFolder(path), range(1, read_description(path).settings.data.folds + 1)
+    if folder.description():
+        if unfinished := [n for n in numbers if not folder.fold(n).result()]:
+            raise InputError(
+                f"Fold {unfinished[0]} of {path} has not finished. Carry on with capsjax train "
+                f"--workdir={shlex.quote(str(path))}"
+            )
+        return [read_model(folder.fold(n).path) for n in numbers]
+    files = model_file.read_arrays(path)[0]
+    with tempfile.TemporaryDirectory() as scratch:  # safetensors reads metadata from files only.
+        for n in numbers:
+            Path(scratch, f"fold{n}").write_bytes(files[f"fold{n}"])
+        return [read_model(Path(scratch, f"fold{n}"))._replace(origin=path) for n in numbers]
 
 
 def _frozen_body(folder: RunFolder, run: Description) -> dict[str, PyTree]:

@@ -17,11 +17,16 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Best:
-    """The checkpoint that has validated best so far. A tie goes to the later one."""
+    """The checkpoint that has validated best so far. A tie goes to the later one.
+
+    Attributes:
+        since: the step at which its merit was first reached.
+    """
 
     step: int | None = None
     merit: float = 0
     measures: dict[str, float] = dataclasses.field(default_factory=dict)
+    since: int = 0
 
 
 class Saved(NamedTuple):

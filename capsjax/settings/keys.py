@@ -22,6 +22,8 @@ class Trait(enum.Enum):
     MAY_CHANGE = "It may change when a run resumes."
 
 
+USUAL_VALIDATION_FRACTION = 0.04
+
 Whole = Annotated[int, BeforeValidator(as_whole_number)]
 Count = Annotated[Whole, Field(ge=1, le=LARGEST_COUNT)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -47,8 +49,13 @@ class Data(Section, frozen=True):
     """The characters between several labels in one cell, in place of a bar or a semicolon."""
     find_copies: bool = True
     """Looks for copies of an image, keeps them in one split, and names those that are in two."""
-    validation_fraction: Fraction = 0.04
-    """The share of each class that is held out, if the data has no validation split."""
+    validation_fraction: Fraction = USUAL_VALIDATION_FRACTION
+    """The share of each class that is held out, if the data has no validation split. On your own
+    data, the default share grows to give 100 images, up to 0.15."""
+    folds: Annotated[Whole, Field(ge=0, le=100)] = 0
+    """The same as `--folds`: cross-validates, with this many folds."""
+    fold: Annotated[Whole, Field(ge=0)] = 0
+    """Trains only this one of the folds, from 1, as an ordinary run. 0 trains them all."""
     standardize: bool = True
     """Gives each channel mean 0 and variance 1."""
     image_size: Count | None = None
@@ -136,6 +143,9 @@ class Settings(Section, frozen=True):
     """The length of the run, in place of `epochs`."""
     min_steps: Count = 1
     """Lengthens a run whose epochs come to fewer steps."""
+    patience: Annotated[Whole, Field(ge=0, le=LARGEST_COUNT)] = 0
+    """The same as `--patience`: stops after this many validations in a row that are no better than
+    the best. 0 never stops early."""
     checkpoint_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 500
     """How often the run saves. It also saves whenever it validates best."""
     log_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 20
@@ -167,6 +177,12 @@ class Settings(Section, frozen=True):
     def _check_across_keys(self) -> Self:
         if not (self.steps or self.epochs):
             raise ValueError("epochs must be more than 0.")
+        if self.data.folds == 1:
+            raise ValueError("Cross-validation needs 2 or more folds.")
+        if self.data.fold > self.data.folds:
+            raise ValueError(f"data.fold must be at most data.folds, which is {self.data.folds}.")
+        if self.patience and self.loss.hard_phase:
+            raise ValueError("patience would cut off the hard phase. Give one of the two.")
         return self
 
     def build_model(self, task: str, num_classes: int) -> Model:

@@ -1,11 +1,11 @@
 """Counting what a model gets right, and the measures that follow from the counts."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from capsjax.tasks.task import Counts, Labels, PerClass, Scores, Task
 
@@ -81,6 +81,29 @@ class Tally:
             measures["test_copies"] = self.copies
             measures |= {f"{key}_without_copies": value for key, value in others.items()}
         return measures
+
+    def result(self) -> dict[str, float]:
+        """What `result.json` holds of a test."""
+        return self.measures("test") | {"test_correct": self.correct, "test_count": self.count}
+
+
+def tally_of(
+    task: Task,
+    batches: Iterable[Scores],
+    labels: Labels,
+    copies: Bool[np.ndarray, " count"] | None = None,
+) -> Tally:
+    """From the scores of all the images, in order."""
+    tally, without_copies = Tally(task), Tally(task)
+    for scores in batches:
+        batch = slice(tally.count, tally.count + len(scores))
+        tally.add(scores, truth := labels[batch])
+        if copies is not None and (unseen := ~copies[batch]).any():
+            without_copies.add(scores[unseen], truth[unseen])
+    if copies is not None and copies.any():
+        tally.copies = int(copies.sum())
+        tally.without_copies = without_copies if without_copies.count else None
+    return tally
 
 
 def mean_f1(counts: Counts) -> float:

@@ -1,6 +1,7 @@
 """Starting a run from another model: its settings, and the weights that fit."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,14 @@ def _describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
     ]
     note = f"The model is that of {asked.init_from}, which has {', '.join(replaced)}."
     return (note,) if replaced else ()
+
+
+def has_the_same_data(parent: Description, run: Description) -> bool:
+    """Then the run trains its parent for longer, and keeps its class layer."""
+    source = run.settings.data.source
+    in_one_place = Path(source).is_absolute() and source == parent.settings.data.source
+    is_alike = in_one_place or parent.data_fingerprint == run.data_fingerprint
+    return is_alike and (parent.class_names, parent.task) == (run.class_names, run.task)
 
 
 def fitting_layers(

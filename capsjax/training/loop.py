@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from capsjax import devices
 from capsjax.errors import TrainingError
+from capsjax.messages import waiting
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import Row
 from capsjax.runs.state import Best, Saved, State
@@ -34,7 +35,8 @@ class Loop:
         self._timetable, self._validation = plan.trainer.timetable, plan.splits["validation"]
         self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
         self._is_compiled = False
-        state, saved = self._starting_point()
+        with waiting("Compiling the first weights"):
+            state, saved = self._starting_point()
         self._best, self._recent = saved.best, Recent(plan.settings.log_every_steps, saved.recent)
         self._state: State = devices.replicate(devices.from_leader(state))
         self.step = int(self._state.step)
@@ -73,10 +75,11 @@ class Loop:
         return state, Saved(0, Best(), {})
 
     def _run_until_stopped(self, log: MetricsLog | None, progress: Progress) -> None:
-        while self.step < self._timetable.steps:
+        while self.step < self._timetable.steps and not self._has_lost_patience():
             if self.step == self._timetable.phase_steps:
                 self._start_hard_phase()
-            row = self._train_until(self._timetable.next_stop(self.step), progress)
+            with waiting("Training" if self._is_compiled else "Compiling", has_a_bar=True):
+                row = self._train_until(self._timetable.next_stop(self.step), progress)
             row |= self._validate_if_due()
             if log:
                 log.write(row)
@@ -85,8 +88,15 @@ class Loop:
                 self._stop_early(progress)
                 return
             is_due = self._timetable.saves_at(self.step) or self._best.step == self.step
-            if is_due and self._is_worth_keeping():
+            if (is_due or self._has_lost_patience()) and self._is_worth_keeping():
                 self._save()
+
+    def _has_lost_patience(self) -> bool:
+        """After resuming, only the leader knows when validation last improved."""
+        if not self._plan.settings.patience:
+            return False
+        is_over = self._timetable.is_past_patience(self._best.since, self.step)
+        return devices.on_any_host(devices.is_leader() and self._best.step is not None and is_over)
 
     def _train_until(self, stop: int, progress: Progress) -> Row:
         """Gives the row of the last step. Time spent compiling is left out of the speed."""
@@ -119,10 +129,14 @@ class Loop:
         """Gives the measures, and notes whether they are the best so far."""
         if not (self._validation and self._timetable.validates_at(self.step)):
             return {}
-        tally = self._plan.scorer.tally(self._state.variables, self._validation)
+        with waiting("Validating", has_a_bar=True):
+            tally = self._plan.scorer.tally(self._state.variables, self._validation)
         (_, merit), measures = tally.merit, tally.measures("validation")
         if merit >= self._best.merit and self._is_worth_keeping():
-            self._best = Best(self.step, merit, measures)
+            is_a_tie = merit == self._best.merit and self._best.step is not None
+            self._best = Best(
+                self.step, merit, measures, self._best.since if is_a_tie else self.step
+            )
         return measures
 
     def _is_worth_keeping(self) -> bool:

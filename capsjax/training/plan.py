@@ -78,7 +78,10 @@ class Plan:
         shapes = self.trainer.state_shapes.variables
         if parent := self.origins.parent:
             head = head_of(self.trainer.model, self.trainer.preprocessing.shape)
-            return fine_tuning.fitting_layers(parent.variables, shapes, head)
+            carries_on = fine_tuning.has_the_same_data(parent.description, self.description)
+            return fine_tuning.fitting_layers(
+                parent.variables, shapes, None if carries_on else head
+            )
         if backbone.has_one(self.settings) and not self.frozen:
             return traverse_util.flatten_dict(self.origins.body)
         return {}

@@ -6,12 +6,13 @@ import functools
 import numpy as np
 from jaxtyping import Int
 
-from capsjax.data import digests, leaks
+from capsjax.data import digests, folds, leaks
 from capsjax.data.dataset import Dataset
 from capsjax.data.pictures import Decoding
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import Source, load_dataset, reading_of
+from capsjax.messages import waiting
 from capsjax.runs.description import Description
 from capsjax.settings.keys import Settings
 
@@ -48,22 +49,36 @@ class Preparer:
     """Prepares one source of data for any number of runs. Those that read it alike share it."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._loaded = functools.cache(functools.partial(_load, source))
+        self._pooled = functools.cache(lambda x, count: folds.pooled(self._loaded(x)[0], x, count))
         self._prepared = functools.cache(self._prepare)
 
     def for_run(self, settings: Settings, earlier: Description | None = None) -> Prepared:
-        data = settings.data
-        return self._prepared(
-            _reading(settings, earlier), data.validation_fraction, data.standardize
-        )
+        """For a whole cross-validation, that of its first fold."""
+        data, reading = settings.data, _reading(settings, earlier)
+        fold = (data.fold or 1, data.folds) if data.folds else None
+        with waiting("Reading the data, and looking for copies", has_a_bar=True):
+            return self._prepared(reading, data.validation_fraction, data.standardize, fold)
+
+    def pool_for(self, settings: Settings) -> Dataset:
+        return self._pooled(reading_of(settings), settings.data.folds)
 
     def longer_side(self, settings: Settings) -> int:
         return max(self.for_run(settings).dataset.splits["train"].images.shape[1:-1])
 
-    def _prepare(self, reading: Reading, validation_fraction: float, standardize: bool) -> Prepared:
-        dataset = load_dataset(self._source, reading)
-        split = leaks.split_up(dataset, reading, validation_fraction)
-        return Prepared(split, dataset.fingerprint(), reading.decoding, standardize)
+    def _prepare(
+        self, reading: Reading, fraction: float, standardize: bool, fold: tuple[int, int] | None
+    ) -> Prepared:
+        dataset, fingerprint = self._loaded(reading)
+        if fold:
+            dataset = folds.one_of(self._pooled(reading, fold[1]), fold[0])
+        split = leaks.split_up(dataset, reading, fraction)
+        return Prepared(split, fingerprint, reading.decoding, standardize)
+
+
+def _load(source: Source, reading: Reading) -> tuple[Dataset, str]:
+    dataset = load_dataset(source, reading)
+    return dataset, dataset.fingerprint()
 
 
 def _reading(settings: Settings, earlier: Description | None) -> Reading:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from capsjax import devices
@@ -16,19 +17,22 @@ from capsjax.data.readers.walk import require_apart_from_the_data
 from capsjax.data.sources import Source
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
-from capsjax.messages import log
+from capsjax.inference.scorer import outcomes_from
+from capsjax.messages import log, waiting
 from capsjax.runs.checkpoints import CannotRead
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
-from capsjax.tasks.tally import describe_copies, describe_measures
+from capsjax.tasks import calibration, measures
+from capsjax.tasks.tally import tally_of
 from capsjax.training import memory
+from capsjax.training.cross_validation import cross_validate
 from capsjax.training.logs import MetricsLog
 from capsjax.training.loop import Loop
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.progress import say
-from capsjax.training.summary import summary
+from capsjax.training.summary import conclusion, summary
 
 
 def train_and_evaluate(
@@ -63,22 +67,25 @@ def train_and_evaluate(
 
 
 def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str, Any]:
-    plan = make_plan(settings, preparer, folder.leaders_description(), folder.body)
+    is_ensemble = settings.data.folds and not settings.data.fold
+    stored_body = (folder.fold(1) if is_ensemble else folder).body
+    plan = make_plan(settings, preparer, folder.leaders_description(), stored_body)
     if devices.is_leader():
         folder.refuse_another(plan.description)
         require_apart_from_the_data(folder.path, plan.dataset.source)
-    if devices.hosts() == 1 and (result := folder.result()):
+    may_accumulate = "accumulation" in settings.undecided
+    if is_ensemble:
+        plan = plan if folder.description() else _fitted(plan, may_accumulate)[0]
+        result = cross_validate(plan, preparer, folder, train)
+    elif devices.hosts() == 1 and (finished := folder.result()):
         say(f"{folder.path} holds this run, finished.")
         _store_body(plan, folder)
+        result = finished
     else:
-        plan, needed = _fitted(plan, may_accumulate="accumulation" in settings.undecided)
+        plan, needed = _fitted(plan, may_accumulate)
         result = _lead(plan, needed, folder) if devices.is_leader() else _finish(plan, needed, None)
-    say(
-        f"Test {describe_measures(plan.dataset.task, result, 'test')}, on {result['test_count']:,} "
-        f"images, with the checkpoint of step {result['best_step']}."
-    )
-    if without_copies := describe_copies(plan.dataset.task, result):
-        say(without_copies)
+    for line in conclusion(plan, result):
+        say(line)
     return result
 
 
@@ -125,7 +132,8 @@ def _test_split(plan: Plan, record: digests.Record | None) -> Split:
 def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
     while True:
         try:
-            return plan, memory.require_room(plan.trainer, plan.feed)
+            with waiting("Compiling the training step"):
+                return plan, memory.require_room(plan.trainer, plan.feed)
         except memory.DoesNotFit as error:
             if not (may_accumulate and error.accumulation):
                 raise
@@ -141,21 +149,43 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
     metrics = MetricsLog(folder.metrics, loop.step) if folder else None
     with _with_advice(), contextlib.closing(metrics) if metrics else contextlib.nullcontext():
         loop.run(metrics)
+    if stopped_early := loop.step < plan.trainer.timetable.steps:
+        say(f"Stopped at step {loop.step}: {plan.settings.patience} validations were no better.")
     saved, variables = loop.chosen()
-    test = plan.scorer.tally(variables, _test_split(plan, folder.record() if folder else None))
+    with waiting("Scoring the test images"):
+        tested = _test(plan, variables, folder)
     speeds = [row["images_per_second"] for row in metrics.rows] if metrics else []
     return {
-        **test.measures("test"),
-        "test_correct": test.correct,
-        "test_count": test.count,
+        **tested,
         **{"validation_accuracy": None} | saved.best.measures,
         "best_step": saved.step,
-        "steps": plan.trainer.timetable.steps,
+        "steps": loop.step,
+        "stopped_early": stopped_early,
+        "training_counts": plan.data.class_counts.tolist(),
         "parameters": plan.parameters,
         "images_per_second": statistics.median(speeds) if speeds else None,
         "memory_gib": needed / 2**30,
         "devices": devices.describe(),
     }
+
+
+def _test(plan: Plan, variables: PyTree, folder: RunFolder | None) -> dict[str, Any]:
+    """A classifier is first calibrated, on the validation images."""
+    task, test = plan.dataset.task, _test_split(plan, folder.record() if folder else None)
+    if task.is_per_pixel:
+        return plan.scorer.tally(variables, test).result()
+
+    def scores_of(split: Split) -> np.ndarray:
+        return np.concatenate(list(plan.scorer.batches(variables, split.images)))
+
+    fitted = calibration.Calibration()
+    if validation := plan.splits["validation"]:
+        fitted = calibration.fit(task, scores_of(validation), validation.labels)
+    outcomes = outcomes_from(task, scores_of(test), test, fitted)
+    if folder:
+        folder.write_outcomes(outcomes)
+    tally = tally_of(task, [outcomes.scores], test.labels, test.copies)
+    return tally.result() | measures.headline(outcomes) | {"calibration": fitted._asdict()}
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """What a run says before its first step: all that it has decided."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from capsjax import devices
 from capsjax.data import leaks
@@ -8,6 +10,8 @@ from capsjax.messages import abridged
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ops.native import compiler
+from capsjax.tasks.measures import FEWEST_TO_JUDGE_BY
+from capsjax.tasks.tally import describe_copies, describe_measures
 from capsjax.training import backbone
 from capsjax.training.feed import Streamed
 from capsjax.training.plan import Plan
@@ -29,6 +33,32 @@ def summary(plan: Plan, needed_bytes: float, path: Path, fine_tunes: bool) -> li
     ]
 
 
+def conclusion(plan: Plan, result: Mapping[str, Any]) -> list[str]:
+    """What a run says when it has finished."""
+    task, count = plan.dataset.task, result["test_count"]
+    chosen = "" if "folds" in result else f", with the checkpoint of step {result['best_step']}"
+    lines = [f"Test {describe_measures(task, result, 'test')}, on {count:,} images{chosen}."]
+    if not plan.settings.data.fold and (interval := result.get("test_accuracy_interval")):
+        auc = f", and the AUC is {result['test_auc']:.3f}" if result["test_auc"] else ""
+        lines.insert(
+            0, f"The accuracy's 95% interval is {interval[0]:.1%} to {interval[1]:.1%}{auc}."
+        )
+    return [*lines, *filter(None, [describe_copies(task, result)])]
+
+
+def _of_small_splits(plan: Plan) -> list[str]:
+    splits, settings = plan.dataset.splits, plan.settings
+    lines = []
+    if not settings.data.folds and len(splits["test"]) < FEWEST_TO_JUDGE_BY:
+        lines.append(
+            f"{len(splits['test']):,} test images are few to judge by. --folds=5 tests on all "
+            f"{sum(map(len, splits.values())):,}."
+        )
+    if settings.patience and not splits["validation"]:
+        lines.append("Without validation images, the run cannot stop early.")
+    return lines
+
+
 def _of_the_data(plan: Plan) -> list[str]:
     dataset, scaling, weights = plan.dataset, plan.preprocessing, plan.trainer.class_weights
     counts = ", ".join(f"{len(dataset.splits[x]):,} {x}" for x in ("train", "validation", "test"))
@@ -45,7 +75,7 @@ def _of_the_data(plan: Plan) -> list[str]:
         lines.append(f"Mean {_numbers(scaling.mean)}; deviation {_numbers(scaling.std)}.")
     if len(set(weights)) > 1:
         lines.append(f"Class weights: {_numbers(weights)}.")
-    return [*lines, *plan.notes, *leaks.describe(dataset)]
+    return [*lines, *plan.notes, *leaks.describe(dataset), *_of_small_splits(plan)]
 
 
 def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:
@@ -57,7 +87,8 @@ def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:
     if fine_tunes:
         kept = sum(x.size for path, x in plan.inherited.items() if path[0] == "params")
         kept += plan.parameters - plan.trainer.parameters
-        lines.append(f"{kept:,} of them start from {settings.init_from}, and the rest anew.")
+        rest = ", and the rest anew" if kept < plan.parameters else ", the class layer too"
+        lines.append(f"{kept:,} of them start from {settings.init_from}{rest}.")
     return lines + backbone.advice(settings, plan.dataset)
 
 

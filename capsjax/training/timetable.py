@@ -35,6 +35,9 @@ class Timetable:
     def validates_at(self, step: int) -> bool:
         return step % self._validation_interval == 0 or step in (self.phase_steps, self.steps)
 
+    def is_past_patience(self, improved_at: int, step: int) -> bool:
+        return step - improved_at >= self.settings.patience * self._validation_interval
+
     def saves_at(self, step: int) -> bool:
         return step % self.settings.checkpoint_every_steps == 0 or step == self.steps
 
