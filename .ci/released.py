@@ -58,6 +58,7 @@ FROM_STAND_INS = (
 )
 OF_PRIVATE_CODE = (
     "analysis.py::test_compare_sets_every_routed_layer",
+    "analysis.py::test_differences_are_paired",
     "arrays.py::test_augmentation_draws",
     "arrays.py::test_zoom_scales",
     "config.py::test_the_schedule_stretches",
@@ -72,6 +73,7 @@ OF_PRIVATE_CODE = (
     "training.py::test_the_last_batch_counts_once",
 )
 NO_LONGER_SO = (
+    "analysis.py::test_the_report_is_self",  # The report has more than its first eight sections.
     "cli.py::test_importing_loads",  # `import capsjax` alone loads no layer.
     "inference.py::test_a_newer_format",  # The message names a later format as the newest.
     "tfds.py::test_without_a_network",  # It finds the copy that an earlier test has prepared.

@@ -36,7 +36,7 @@ def heat_map(
 
     Returns:
         At the image's own height and width, how far the log-odds of the class fall when that place
-        is hidden. A place that speaks against the class is negative.
+        is hidden, beyond the median fall. A place that speaks against the class is negative.
 
     Example:
         >>> import numpy as np, capsjax
@@ -74,6 +74,7 @@ def at_the_models_size(
     rivals = special.logsumexp(np.delete(logits, number, 1), 1) if task.is_exclusive else 0
     odds = logits[:, number] - rivals
     falls = (odds[0] - odds[1:]).reshape(len(rows), len(columns))
+    falls -= np.median(falls)  # A plain box is strange to a model wherever it lies.
     # Each pixel gets the mean over the boxes that hide it.
     heat = (rows / rows.sum(0)).T @ falls @ (columns / columns.sum(0))
     blur = np.array(heat.shape) / _PLACES / 3  # Or the boxes' edges would show.

@@ -6,6 +6,7 @@ import hashlib
 import html
 import io
 import json
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -30,9 +31,10 @@ h2 { margin: 2.2rem 0 0 } p { margin: .3rem 0 .8rem } li { margin: .3rem 0 }
 div { overflow-x: auto } img { max-width: 100% }
 table { border-collapse: collapse; font-size: .9rem }
 td, th { padding: .2rem .5rem; border-bottom: 1px solid #ddd; text-align: left }
-td:first-child { overflow-wrap: anywhere; min-width: 3.5rem }
+td:first-child { overflow-wrap: anywhere; min-width: 6.5rem } small { white-space: nowrap }
 @media (max-width: 32rem) { body { padding: 0 .5rem } table { font-size: .65rem }
-  td, th { padding: .2rem .15rem } }
+  td, th { padding: .2rem .12rem } th { overflow-wrap: anywhere } small { white-space: normal }
+  td:first-child { min-width: 3.5rem } }
 """
 
 
@@ -56,6 +58,7 @@ def as_html(title: str, lead: str, findings: Sequence[str], sections: Sequence[S
     for _, heading, reading, content in sections:
         if isinstance(content, Table):
             body = str(tabulate(content.texts(), content.headings, "html", disable_numparse=True))
+            body = re.sub(r"\([\d.]+–[\d.%]+\)", r"<small>\g<0></small>", body)
         elif content:
             body = _image(content, heading)
         else:

@@ -30,7 +30,10 @@ _HEALTH = {
     "dead": ".0%",
     "mean_length": ".2f",
 }
-_ALWAYS_STATED = ("seed", "epochs", "batch_size", "loss.name", "optimizer.name", "model.name")
+_ALWAYS_STATED = (
+    *("seed", "epochs", "batch_size", "loss.name", "optimizer.name", "optimizer.learning_rate"),
+    *("model.name", "model.backbone", "model.frozen", "model.size", "model.rule"),
+)
 
 
 class Report:

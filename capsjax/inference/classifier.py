@@ -22,6 +22,8 @@ from capsjax.inference import held_out, inputs
 from capsjax.inference.scorer import Scorer, Scores, outcomes_from
 from capsjax.messages import log
 from capsjax.models.contract import Model
+from capsjax.models.on_backbone import OnBackbone
+from capsjax.ops import forms
 from capsjax.rows import Rows
 from capsjax.runs.description import Description
 from capsjax.runs.saved_model import read_description, read_folds, read_model
@@ -63,6 +65,8 @@ class Classifier:
         self.variables = devices.replicate(variables)
         self.preprocessing: Preprocessing = run.preprocessing
         self._batch_size = run.settings.batch_size // run.settings.accumulation
+        if isinstance(self.module, OnBackbone) and forms.on_cpu():
+            self._batch_size = self.module.bare_body.batch_on_a_cpu
         self._scorer = Scorer(
             self.module, run.task, run.preprocessing, self._batch_size, run.settings.routing_form
         )

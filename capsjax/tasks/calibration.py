@@ -29,7 +29,7 @@ class Calibration(NamedTuple):
     images: int = 0
 
     def logits(self, task: Task, scores: PerClass) -> PerClass:
-        scores = scores.astype(float)
+        scores = np.nan_to_num(scores.astype(float))
         if task.is_exclusive:
             logs = np.log(scores.clip(1e-30))
             if not self.images and np.allclose(scores.sum(1), 1, atol=1e-4):

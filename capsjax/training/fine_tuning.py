@@ -50,7 +50,7 @@ def from_parent(
 def _sized(settings: Settings, parent: Description, preparer: Preparer) -> Settings:
     """A size that the parent's user chose is kept. One that merely its data had shrinks nothing."""
     theirs, asked = max(parent.preprocessing.shape[:-1]), settings.data.image_size
-    if not asked and (parent.settings.data.image_size or preparer.longer_side(settings) < theirs):
+    if not asked and (parent.settings.data.image_size or preparer.longer_side(settings) <= theirs):
         return changed(settings, {"data.image_size": theirs})
     ours = asked or preparer.longer_side(settings)
     if ours > theirs and settings.model.options.get("decoder_side") == 0:

@@ -16,6 +16,8 @@ from capsjax.training import backbone
 from capsjax.training.feed import Streamed
 from capsjax.training.plan import Plan
 
+_FEWEST_TO_CHOOSE_BY = 50
+
 
 def summary(plan: Plan, needed_bytes: float, path: Path, fine_tunes: bool) -> list[str]:
     topics = {
@@ -37,13 +39,11 @@ def conclusion(plan: Plan, result: Mapping[str, Any]) -> list[str]:
     """What a run says when it has finished."""
     task, count = plan.dataset.task, result["test_count"]
     chosen = "" if "folds" in result else f", with the checkpoint of step {result['best_step']}"
-    lines = [f"Test {describe_measures(task, result, 'test')}, on {count:,} images{chosen}."]
+    line = f"Test {describe_measures(task, result, 'test')}, on {count:,} images{chosen}."
     if not plan.settings.data.fold and (interval := result.get("test_accuracy_interval")):
         auc = f", and the AUC is {result['test_auc']:.3f}" if result["test_auc"] else ""
-        lines.insert(
-            0, f"The accuracy's 95% interval is {interval[0]:.1%} to {interval[1]:.1%}{auc}."
-        )
-    return [*lines, *filter(None, [describe_copies(task, result)])]
+        line += f" The accuracy's 95% interval is {interval[0]:.1%} to {interval[1]:.1%}{auc}."
+    return [line, *filter(None, [describe_copies(task, result)])]
 
 
 def _of_small_splits(plan: Plan) -> list[str]:
@@ -53,6 +53,11 @@ def _of_small_splits(plan: Plan) -> list[str]:
         lines.append(
             f"{len(splits['test']):,} test images are few to judge by. --folds=5 tests on all "
             f"{sum(map(len, splits.values())):,}."
+        )
+    if not settings.data.folds and 0 < len(splits["validation"]) < _FEWEST_TO_CHOOSE_BY:
+        lines.append(
+            f"{len(splits['validation']):,} validation images choose the checkpoint partly by "
+            "luck, which --folds averages out."
         )
     if settings.patience and not splits["validation"]:
         lines.append("Without validation images, the run cannot stop early.")
