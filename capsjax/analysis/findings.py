@@ -33,7 +33,7 @@ def of_the_scores(
     elif present and tally.recall[weakest := min(present, key=tally.recall.__getitem__)] < 1:
         found = measures.classes[weakest]["sensitivity"].text()
         mistakes = np.where(np.arange(len(class_names)) == weakest, 0, tally.confusion[weakest])
-        rival = f" It is most often taken for {class_names[mistakes.argmax()]}." * int(
+        rival = f" It is most often taken for {class_names[int(mistakes.argmax())]}." * int(
             mistakes.any()
         )
         yield f"The weakest class is {class_names[weakest]}, of which {found} are found.{rival}"
