@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 
+import numpy as np
 import pytest
 
 import capsjax
@@ -139,3 +140,11 @@ def try_random_data(root, seed):
 def test_random_folders_and_lists(tmp_path, count):
     were_read = [try_random_data(tmp_path / str(seed), seed) for seed in range(count)]
     assert 0.1 < sum(were_read) / count < 0.9
+
+
+def test_images_that_are_all_named_like_masks_are_read_when_the_flags_say_so(tmp_path):
+    for number in range(4):
+        save_image(tmp_path / f"a/{number}_mask.png", np.full((4, 4), number, np.uint8))
+        save_image(tmp_path / f"b/{number}_mask.png", np.eye(4, dtype=np.uint8))
+    dataset = load_dataset(tmp_path, Reading(masks="b"))
+    assert (dataset.task.name, len(dataset.splits["train"])) == ("masks", 4)

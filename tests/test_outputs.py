@@ -32,7 +32,7 @@ def write(folder_run, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "jax.config.update", lambda *_: None
     )  # `bench` turns off the compile cache.
-    monkeypatch.setattr("capsjax.analysis.report._sections", lambda *_: ())
+    monkeypatch.setattr("capsjax.analysis.report.Report.sections", [])
     paths = {name: folder_run / name for name in ("run", "data")}
     return lambda name: main(
         [*(x.format(**paths) for x in COMMANDS[name].split()), f"--output={name}"]

@@ -108,6 +108,7 @@ def test_test_labels_do_not_pick_the_checkpoint(finished_run, tmp_path):
 @pytest.mark.slow
 def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(npz, tmp_path, monkeypatch):
     merits, weights, tally = iter([0.5, 0.9, 0.7, 0.6, 0.8]), [], Scorer.tally
+    score = Scorer.batches
 
     def scripted(self, variables, split):
         weights.append(jax.tree.map(np.array, variables))
@@ -117,11 +118,14 @@ def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(npz, tmp_p
         return result
 
     monkeypatch.setattr(Scorer, "tally", scripted)
+    monkeypatch.setattr(Scorer, "batches", batches := mock.create_autospec(Scorer.batches))
+    batches.side_effect = score
     config = tiny_config(npz, "resnet", steps=270, checkpoint_every_steps=54, log_every_steps=54)
     result = capsjax.train_and_evaluate(config, tmp_path)
     assert (result["best_step"], result["validation_balanced_accuracy"]) == (108, 0.9)
     assert Checkpoints(tmp_path / "checkpoints").steps == [108, 216, 270]
-    _, best, _, _, last, tested = weights
+    _, best, _, _, last = weights
+    tested = batches.call_args.args[1]
     chex.assert_trees_all_equal(best, tested, capsjax.load(tmp_path).variables)
     assert (best["params"]["classes"]["kernel"] != last["params"]["classes"]["kernel"]).all()
 

@@ -92,7 +92,7 @@ def families_of(dataset: Dataset) -> list[Family]:
     def described(places: list[tuple[str, int]]) -> Family:
         labels = (splits[name].labels[number : number + 1] for name, number in places)
         first, tolerance = next(labels), _MOST_PIXELS_APART * dataset.task.is_per_pixel
-        differ = any(np.mean(first != other) > tolerance for other in labels)
+        differ = any(np.sum(first != other) > tolerance * first.size for other in labels)
         names = [splits[name].name_of(number, name) for name, number in places]
         return Family(names, [name for name, _ in places], differ)
 

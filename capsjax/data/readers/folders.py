@@ -60,6 +60,8 @@ def _without_masks(tree: Tree, pairs: Layout) -> Layout | None:
     """The classes of data that has masks too."""
     masks = {mask for entry in pairs.entries for mask in entry.masks}
     images = [x for x in tree.images if x.path not in masks and not is_named_as_a_mask(x)]
+    if not images:
+        return None
     try:
         layout = read_classes(dataclasses.replace(tree, images=images), Reading())
     except InputError:

@@ -19,6 +19,11 @@ from capsjax.ops.windows import Window
 
 # Some other variants, such as those that blur, have the very same weights and compute otherwise.
 _ARCHITECTURES = re.compile(r"resnet\d+[cdst]?|wide_resnet\d+_2")
+# These show in the weights' shapes, or leave the features alone. Another activation would not.
+_HARMLESS_ARGUMENTS = {
+    *("layers", "channels", "in_chans", "num_classes", "global_pool", "zero_init_last"),
+    *("drop_rate", "drop_path_rate", "drop_block_rate"),
+}
 
 
 class _Unit(nn.Module):
@@ -85,8 +90,7 @@ class ResNet(Body):
 
     @staticmethod
     def reads(config: Config) -> bool:
-        # The arguments of a changed model, such as another activation, are under "model_args".
-        is_as_named = config.get("model_args", {}).keys() <= {"layers", "channels", "num_classes"}
+        is_as_named = config.get("model_args", {}).keys() <= _HARMLESS_ARGUMENTS
         return is_as_named and bool(_ARCHITECTURES.fullmatch(str(config.get("architecture"))))
 
     @staticmethod
