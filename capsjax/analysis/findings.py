@@ -15,8 +15,9 @@ _WIDE_GAP, _TRUSTWORTHY = 0.1, 0.05
 
 
 def of_the_scores(
-    outcomes: Outcomes, measures: Measures, tally: Tally, class_names: Sequence[str]
+    outcomes: Outcomes, measures: Measures, class_names: Sequence[str]
 ) -> Iterator[str]:
+    tally = outcomes.tally
     name, accuracy = outcomes.task.merit_name, measures.overall["accuracy"]
     merit, auc = (Cell.of_measure(x, measures.overall[x]).text for x in (name, "auc"))
     yield (
@@ -33,10 +34,10 @@ def of_the_scores(
     elif present and tally.recall[weakest := min(present, key=tally.recall.__getitem__)] < 1:
         found = measures.classes[weakest]["sensitivity"].text()
         mistakes = np.where(np.arange(len(class_names)) == weakest, 0, tally.confusion[weakest])
-        rival = f" It is most often taken for {class_names[int(mistakes.argmax())]}." * int(
-            mistakes.any()
-        )
-        yield f"The weakest class is {class_names[weakest]}, of which {found} are found.{rival}"
+        finding = f"The weakest class is {class_names[weakest]}, of which {found} are found."
+        if mistakes.any():
+            finding += f" It is most often taken for {class_names[int(mistakes.argmax())]}."
+        yield finding
 
 
 def of_the_probabilities(reliability: Reliability, fitted_on: int) -> Iterator[str]:

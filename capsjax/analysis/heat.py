@@ -68,7 +68,7 @@ def at_the_models_size(
     hidden = [
         np.where(np.outer(y, x)[..., None], background, pixels) for y in rows for x in columns
     ]
-    scores = np.concatenate(list(model.score_batches(np.stack([pixels, *hidden]))))
+    scores = model.scores_of(np.stack([pixels, *hidden]))
     number = scores[0].argmax() if class_name is None else model.class_names.index(class_name)
     logits = model.calibration.logits(task, scores)
     rivals = special.logsumexp(np.delete(logits, number, 1), 1) if task.is_exclusive else 0

@@ -19,7 +19,7 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
 from capsjax.settings.parsing import parse, values_of
 from capsjax.tasks import measures
-from capsjax.tasks.tally import describe_copies, describe_measures, tally_of
+from capsjax.tasks.tally import describe_copies, describe_measures
 
 _MOST_IMAGES, _MOST_VALUES = 512, 2**23
 _MISTAKES, _HEAT_MAPS = 12, 6
@@ -51,8 +51,8 @@ class Report:
             if self._task.is_per_pixel:
                 self._outcomes, self._tally = None, model.evaluate(test)
             else:
-                self._outcomes = said = model.outcomes(test)
-                self._tally = tally_of(self._task, [said.scores], said.labels, said.copies)
+                self._outcomes = model.outcomes(test)
+                self._tally = self._outcomes.tally
 
     def as_html(self) -> str:
         tally, model = self._tally, self._model
@@ -78,6 +78,11 @@ class Report:
         return measures.measure(self._outcomes)
 
     @functools.cached_property
+    def _reliability(self) -> measures.Reliability:
+        assert self._outcomes
+        return measures.reliability(self._outcomes)
+
+    @functools.cached_property
     def _health(self) -> dict[str, dict[str, float | None]]:
         return capsule_health(self._first, np.asarray(self._sample.images))
 
@@ -86,14 +91,13 @@ class Report:
         if self._test.role != "test":
             yield "The model has seen these images, so this is no test."
         if outcomes:
-            yield from findings.of_the_scores(outcomes, self._measures, tally, model.class_names)
+            yield from findings.of_the_scores(outcomes, self._measures, model.class_names)
         if without_copies := describe_copies(self._task, tally.measures("test")):
             yield without_copies
         history = read_rows(RunFolder(self._history).metrics) if self._history.is_dir() else []
         yield from findings.of_the_training(self._result, history, tally)
         if outcomes:
-            reliability = measures.reliability(outcomes)
-            yield from findings.of_the_probabilities(reliability, model.calibration.images)
+            yield from findings.of_the_probabilities(self._reliability, model.calibration.images)
         yield from findings.of_the_capsules(self._health, len(self._sample))
 
     def _data(self) -> Section:
@@ -132,7 +136,7 @@ class Report:
         reading = "The nearer a curve is to the top left, the better. Bands are 95% intervals."
         yield Section("roc", "ROC curves", reading, curves.plot_roc(outcomes, measured, names))
         reading = "Sound probabilities lie on the dotted line. Above each point is its count."
-        figure = curves.plot_reliability(measures.reliability(outcomes))
+        figure = curves.plot_reliability(self._reliability)
         yield Section("reliability", "Reliability", reading, figure)
 
     def _examples(self) -> Iterator[Section]:

@@ -16,7 +16,7 @@ from capsjax.errors import InputError
 from capsjax.files import local_path, write_json
 from capsjax.messages import printable, waiting
 from capsjax.outputs import require_replaceable
-from capsjax.tasks.tally import Tally, describe_copies, describe_measures, tally_of
+from capsjax.tasks.tally import Tally, describe_copies, describe_measures
 
 _MOST_CLASSES_IN_A_MATRIX = 30
 
@@ -62,7 +62,6 @@ def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
             return record | tally.result()
         outcomes = model.outcomes(split)
         measured = measures.measure(outcomes)
-    tally = tally_of(outcomes.task, [outcomes.scores], outcomes.labels, outcomes.copies)
     each = tables.of_each_class(measured, outcomes, model.class_names)
     print(
         f"In brackets are 95% intervals, from resampling {outcomes.group_count:,} images or groups."
@@ -72,8 +71,8 @@ def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
     print()
     for table in (each, tables.of_all_classes(measured)):
         _show(table.headings, table.texts())
-    _show_tally(tally, model.class_names, split.role)
-    record |= tally.result() | measures.headline(outcomes)
+    _show_tally(outcomes.tally, model.class_names, split.role)
+    record |= measures.headline(outcomes)
     return record | tables.as_json(measured, outcomes, model.class_names)
 
 

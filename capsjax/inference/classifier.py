@@ -90,7 +90,7 @@ class Classifier:
         if inputs.are_paths(given := inputs.listed(images)):
             results = self.predict_files(inputs.find_pictures(given))
             return np.stack([scores for _, scores in results])
-        return self._scores(inputs.as_batch(given, self.preprocessing))
+        return self.scores_of(inputs.as_batch(given, self.preprocessing))
 
     def probabilities(self, images: Input | Iterable[Input]) -> Scores:
         """The calibrated probability of each class, in the same order of merit as the scores.
@@ -114,8 +114,7 @@ class Classifier:
             )
         if not self.calibration.images:
             split = held_out.validation_split(self.description)
-            scores = np.concatenate(list(self.score_batches(split.images)))
-            self.calibration = calibration.fit(task, scores, split.labels)
+            self.calibration = calibration.fit(task, self.scores_of(split.images), split.labels)
         return self.calibration
 
     @property
@@ -149,7 +148,7 @@ class Classifier:
                 except InputError as error:
                     failures.append(str(error))
             if read and (skip_unreadable or not failures):
-                scores = self._scores(inputs.stacked([x for _, x in read], self.preprocessing))
+                scores = self.scores_of(inputs.stacked([x for _, x in read], self.preprocessing))
                 yield from zip((path for path, _ in read), scores, strict=True)
         if failures and not (skip_unreadable and len(failures) < len(paths)):
             raise pictures.unreadable_error(failures)
@@ -214,7 +213,7 @@ class Classifier:
         """What a classifier says of each image, from which `tasks.measures` works."""
         task, parts = self.description.task, []
         for model, part in self.judges_of(split):
-            scores = np.concatenate(list(model.score_batches(part.images)))
+            scores = model.scores_of(part.images)
             parts.append(outcomes_from(task, scores, part, model.calibration))
         return Outcomes.joined(parts)
 
@@ -225,8 +224,9 @@ class Classifier:
         self.preprocessing.check(pixels[None], str(path))
         return pixels
 
-    def _scores(self, batch: Images) -> Scores:
-        return np.concatenate(list(self.score_batches(batch)))
+    def scores_of(self, images: Rows | Images) -> Scores:
+        """For images that have the model's shape already."""
+        return np.concatenate(list(self.score_batches(images)))
 
 
 def load(path: PathLike) -> Classifier:

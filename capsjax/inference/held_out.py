@@ -61,10 +61,11 @@ def validation_split(run: Description) -> Split:
         dataset = _load(run, None, skip_unreadable=False, said={})
     except InputError as error:
         raise InputError(f"{cause} {error}") from None
-    is_as_it_was = dataset.fingerprint() == run.data_fingerprint
-    if not (is_as_it_was and _as_in_training(run, dataset).splits.get("validation")):
-        raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
-    return _as_in_training(run, dataset).split_for("validation", run.class_names, run.task)
+    if dataset.fingerprint() == run.data_fingerprint:
+        as_trained = _as_in_training(run, dataset)
+        if as_trained.splits.get("validation"):
+            return as_trained.split_for("validation", run.class_names, run.task)
+    raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
 
 
 def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:

@@ -68,8 +68,7 @@ class Description:
 
     @property
     def is_ensemble(self) -> bool:
-        """Whether it stands for all folds of a cross-validation, which hold the weights."""
-        return bool(self.settings.data.folds and not self.settings.data.fold)
+        return self.settings.is_ensemble
 
     def build_model(self) -> Model:
         return self.settings.build_model(self.task.name, len(self.class_names))

@@ -185,6 +185,11 @@ class Settings(Section, frozen=True):
             raise ValueError("patience would cut off the hard phase. Give one of the two.")
         return self
 
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether these stand for all folds of a cross-validation, which hold the weights."""
+        return bool(self.data.folds and not self.data.fold)
+
     def build_model(self, task: str, num_classes: int) -> Model:
         dtype = compute_dtype(self.dtype)
         return self.model.build(task, num_classes, axis_name=devices.AXIS, dtype=dtype)

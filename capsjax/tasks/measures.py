@@ -63,11 +63,12 @@ def measure(outcomes: Outcomes) -> Measures:
 
 
 def headline(outcomes: Outcomes) -> dict[str, Any]:
-    """What `result.json` holds of these."""
+    """What `result.json` holds of a classifier's test."""
     from sklearn import metrics
 
     areas = _each(metrics.roc_auc_score, outcomes)
     return {
+        **outcomes.tally.result(),
         "test_auc": float(np.nanmean(areas)) if np.isfinite(areas).any() else None,
         "test_accuracy_interval": list(outcomes.estimate(outcomes.accuracy())[1:]),
     }

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy import sparse
 
+from capsjax.tasks.tally import Tally, tally_of
 from capsjax.tasks.task import Counts, Labels, Task
 
 Table = Bool[np.ndarray, "count classes"]
@@ -81,6 +82,10 @@ class Outcomes:
     @functools.cached_property
     def said(self) -> Table:
         return self.task.as_table(self.task.decide(self.scores), self.scores.shape[1])
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        return tally_of(self.task, [self.scores], self.labels, self.copies)
 
     @property
     def group_count(self) -> int:

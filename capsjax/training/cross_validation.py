@@ -15,7 +15,6 @@ from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed
 from capsjax.tasks import measures
 from capsjax.tasks.outcomes import Outcomes
-from capsjax.tasks.tally import tally_of
 from capsjax.training.plan import Plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.progress import say
@@ -60,8 +59,7 @@ def _pooled(plan: Plan, preparer: Preparer, folder: RunFolder) -> Result:
         return load(folder.path).evaluate(pool.splits["test"]).result()
     outcomes = outcomes_of(plan, preparer, folder)
     predictions.write_outcomes(folder.predictions, outcomes, pool.class_names)
-    tally = tally_of(task, [outcomes.scores], outcomes.labels, outcomes.copies)
-    return tally.result() | measures.headline(outcomes)
+    return measures.headline(outcomes)
 
 
 def _of_the_runs(results: list[Result]) -> Result:

@@ -24,7 +24,6 @@ from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
 from capsjax.tasks import calibration, measures
-from capsjax.tasks.tally import tally_of
 from capsjax.training import memory
 from capsjax.training.cross_validation import cross_validate
 from capsjax.training.logs import MetricsLog
@@ -67,14 +66,13 @@ def train_and_evaluate(
 
 
 def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str, Any]:
-    is_ensemble = settings.data.folds and not settings.data.fold
-    stored_body = (folder.fold(1) if is_ensemble else folder).body
+    stored_body = (folder.fold(1) if settings.is_ensemble else folder).body
     plan = make_plan(settings, preparer, folder.leaders_description(), stored_body)
     if devices.is_leader():
         folder.refuse_another(plan.description)
         require_apart_from_the_data(folder.path, plan.dataset.source)
     may_accumulate = "accumulation" in settings.undecided
-    if is_ensemble:
+    if settings.is_ensemble:
         plan = plan if folder.description() else _fitted(plan, may_accumulate)[0]
         result = cross_validate(plan, preparer, folder, train)
     elif devices.hosts() == 1 and (finished := folder.result()):
@@ -184,8 +182,7 @@ def _test(plan: Plan, variables: PyTree, folder: RunFolder | None) -> dict[str, 
     outcomes = outcomes_from(task, scores_of(test), test, fitted)
     if folder:
         folder.write_outcomes(outcomes)
-    tally = tally_of(task, [outcomes.scores], test.labels, test.copies)
-    return tally.result() | measures.headline(outcomes) | {"calibration": fitted._asdict()}
+    return measures.headline(outcomes) | {"calibration": fitted._asdict()}
 
 
 @contextlib.contextmanager
