@@ -238,3 +238,15 @@ def test_a_run_from_scratch_suggests_the_flag_only_where_it_may_help(dinov2):
     assert not advice(tiny_config(""), easy_images(30))
     assert not advice(tiny_config("", "segcaps"), (images, images[..., 0] > 128))
     assert not advice(on_body(dinov2), (images, labels))
+
+
+def test_folds_that_scale_their_images_differently_keep_their_features_side_by_side(dinov2):
+    images, labels = easy_images(30, seed=6)
+    configs = [on_body(dinov2, data__folds=2, data__fold=fold) for fold in (1, 2)]
+    plans = [plan_of(config, (images * np.uint16(16), labels)) for config in configs]
+    assert plans[0].preprocessing != plans[1].preprocessing
+    for plan in plans:
+        plan.ready()
+    with mock.patch.object(features.FrozenBody, "_compute") as compute:
+        plans[0].ready()
+    assert not compute.called

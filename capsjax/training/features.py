@@ -67,8 +67,9 @@ class FrozenBody:
         places = [(split.images, n) for split in splits.values() for n in range(len(split))]
         model = self.model
         body = self.digest, model.architecture, model.size, model.grid, str(model.dtype)
-        identity = body, data.dataset.source, self.preprocessing.shape
-        version = _VERSION, self.preprocessing, known.tobytes()
+        # Each fold may scale the images in its own way, and must not push out the others' features.
+        identity = body, data.dataset.source, self.preprocessing
+        version = _VERSION, known.tobytes()
         compute = functools.partial(self._compute, [places[n] for n in firsts])
         features = Rows.of(decode_once(identity, version, compute)[0]["features"])
         return {
