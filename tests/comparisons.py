@@ -85,26 +85,27 @@ def compare_dense(batch, children, child_dim, parents, dim, forms, **options):
     compare(layer, (batch, children, child_dim), plain_votes, (1, 2), forms)
 
 
-def in_windows(layer, x):
+def in_windows(layer, x, axes):
     """[batch, positions, offsets · types, ...], and each entry's place in the map."""
     geometry = layer.kernel_size, layer.stride, layer.padding
-    members, pads = oracle.window_members(*x.shape[1:4], *geometry)
-    x = jnp.pad(x, [(0, 0), *pads] + [(0, 0)] * (x.ndim - 3))
-    return x.reshape(len(x), -1, *x.shape[4:])[:, members], members
+    members, pads = oracle.window_members(x.shape[1 : 1 + axes], x.shape[1 + axes], *geometry)
+    x = jnp.pad(x, [(0, 0), *pads] + [(0, 0)] * (x.ndim - 1 - axes))
+    return x.reshape(len(x), -1, *x.shape[2 + axes :])[:, members], members
 
 
 def compare_conv(shape, parents, dim, forms, **options):
     layer = capsjax.ConvCaps(parents, dim, **options_for(**options))
 
     def plain_votes(u, a, w):
-        votes = oracle.conv3d_votes(u, w, layer.stride, layer.padding)
+        literal = oracle.conv3d_votes if len(shape) == 5 else oracle.volume_votes
+        votes = literal(u, w, layer.stride, layer.padding)
         batch, positions, types = votes.shape[:3]
-        a = in_windows(layer, a)[0].reshape(batch, positions, -1, types).mean(2)
-        u = in_windows(layer, u)[0].reshape(batch, positions, -1, types, shape[-1])
+        a = in_windows(layer, a, len(shape) - 3)[0].reshape(batch, positions, -1, types).mean(2)
+        u = in_windows(layer, u, len(shape) - 3)[0].reshape(batch, positions, -1, types, shape[-1])
         u = u.swapaxes(2, 3).reshape(batch, positions, types, -1)
         return votes, a, u, np.tile(np.arange(types), (positions, 1))
 
-    compare(layer, shape, plain_votes, (0, 1, 2, 4), forms)
+    compare(layer, shape, plain_votes, (*range(len(shape) - 2), -1), forms)
 
 
 def compare_windowed(shape, parents, dim, forms, **options):
@@ -112,7 +113,10 @@ def compare_windowed(shape, parents, dim, forms, **options):
 
     def plain_votes(u, a, w):
         u, w = full_transforms(layer, u, w.swapaxes(1, 2))
-        (u, members), (a, _) = in_windows(layer, u), in_windows(layer, a)
+        (u, members), (a, _) = (
+            in_windows(layer, u, len(shape) - 3),
+            in_windows(layer, a, len(shape) - 3),
+        )
         return jnp.einsum("bpid,ijde->bpije", u, w), a, u, members
 
     compare(layer, shape, plain_votes, (1, 3), forms)
@@ -124,19 +128,21 @@ def compare_transposed(shape, parents, dim, forms, **options):
 
     def plain_votes(u, a, w):
         votes = oracle.transposed_votes(u, w, stride)
-        u, a = (jax.lax.collapse(x.repeat(stride, 1).repeat(stride, 2), 1, 3) for x in (u, a))
-        return votes, a, u, np.tile(np.arange(shape[3]), (votes.shape[1], 1))
+        for axis in range(1, len(shape) - 2):
+            u, a = u.repeat(stride, axis), a.repeat(stride, axis)
+        u, a = (jax.lax.collapse(x, 1, len(shape) - 2) for x in (u, a))
+        return votes, a, u, np.tile(np.arange(shape[-2]), (votes.shape[1], 1))
 
-    compare(layer, shape, plain_votes, (0, 1, 2, 4), forms)
+    compare(layer, shape, plain_votes, (*range(len(shape) - 2), -1), forms)
 
 
-def compare_with_coordinates(forms):
+def compare_with_coordinates(forms, sides=(2, 3)):
     layer = capsjax.DenseCaps(3, 4, coordinate_addition=True, **options_for("em", matrices=True))
 
     def plain_votes(u, a, w):
-        votes = jnp.einsum("byxid,ijde->byxije", *full_transforms(layer, u, w.swapaxes(1, 2)))
-        for y, x in np.ndindex(2, 3):
-            votes = votes.at[:, y, x].add(np.array([(y + 0.5) / 2, (x + 0.5) / 3, 0, 0]))
+        votes = jnp.einsum("...id,ijde->...ije", *full_transforms(layer, u, w.swapaxes(1, 2)))
+        for place in np.ndindex(sides):
+            votes = votes.at[:, *place, ..., : len(sides)].add((np.array(place) + 0.5) / sides)
         return votes.reshape(2, 1, -1, 3, 4), a.reshape(2, 1, -1), None, None
 
-    compare(layer, (2, 2, 3, 2, 4), plain_votes, (), forms)
+    compare(layer, (2, *sides, 2, 4), plain_votes, (), forms)

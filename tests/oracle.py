@@ -39,22 +39,34 @@ def conv3d_votes(u, w, stride, padding):
     return votes.reshape(batch, -1, children, parents, dim)
 
 
-def transposed_votes(u, w, stride):
+def of_each_type(convolution, u, w, stride, padding):
     def of_type(i):
-        kernel = w.reshape(*w.shape[:3], -1)
-        return jax.lax.conv_transpose(u[:, :, :, i], kernel, (stride, stride), "SAME")
+        sides = "DHW" if w.ndim == 6 else "HW"
+        layout = f"N{sides}C", f"{sides}IO", f"N{sides}C"
+        kernel, strides = w.reshape(*w.shape[:-2], -1), (stride,) * len(sides)
+        return convolution(u[..., i, :], kernel, strides, padding, dimension_numbers=layout)
 
-    votes = jnp.stack([of_type(i) for i in range(u.shape[3])], 3)
-    return votes.reshape(len(u), -1, u.shape[3], *w.shape[3:])
+    votes = jnp.stack([of_type(i) for i in range(u.shape[-2])], -2)
+    return votes.reshape(len(u), -1, u.shape[-2], *w.shape[-2:])
 
 
-def window_members(height, width, types, size, stride, padding):
+def volume_votes(u, w, stride, padding):
+    """Each child type is convolved by itself, with the kernel that they share."""
+    return of_each_type(jax.lax.conv_general_dilated, u, w, stride, padding)
+
+
+def transposed_votes(u, w, stride):
+    return of_each_type(jax.lax.conv_transpose, u, w, stride, "SAME")
+
+
+def window_members(sides, types, size, stride, padding):
     """For each position and each child in its window, that capsule's number in the padded map."""
-    pads = jax.lax.padtype_to_pads((height, width), (size, size), (stride, stride), padding)
-    height, width = height + sum(pads[0]), width + sum(pads[1])
-    numbers = np.arange(height * width * types).reshape(height, width, types)
-    corners = itertools.product(*(range(0, side - size + 1, stride) for side in (height, width)))
-    return np.array([numbers[y : y + size, x : x + size].ravel() for y, x in corners]), pads
+    pads = jax.lax.padtype_to_pads(sides, [size] * len(sides), [stride] * len(sides), padding)
+    sides = [side + sum(pad) for side, pad in zip(sides, pads, strict=True)]
+    numbers = np.arange(np.prod(sides) * types).reshape(*sides, types)
+    corners = itertools.product(*(range(0, side - size + 1, stride) for side in sides))
+    windows = [numbers[*(slice(x, x + size) for x in corner)].ravel() for corner in corners]
+    return np.array(windows), pads
 
 
 def softmax(logits, leaky=False, stop_gradients=False, rivals=None):

@@ -12,6 +12,13 @@ from capsjax.errors import InputError
 from capsjax.ops.squash import length
 from capsjax.routing.capsules import Capsules
 
+MAP_RANKS = (5, 6)
+_LAYOUTS = {
+    3: "[batch, children, dim]",
+    5: "[batch, height, width, types, dim]",
+    6: "[batch, depth, height, width, types, dim]",
+}
+
 
 def normal(variance: float) -> nn.initializers.Initializer:
     return nn.initializers.normal(variance**0.5)
@@ -34,8 +41,7 @@ def as_capsules(children: Capsules | Array, *ranks: int) -> Capsules:
     """Capsules with poses of one of these ranks. Bare poses are as active as they are long."""
     poses = jnp.asarray(children.poses if isinstance(children, Capsules) else children)
     if poses.ndim not in ranks:
-        layouts = {3: "[batch, children, dim]", 5: "[batch, height, width, types, dim]"}
-        expected = " or ".join(layouts[rank] for rank in ranks)
+        expected = " or ".join(_LAYOUTS[rank] for rank in ranks)
         raise InputError(f"This layer takes poses of shape {expected}, not {poses.shape}.")
     return Capsules(
         poses, children.activations if isinstance(children, Capsules) else length(poses)

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.errors import require_count, require_examples
-from capsjax.layers.common import as_capsules, normal
+from capsjax.layers.common import MAP_RANKS, as_capsules, normal
 from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import SQUARED_GAIN, length, squash
@@ -37,10 +37,11 @@ class Conv(nn.Module):
     def __call__(
         self, x: Float[Array, "batch *sides inputs"]
     ) -> Float[Array, "batch *positions features"]:
-        shape = (*self.window.sizes, x.shape[-1], self.features)
+        window = self.window._replace(axes=x.ndim - 2)
+        shape = (*window.sizes, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, self.param_dtype)
         x, kernel = promote_dtype(x, kernel, dtype=self.dtype)
-        y = (convolve_transposed if self.transposed else convolve)(x, kernel, self.window)
+        y = (convolve_transposed if self.transposed else convolve)(x, kernel, window)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, shape[-1:], self.param_dtype)
             y += (jax.lax.stop_gradient(bias) if self.before_norm else bias).astype(y.dtype)
@@ -55,7 +56,8 @@ def batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
 
 def overlapping_max_pool(x: Array, padding: str) -> Array:
     """That of a ResNet's stem. The converter to ONNX takes these arguments by name only."""
-    return nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=padding)
+    axes = x.ndim - 2
+    return nn.max_pool(x, window_shape=(3,) * axes, strides=(2,) * axes, padding=padding)
 
 
 class ConvNorm(nn.Module):
@@ -68,8 +70,8 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch height width inputs"], train: bool
-    ) -> Float[Array, "batch rows columns features"]:
+        self, x: Float[Array, "batch *sides inputs"], train: bool
+    ) -> Float[Array, "batch *positions features"]:
         he = nn.initializers.he_normal()
         x = Conv(self.features, self.window, use_bias=False, kernel_init=he, dtype=self.dtype)(x)
         return batch_norm(x, train, self.axis_name)
@@ -79,8 +81,8 @@ class ConvSquash(nn.Module):
     """The paper's one-pass layer: a full convolution over all child types, then squash.
 
     This differs from `ConvCaps` with one pass, whose kernel is shared by the child types. It takes
-    `Capsules` or poses `[batch, height, width, types, dim]`, and `train` for its batch norm. It
-    returns `Capsules` without couplings.
+    `Capsules` or poses `[batch, height, width, types, dim]`, or those of a volume, and `train` for
+    its batch norm. It returns `Capsules` without couplings.
 
     Attributes:
         capsules: the number of parent types.
@@ -117,11 +119,11 @@ class ConvSquash(nn.Module):
 
     @nn.compact
     def __call__(
-        self, children: Capsules | Float[Array, "batch height width types dim"], train: bool = False
+        self, children: Capsules | Float[Array, "batch *sides types dim"], train: bool = False
     ) -> Capsules:
         require_count(capsules=self.capsules, dim=self.dim)
-        window = Window(self.kernel_size, self.stride, self.padding)
-        poses = as_capsules(children, 5).poses
+        poses = as_capsules(children, *MAP_RANKS).poses
+        window = Window(self.kernel_size, self.stride, self.padding, poses.ndim - 3)
         require_examples(poses.shape)
         variance = SQUARED_GAIN / (poses.shape[-2] * window.offsets * self.dim)
         conv = Conv(
@@ -135,7 +137,7 @@ class ConvSquash(nn.Module):
         )
         # Channels run [dim, types], so that the squash vectorises over types. Between two such
         # layers the transposes cancel.
-        y = conv(rearrange(poses, "b h w types dim -> b h w (dim types)"))
+        y = conv(rearrange(poses, "... types dim -> ... (dim types)"))
         if self.use_pool and max(window.strides) > 1:
             y = max_pool(y, window.strides)
         if self.use_norm:
@@ -147,8 +149,8 @@ class ConvSquash(nn.Module):
 
 
 def squash_channels(
-    x: Float[Array, "batch height width dim*types"], dim: int
-) -> Float[Array, "batch height width types dim"]:
+    x: Float[Array, "batch *sides dim*types"], dim: int
+) -> Float[Array, "batch *sides types dim"]:
     """Reads a map's channels as capsules of this dimension, and squashes them."""
-    sums = rearrange(x, "b h w (dim types) -> b h w dim types", dim=dim)
-    return rearrange(squash(sums, axis=-2), "b h w dim types -> b h w types dim")
+    sums = rearrange(x, "... (dim types) -> ... dim types", dim=dim)
+    return rearrange(squash(sums, axis=-2), "... dim types -> ... types dim")

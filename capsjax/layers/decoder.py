@@ -18,7 +18,7 @@ from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
 
 Code = Float[Array, "batch features"]
-Images = Float[Array, "batch height width channels"]
+Images = Float[Array, "batch *sides channels"]
 
 
 def chosen_classes(
@@ -70,12 +70,12 @@ class ConvDecoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Code, train: bool) -> Images:
-        height, width, channels = self.image_shape
-        widths = (32, 16) if max(height, width) <= 32 else (32, 16, 8)
-        start = (*(divide_up(side, 2 ** len(widths)) for side in (height, width)), 16)
+        *sides, channels = self.image_shape
+        widths = (32, 16) if max(sides) <= 32 else (32, 16, 8)
+        start = (*(divide_up(side, 2 ** len(widths)) for side in sides), 16)
         x = nn.relu(nn.Dense(math.prod(start), dtype=self.dtype)(x)).reshape(-1, *start)
         x = Conv(64, dtype=self.dtype)(batch_norm(x, train, self.axis_name))
         for features in widths:
             x = Conv(features, Window(3, 2), transposed=True, dtype=self.dtype)(x)
         x = Conv(channels, dtype=self.dtype)(x)
-        return nn.relu(at_least_float32(x))[:, :height, :width]
+        return nn.relu(at_least_float32(x))[:, *map(slice, sides)]

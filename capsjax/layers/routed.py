@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
-from capsjax.layers.common import as_capsules, correlated, for_any_batch, normal
+from capsjax.layers.common import MAP_RANKS, as_capsules, correlated, for_any_batch, normal
 from capsjax.ops.counting import divide_up
 from capsjax.ops.squash import normalize, with_full_range
 from capsjax.ops.windows import Padding, PerAxis, Window
@@ -133,8 +133,8 @@ class DenseCaps(RoutedCaps):
         capsules, dim: the number and the dimension of the parents.
         rule, iterations: one of `list_rules()`, and its number of passes. The base class,
             `RoutedCaps`, lists the rarer options.
-        coordinate_addition: the positions of a map share their transforms, and add their row and
-            column, from 0 to 1, to the first two entries of a vote.
+        coordinate_addition: the positions of a map share their transforms, and add their place
+            along each axis, from 0 to 1, to the first entries of a vote.
         shared_transforms: they share their transforms, and add nothing.
 
     Example:
@@ -151,12 +151,12 @@ class DenseCaps(RoutedCaps):
     @nn.compact
     def __call__(self, children: Capsules | Float[Array, "batch *children dim"]) -> Capsules:
         needs_a_map = self.coordinate_addition or self.shared_transforms
-        children = as_capsules(children, *([5] if needs_a_map else [3, 5]))
+        children = as_capsules(children, *(MAP_RANKS if needs_a_map else (3, *MAP_RANKS)))
         *counts, child_dim = children.poses.shape[1:]
         count = math.prod(counts)
         if self.coordinate_addition:
-            if self.dim < 2 or get_rule(self.rule).needs_rotations:
-                raise InputError("Coordinates need poses of two or more entries, and no rotations.")
+            if self.dim < len(counts) - 1 or get_rule(self.rule).needs_rotations:
+                raise InputError("Coordinates need a pose entry for each axis, and no rotations.")
             voting = Voting(
                 route_with_coordinates, kinds.with_coordinates, "idje", {"i": counts[-1]}, count
             )
@@ -172,12 +172,13 @@ class ConvCaps(RoutedCaps):
     """Convolutional capsules, routed at each position.
 
     It takes `Capsules` or poses `[batch, height, width, types, dim]`, and returns such `Capsules`.
+    A volume has its depth before its height.
 
     Attributes:
         capsules, dim: the number of parent types, and their dimension.
         rule, iterations: one of `list_rules()`, and its number of passes. The base class,
             `RoutedCaps`, lists the rarer options.
-        kernel_size: the side of the window, or its height and width.
+        kernel_size: the side of the window, or one for each axis.
         stride: the step between windows, or one for each axis.
         padding: "SAME" or "VALID"; or how many zeros to add on every side; or, for each axis, a
             number or a pair (before, after).
@@ -199,16 +200,15 @@ class ConvCaps(RoutedCaps):
     votes: str = "3d"
 
     @nn.compact
-    def __call__(
-        self, children: Capsules | Float[Array, "batch height width types dim"]
-    ) -> Capsules:
+    def __call__(self, children: Capsules | Float[Array, "batch *sides types dim"]) -> Capsules:
         require_one_of(("3d", "transposed", "windowed"), self.votes, "kind of votes")
-        children = as_capsules(children, 5)
-        return self._route(self._voting(*children.poses.shape[1:4]), children)
+        children = as_capsules(children, *MAP_RANKS)
+        _, *sides, types, _ = children.poses.shape
+        return self._route(self._voting(sides, types), children)
 
     @nn.nowrap
-    def _voting(self, height: int, width: int, types: int) -> Voting:
-        window, sides = Window(self.kernel_size, self.stride, self.padding), (height, width)
+    def _voting(self, sides: Sequence[int], types: int) -> Voting:
+        window = Window(self.kernel_size, self.stride, self.padding, len(sides))
 
         def on_window(plain: Callable, fused: Callable) -> tuple[Callable, Callable]:
             return functools.partial(plain, window=window), functools.partial(fused, window=window)
@@ -224,12 +224,13 @@ class ConvCaps(RoutedCaps):
                 f'The rule "{self.rule}" routes rotations, and a {self.votes} vote sums a window '
                 'of them, which is no rotation. Use votes="windowed", or the model group_caps.'
             )
-        sizes = dict(zip("yx", window.sizes, strict=True))
+        sizes = dict(zip("zyx"[-window.axes :], window.sizes, strict=True))
+        axes = "".join([*sizes, "dje"])
         if self.votes == "3d":
             routes, offsets = on_window(route_conv, kinds.convolved), window.offsets
-            return Voting(*routes, "yxdje", sizes, types, offsets, window.positions(sides), offsets)
+            return Voting(*routes, axes, sizes, types, offsets, window.positions(sides), offsets)
         if str(self.padding).upper() != "SAME":
             raise InputError('Transposed votes take padding="SAME" only.')
         routes = on_window(route_transposed, kinds.transposed)
         positions = math.prod((*sides, *window.strides))
-        return Voting(*routes, "yxdje", sizes, types, math.prod(overlaps), positions)
+        return Voting(*routes, axes, sizes, types, math.prod(overlaps), positions)

@@ -37,6 +37,7 @@ class CapsNet(Model):
     decoder: str = "masked"
     decoder_widths: Sequence[int] = (512, 1024)
 
+    takes_volumes = True
     head_layer = "classes"
     decoder_layers = ("decode",)
 
@@ -72,4 +73,4 @@ def primary_features(model: Model, images: Images, stem_channels: int, features:
     require_count(stem_channels=stem_channels, primary_channels=features)
     stem = Conv(stem_channels, Window(9, 1, "VALID"), dtype=model.dtype, name="stem")
     primary = Conv(features, Window(9, 2, "VALID"), dtype=model.dtype, name="primary")
-    return primary(nn.relu(stem(padded(images, smallest=17))))
+    return primary(nn.relu(stem(padded(images, smallest=17, volumes=True))))

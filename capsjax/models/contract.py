@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Shaped
 
 from capsjax.layers.routed import RoutedCaps
 
-Images = Float[Array, "batch height width channels"]
+Images = Float[Array, "batch *sides channels"]
 Labels = Shaped[Array, "batch ..."]  # As the task encodes them.
 
 LAST_LAYER = "(the last layer)"
@@ -21,7 +21,8 @@ class Output(NamedTuple):
     """What a model returns.
 
     Attributes:
-        scores: from 0 to 1: `[batch, classes]`, or `[batch, height, width]` for masks.
+        scores: from 0 to 1: `[batch, classes]`, or `[batch, height, width]` for masks, or
+            `[batch, *sides, classes]` for structures.
         poses: the capsules whose activations the scores are, if there are any.
         reconstruction: the images as a decoder redraws them, from 0 to 1. Their error is added to
             the loss.
@@ -52,7 +53,9 @@ class Model(nn.Module):
         dtype: the type of the products. Pass it to the layers.
 
     A subclass may declare these, without annotations:
-        tasks: the names of the tasks that it can learn. A segmenter has `("masks",)`.
+        tasks: the names of the tasks that it can learn. A segmenter has `("masks",)` or
+            `("structures",)`.
+        takes_volumes: whether it also takes `[batch, depth, height, width, channels]`.
         head_layer: the name of the layer that gives the classes, which starts anew in fine-tuning.
             By default it is the last routed layer, or else the last layer. None declares no head.
         decoder_layers: the names of the layers that only serve the reconstruction.
@@ -78,6 +81,7 @@ class Model(nn.Module):
     forced_routing: tuple[tuple[str, Any], ...] = dataclasses.field(default=(), kw_only=True)
 
     tasks: ClassVar[tuple[str, ...]] = ("one_label", "multi_label")
+    takes_volumes: ClassVar[bool] = False
     head_layer: ClassVar[str | None] = LAST_LAYER
     decoder_layers: ClassVar[tuple[str, ...]] = ()
     rule_fields: ClassVar[tuple[str, ...]] = ("rule",)

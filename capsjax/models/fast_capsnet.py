@@ -1,4 +1,4 @@
-"""Fast CapsNet (Mobiny and Van Nguyen, 2018), in two dimensions."""
+"""Fast CapsNet (Mobiny and Van Nguyen, 2018), for volumes as published, and for images."""
 
 import flax.linen as nn
 import jax
@@ -31,6 +31,7 @@ class FastCapsNet(Model):
     iterations: int = 3
     stop_gradients: bool = True
 
+    takes_volumes = True
     head_layer = "classes"
     decoder_layers = ("decode", "pixels")
 
@@ -49,25 +50,25 @@ class FastCapsNet(Model):
             dtype=self.dtype,
             name="classes",
         )
-        classes = layer(x[:, :, :, None])
+        classes = layer(x[..., None, :])
         chosen = chosen_classes(classes, labels if train else None).astype(x.dtype)
         transforms = layer.variables["params"]["transforms"].astype(x.dtype)
-        votes = jnp.einsum("bid,jedi->bjie", jax.lax.collapse(x, 1, 3), transforms)
-        votes = (votes * chosen[..., None, None]).sum(1).reshape(*x.shape[:3], self.class_dim)
+        votes = jnp.einsum("bid,jedi->bjie", jax.lax.collapse(x, 1, x.ndim - 1), transforms)
+        votes = (votes * chosen[..., None, None]).sum(1).reshape(*x.shape[:-1], self.class_dim)
         return Output(classes.activations, classes.poses, self._decode(votes, chosen, images))
 
     @nn.nowrap
     def _decode(
         self,
-        votes: Float[Array, "batch rows columns dim"],
+        votes: Float[Array, "batch *positions dim"],
         chosen: Float[Array, "batch classes"],
         images: Images,
     ) -> Images:
         """Enlarges the map of the votes for the chosen class fourfold."""
-        batch, height, width, channels = images.shape
-        start = (batch, divide_up(height, 4), divide_up(width, 4))
-        x = resize(votes, *start[1:])
-        x = jnp.concatenate([x, chosen[:, None, None] * jnp.ones((*start, 1), x.dtype)], -1)
+        _, *sides, channels = images.shape
+        x = resize(votes, *(divide_up(side, 4) for side in sides))
+        everywhere = jnp.expand_dims(chosen, range(1, x.ndim - 1)) * jnp.ones_like(x[..., :1])
+        x = jnp.concatenate([x, everywhere], -1)
         x = nn.relu(Conv(16, Window(4, 2), transposed=True, dtype=self.dtype, name="decode")(x))
         x = Conv(channels, Window(4, 2), transposed=True, dtype=self.dtype, name="pixels")(x)
-        return nn.sigmoid(at_least_float32(x))[:, :height, :width]
+        return nn.sigmoid(at_least_float32(x))[:, *map(slice, sides)]

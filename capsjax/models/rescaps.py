@@ -1,5 +1,6 @@
 """The paper's network: a residual stack of convolutional capsules."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +15,11 @@ from capsjax.layers.decoder import ConvDecoder, Decoder, select_capsule
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
+from capsjax.ops.counting import divide_up
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
 
-CapsuleMap = Float[Array, "batch height width types dim"]
+CapsuleMap = Float[Array, "batch *sides types dim"]
 Layer = Callable[[CapsuleMap], Capsules]
 
 # Routed layers inside the stack start with nearly equal parents, and so nearly equal couplings.
@@ -46,7 +48,8 @@ class ResCaps(Model):
         stem_channels: the channels of the first convolution.
         norm_after_relu: the order of its batch norm and ReLU.
         largest_map: convolutions of stride 2 come first while the image has more pixels than a
-            square of this side, which keeps the capsules few.
+            square of this side, which keeps the capsules few. A volume is held to a cube of half
+            the side.
         types: the capsule types in each cell.
         dims, strides: the capsule dimension and the stride of each cell.
         last_dim: the dimension in the last capsule layer, which has fewer types to match.
@@ -96,6 +99,7 @@ class ResCaps(Model):
     pooled_cells: int = 0
     decoder_side: int = 0
 
+    takes_volumes = True
     head_layer = "classes"
     decoder_layers = ("decode",)
     rule_fields = ("rule", "class_rule")
@@ -111,7 +115,7 @@ class ResCaps(Model):
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
         self._check()
-        maps = [self._stem(padded(images), train)]
+        maps = [self._stem(padded(images, volumes=True), train)]
         for cell in range(len(self.dims)):
             maps.append(residual_cell(maps[-1], *self._layers_of(cell, train)))
         voters = [x.reshape(x.shape[0], -1, self.last_dim) for x in maps[-self.class_cells :]]
@@ -122,7 +126,8 @@ class ResCaps(Model):
 
     @nn.nowrap
     def _stem(self, x: Images, train: bool) -> CapsuleMap:
-        while x.shape[1] * x.shape[2] > self.largest_map**2:
+        most = self.largest_map**2 if x.ndim == 4 else divide_up(self.largest_map, 2) ** 3
+        while math.prod(x.shape[1:-1]) > most:
             shrink = ConvNorm(self.stem_channels, Window(3, 2), self.axis_name, self.dtype)
             x = nn.relu(shrink(x, train))
         norm_first = not self.norm_after_relu
@@ -131,7 +136,7 @@ class ResCaps(Model):
             x = nn.relu(batch_norm(x, train, self.axis_name))
         else:
             x = batch_norm(nn.relu(x), train, self.axis_name)
-        return rearrange(x, "b h w (dim types) -> b h w types dim", dim=self.dims[0])
+        return rearrange(x, "... (dim types) -> ... types dim", dim=self.dims[0])
 
     @nn.nowrap
     def _layers_of(self, cell: int, train: bool) -> list[Layer]:

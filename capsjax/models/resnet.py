@@ -33,8 +33,8 @@ class _Block(nn.Module):
         if self.stride > 1 and self.projects:
             x = conv(x, Window(1, self.stride))
         elif self.stride > 1:
-            x = x[:, :: self.stride, :: self.stride]
-            x = jnp.pad(x, [(0, 0)] * 3 + [(0, self.features - x.shape[-1])])
+            x = x[:, *[slice(None, None, self.stride)] * (x.ndim - 2)]
+            x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, self.features - x.shape[-1])])
         return nn.relu(x + y)
 
 
@@ -53,6 +53,7 @@ class ResNetBody(Model):
     width: float = 1.0
     large_stem: bool = False
 
+    takes_volumes = True
     head_layer = "classes"
 
     @nn.nowrap
@@ -63,7 +64,7 @@ class ResNetBody(Model):
         require_count(channels=(channels := round((64 if deep else 16) * self.width)))
         window = Window(7, 2) if self.large_stem else Window()
         stem = ConvNorm(channels, window, self.axis_name, self.dtype, name="stem")
-        x = nn.relu(stem(padded(images), train))
+        x = nn.relu(stem(padded(images, volumes=True), train))
         if self.large_stem:
             x = overlapping_max_pool(x, "SAME")
         for stage, blocks in enumerate(_FOUR_STAGES.get(self.depth, (self.depth // 6,) * 3)):
@@ -96,6 +97,6 @@ class ResNet(ResNetBody):
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        pooled = at_least_float32(self.features(images, train)).mean((1, 2))
+        pooled = at_least_float32(self.features(images, train)).mean(range(1, images.ndim - 1))
         logits = nn.Dense(self.num_classes, name="classes")(pooled)
         return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)

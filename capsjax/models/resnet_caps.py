@@ -38,5 +38,5 @@ class ResNetCaps(ResNetBody):
             init_scale=0.15,
             dtype=self.dtype,
             name="classes",
-        )(squash(x.reshape(*x.shape[:3], x.shape[-1] // self.dim, self.dim)))
+        )(squash(x.reshape(*x.shape[:-1], x.shape[-1] // self.dim, self.dim)))
         return Output(classes.activations, classes.poses)

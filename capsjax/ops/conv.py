@@ -12,7 +12,7 @@ from capsjax.ops import forms
 from capsjax.ops.counting import divide_up
 from capsjax.ops.fused_conv import fused_conv
 from capsjax.ops.native.substitution import substitute
-from capsjax.ops.windows import Window, extract_windows
+from capsjax.ops.windows import Window, extract_windows, shifted_maps
 from capsjax.ops.winograd import winograd_conv
 
 
@@ -25,11 +25,26 @@ def convolve(
     _, *sides, inputs = x.shape
     chex.assert_shape(kernel, (*window.sizes, inputs, None))
     slides = window.slides(sides)
+    if forms.convolves_in_planes(window):
+        return _in_planes(x, kernel, window)
     if forms.fuses_conv(window, window.positions(sides), x, kernel):
         by_arrays = functools.partial(_by_arrays, window=window)
         fast, plain = (lambda *xs: [fused_conv(*xs, *slides)]), (lambda *xs: [by_arrays(*xs)])
         return substitute(fast, plain, [x, kernel])[0]
     return _by_arrays(x, kernel, window)
+
+
+def _in_planes(
+    x: Float[Array, "batch depth height width inputs"], kernel: Array, window: Window
+) -> Float[Array, "batch planes rows columns outputs"]:
+    """A 3D convolution as a 2D one, whose channels are those of all the planes in a window."""
+    deep, *flat = window.slides(x.shape[1:4])
+    along_depth = Window(deep.size, deep.stride, [(deep.before, deep.after)], axes=1)
+    x = jnp.concatenate(shifted_maps(x, along_depth), -1)
+    kernel = rearrange(kernel, "z y x inputs outputs -> y x (z inputs) outputs")
+    in_a_plane = Window(window.sizes[1:], window.strides[1:], [(s.before, s.after) for s in flat])
+    y = convolve(jax.lax.collapse(x, 0, 2), kernel, in_a_plane)
+    return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
 def _by_arrays(x: Array, kernel: Array, window: Window) -> Array:
@@ -54,33 +69,37 @@ def _by_arrays(x: Array, kernel: Array, window: Window) -> Array:
 
 
 def convolve_transposed(
-    x: Float[Array, "batch height width inputs"],
-    kernel: Float[Array, "size_y size_x inputs outputs"],
+    x: Float[Array, "batch *sides inputs"],
+    kernel: Float[Array, "*sizes inputs outputs"],
     window: Window,
-) -> Float[Array, "batch rows columns outputs"]:
+) -> Float[Array, "batch *positions outputs"]:
     """`jax.lax.conv_transpose` with SAME padding, without its products with inserted zeros.
 
     Each phase of the stride is an ordinary convolution, and the phases are then interleaved.
     """
     axes = list(zip(window.sizes, window.strides, strict=True))
     taps = [divide_up(size, stride) for size, stride in axes]
-    strides = {"py": window.strides[0], "px": window.strides[1]}
+    strides = {f"phase{axis}": stride for axis, stride in enumerate(window.strides)}
+    numbers = range(window.axes)
+    place, phase = " ".join(f"place{n}" for n in numbers), " ".join(strides)
+    both = " ".join(f"(place{n} phase{n})" for n in numbers)
 
     to_whole_taps = [(-size % stride, 0) for size, stride in axes]
     kernel = jnp.pad(kernel, [*to_whole_taps, (0, 0), (0, 0)])
     phases = rearrange(
-        kernel, "(y py) (x px) inputs outputs -> y py x px inputs outputs", **strides
+        kernel, f"{both} inputs outputs -> {place} inputs {phase} outputs", **strides
     )
-    phases = phases[:, ::-1, :, ::-1]
-    phases = rearrange(phases, "y py x px inputs outputs -> y x inputs (py px outputs)")
+    phases = jnp.flip(phases, range(window.axes + 1, 2 * window.axes + 1))
+    phases = jax.lax.collapse(phases, window.axes + 1)
 
     padded = jnp.pad(x, [(0, 0), *((count - 1, count - 1) for count in taps), (0, 0)])
-    y = convolve(padded, phases, Window(taps, padding="VALID"))
-    y = rearrange(y, "b h w (py px outputs) -> b (h py) (w px) outputs", **strides)
+    y = convolve(padded, phases, Window(taps, padding="VALID", axes=window.axes))
+    y = rearrange(y, f"b {place} ({phase} outputs) -> b {both} outputs", **strides)
 
-    top, left = (_cut_off(size, stride) for size, stride in axes)
-    rows, columns = x.shape[1] * strides["py"], x.shape[2] * strides["px"]
-    return y[:, top : top + rows, left : left + columns]
+    for axis, (size, stride) in enumerate(axes, 1):
+        start = _cut_off(size, stride)
+        y = jax.lax.slice_in_dim(y, start, start + x.shape[axis] * stride, axis=axis)
+    return y
 
 
 def _cut_off(size: int, stride: int) -> int:

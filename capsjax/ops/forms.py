@@ -117,6 +117,14 @@ def _computes_in_bfloat16() -> bool:
     return not major.isdecimal() or int(major) >= 8  # AMD's are named like gfx90a.
 
 
+def convolves_in_planes(window: Window) -> bool:
+    """On a CPU, the backward pass of a 3D `lax` convolution takes a thousand times too long.
+
+    The converter to ONNX has none at all.
+    """
+    return window.axes == 3 and (on_cpu() or _choice.value.backend == "portable")
+
+
 def fuses_conv(window: Window, positions: int, x: Array, kernel: Array) -> bool:
     """Whether to convolve by kernels. Like "winograd", "fused" holds only where it applies."""
     form = _choice.value.conv
@@ -134,8 +142,6 @@ def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
         return form
     if not on_cpu():
         return "lax"
-    if window.axes > 2:  # The backward pass of a 3D `lax` convolution is very slow on a CPU.
-        return "windows"
     if inputs < 16 or min(side, *window.sizes) <= 2:
         return "windows"
     if side > 48:  # Here Winograd's transforms cost what they save. On small maps, lax crawls.
@@ -175,9 +181,12 @@ def why_no_kernel(operands: PyTree) -> str | None:
     return compiler.why_unusable()
 
 
-def fused_votes_are_stored(children: int, dim: int) -> bool:
-    """For convolutional votes. With few children, forming them by Winograd's method costs least."""
-    return children <= 8 and dim >= 16
+def fused_votes_are_stored(children: int, dim: int, window: Window) -> bool:
+    """For convolutional votes. With few children, forming them by Winograd's method costs least.
+
+    The kernel that does without them knows two axes only.
+    """
+    return window.axes != 2 or (children <= 8 and dim >= 16)
 
 
 def dense_routing_form(child_dim: int, dim: int) -> str:

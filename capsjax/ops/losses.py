@@ -68,9 +68,9 @@ def spread_loss(
 
 
 def reconstruction_loss(
-    reconstruction: Float[Array, "batch height width channels"],
-    images: Float[Array, "batch height width channels"],
+    reconstruction: Float[Array, "batch *sides channels"],
+    images: Float[Array, "batch *sides channels"],
 ) -> Float[Array, " batch"]:
     """The squared error, summed over each image."""
     chex.assert_equal_shape([reconstruction, images])
-    return jnp.square(at_least_float32(reconstruction) - images).sum((1, 2, 3))
+    return jnp.square(at_least_float32(reconstruction) - images).sum(range(1, images.ndim))

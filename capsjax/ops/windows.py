@@ -107,6 +107,11 @@ def extract_windows(x: Float[Array, "batch ..."], window: Window) -> Float[Array
 
     The offsets within a window lie in row-major order.
     """
+    return jnp.stack(shifted_maps(x, window), 1 + window.axes)
+
+
+def shifted_maps(x: Float[Array, "batch ..."], window: Window) -> list[Float[Array, "batch ..."]]:
+    """For each offset within a window, what every window has there."""
     slides = window.slides(x.shape[1 : 1 + window.axes])
     features = x.ndim - 1 - window.axes
     padded = jnp.pad(x, [(0, 0), *((s.before, s.after) for s in slides), *[(0, 0)] * features])
@@ -118,7 +123,7 @@ def extract_windows(x: Float[Array, "batch ..."], window: Window) -> Float[Array
             part = jax.lax.slice_in_dim(part, start, stop, slide.stride, axis)
         return part
 
-    return jnp.stack([at(offset) for offset in np.ndindex(window.sizes)], 1 + window.axes)
+    return [at(offset) for offset in np.ndindex(window.sizes)]
 
 
 def fold_windows(

@@ -50,18 +50,18 @@ class Competition:
         return _softmax(self._prepared(logits), axis, self.leaky)
 
     def softmax_of_map(self, logits: Float[Array, "... parents children"]) -> Array:
-        """With a reach, the leading axes are batch, rows and columns."""
+        """With a reach, the leading axes are the batch and those of the map."""
         if self.reach is None:
             return self.softmax(logits, -2)
         if self.reach.window is None:
             rivals = logits.reshape(logits.shape[0], -1, logits.shape[-1])
             return self.softmax(rivals, -2).reshape(logits.shape)
         logits = self._prepared(logits)
-        peak = largest(jax.lax.stop_gradient(logits), 3).squeeze(3)
+        peak = largest(jax.lax.stop_gradient(logits), logits.ndim - 2).squeeze(-2)
         peak = self.reach.pool(peak, jnp.maximum, -jnp.inf)
         peak = jnp.maximum(peak, 0) if self.leaky else peak
         shares = jnp.exp(logits - peak[..., None, :])
-        total = self.reach.pool(shares.sum(3), jnp.add, 0) + (jnp.exp(-peak) if self.leaky else 0)
+        total = self.reach.pool(shares.sum(-2), jnp.add, 0) + (jnp.exp(-peak) if self.leaky else 0)
         return shares / total[..., None, :]
 
     def _prepared(self, logits: Array) -> Array:

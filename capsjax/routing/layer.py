@@ -27,8 +27,8 @@ class Voting(NamedTuple):
 
     route: Callable[..., Capsules]  # Of a router, the children and the kernel.
     fused: Callable[..., FusedVotes] | None  # Of the children, the kernel and the `Needs`.
-    axes: str  # Of the kernel: window rows y and columns x, child i and dim d, parent j and dim e.
-    sizes: dict[str, int]  # Of the axes y, x and i.
+    axes: str  # Of the kernel: the window's z, y and x, child i and dim d, parent j and dim e.
+    sizes: dict[str, int]  # Of the axes z, y, x and i.
     children: int  # That vote for one parent.
     summed: int = 1  # The poses that one vote sums.
     positions: int = 1  # That one child reaches.

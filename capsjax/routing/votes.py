@@ -164,12 +164,12 @@ class Votes(abc.ABC):
 
         return self.sweep(of_a_tile), self.couplings(couple)
 
-    def _uniform_share(self) -> Float[Array, "1 rows columns children 1"] | float:
+    def _uniform_share(self) -> Float[Array, "1 *positions children 1"] | float:
         reach, parents = self.competition.reach, self.shape[-2]
         if reach and reach.window:  # Children near the border reach fewer positions.
-            ones = jnp.ones((1, *self.shape[-5:-2]))
+            ones = jnp.ones((1, *self.shape[1:-2]))
             return 1 / (reach.pool(ones, jnp.add, 0)[..., None] * parents + self.competition.leaky)
-        positions = math.prod(self.shape[-5:-3]) if reach else 1
+        positions = math.prod(self.shape[1:-3]) if reach else 1
         return 1 / (positions * parents + self.competition.leaky)
 
 

@@ -1,7 +1,11 @@
 """The votes of matrix capsules (Hinton et al., 2018), where each capsule of a map votes apart."""
 
+import math
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float
 
@@ -27,44 +31,51 @@ def route_windowed(
         votes = _stack(voters.poses, kernel)
         return router(StackedVotes(votes, children=voters, reach=Reach(window)))
 
-    per_example = window.positions(children.poses.shape[1:3]) * kernel[:, 0].size
+    per_example = window.positions(children.poses.shape[1:-2]) * kernel[:, 0].size
     return tiling.over_examples(route, children, forms.tile_size() // per_example)
 
 
 def route_with_coordinates(
     router: Router, children: Capsules, kernel: Float[Array, "types child_dim parents dim"]
 ) -> Capsules:
-    """All positions share the transforms, and add their row and column to two entries of a vote."""
-    _, height, width, types, _ = children.poses.shape
+    """All positions share the transforms, and add their coordinates to a vote's first entries."""
+    _, *sides, types, _ = children.poses.shape
     parents, dim = kernel.shape[-2:]
-    count = height * width * types
+    count = math.prod(sides) * types
 
     def route(children: Capsules) -> Capsules:
         votes = _stack(children.poses, kernel)
-        votes += coordinates(height, width, dim)[..., None].astype(votes.dtype)
-        votes = rearrange(votes, "types b h w dim parents -> (h w types) b dim parents")
-        voters = jax.tree.map(lambda x: jax.lax.collapse(x, 1, 4), children)
-        return router(StackedVotes(votes, children=voters))
+        votes += coordinates(sides, dim)[..., None].astype(votes.dtype)
+        votes = rearrange(votes, "types b ... dim parents -> (... types) b dim parents")
+        return router(StackedVotes(votes, children=flattened(children)))
 
     return tiling.over_examples(route, children, forms.tile_size() // (count * parents * dim))
 
 
+def flattened(children: Capsules) -> Capsules:
+    """All the capsules of a map, along one axis."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 1, children.poses.ndim - 1), children)
+
+
 def voters_of(children: Capsules, window: Window) -> Capsules:
     """At each position, all the capsules in its window."""
-    return jax.tree.map(lambda x: jax.lax.collapse(extract_windows(x, window), 3, 5), children)
+    offsets = 1 + window.axes
+    return jax.tree.map(
+        lambda x: jax.lax.collapse(extract_windows(x, window), offsets, offsets + 2), children
+    )
 
 
-def coordinates(height: int, width: int, dim: int) -> Float[Array, "height width dim"]:
-    """Each position's row and column, from 0 to 1, and then zeros."""
-    rows, columns = ((jnp.arange(side) + 0.5) / side for side in (height, width))
-    return rows[:, None, None] * jnp.eye(dim)[0] + columns[:, None] * jnp.eye(dim)[1]
+def coordinates(sides: Sequence[int], dim: int) -> Float[Array, "*sides dim"]:
+    """Each position's place along each axis, from 0 to 1, and then zeros."""
+    places = (np.moveaxis(np.indices(sides), 0, -1) + 0.5) / sides
+    return jnp.asarray(places @ np.eye(len(sides), dim), float)
 
 
 def _stack(
-    poses: Float[Array, "batch rows columns children child_dim"],
+    poses: Float[Array, "batch *positions children child_dim"],
     kernel: Float[Array, "children child_dim parents dim"],
-) -> Float[Array, "children batch rows columns dim parents"]:
+) -> Float[Array, "children batch *positions dim parents"]:
     count, child_dim, parents, dim = kernel.shape
-    rows = jnp.moveaxis(poses, 3, 0).reshape(count, -1, child_dim)
+    rows = jnp.moveaxis(poses, -2, 0).reshape(count, -1, child_dim)
     votes = rows @ kernel.mT.reshape(count, child_dim, -1)
-    return votes.reshape(count, *poses.shape[:3], dim, parents)
+    return votes.reshape(count, *poses.shape[:-2], dim, parents)

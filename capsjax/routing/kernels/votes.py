@@ -111,8 +111,9 @@ class FusedVotes(Votes):
         # The capsule of the padded map that each voter is.
         sizes, strides = reach.window.sizes, reach.window.strides
         types = self.voters.sizes.children // reach.window.offsets
-        y, x, down, across, kind = np.indices((*layout.sides, *sizes, types)).reshape(5, -1)
-        places = y * strides[0] + down, x * strides[1] + across, kind
+        *indices, kind = (x.ravel() for x in np.indices((*layout.sides, *sizes, types)))
+        stops, offsets = np.split(np.array(indices), 2)
+        places = *(stops * np.array(strides)[:, None] + offsets), kind
         capsules = np.ravel_multi_index(places, [axis.max() + 1 for axis in places])
         order = np.argsort(capsules, kind="stable")
         _, starts, counts = np.unique(capsules[order], return_index=True, return_counts=True)
