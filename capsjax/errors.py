@@ -20,6 +20,10 @@ class InputError(ValueError):
     """
 
 
+class Unreadable(InputError):
+    """Says why one file cannot be read."""
+
+
 class TrainingError(RuntimeError):
     """Training diverged or collapsed. The message names the likely cause.
 

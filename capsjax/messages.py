@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tqdm import tqdm
 
@@ -23,6 +23,11 @@ def printable(text: str) -> str:
 def abridged(texts: Sequence[str]) -> str:
     """The first ten, between commas."""
     return ", ".join(texts[:10]) + (", …" if len(texts) > 10 else "")
+
+
+def times(numbers: Iterable[float]) -> str:
+    """Such as "40×56×40"."""
+    return "×".join(f"{x:.3g}" if x % 1 else str(int(x)) for x in numbers)
 
 
 def counted(count: int, thing: str) -> str:

@@ -86,8 +86,16 @@ class Rows:
         return self._read(np.arange(min(len(self.array), 1)))
 
     def _read(self, numbers: np.ndarray) -> np.ndarray:
-        rows, memory = self.array[numbers], self.array.base
-        can_release = hasattr(mmap, "MADV_DONTNEED") and not self.array.flags.writeable
-        if can_release and isinstance(memory, mmap.mmap):
-            memory.madvise(mmap.MADV_DONTNEED)  # Or the pages would count as ours for good.
+        rows = self.array[numbers]
+        release_pages(self.array)
         return self.convert(rows)
+
+
+def release_pages(array: np.ndarray) -> None:
+    """Those of a file that the array is mapped from, which would count as ours for good."""
+    memory: Any = array
+    while isinstance(memory.base, np.ndarray):
+        memory = memory.base
+    can_release = hasattr(mmap, "MADV_DONTNEED") and not memory.flags.writeable
+    if can_release and isinstance(memory.base, mmap.mmap):
+        memory.base.madvise(mmap.MADV_DONTNEED)

@@ -55,6 +55,8 @@ TINY_MODELS = {
     "segcaps": {"dim": 2, "kernel_size": 1, "iterations": 1},
     "resnet": {"depth": 8, "width": 0.5},
     "resnet_caps": {"depth": 8, "width": 0.5, "dim": 4, "iterations": 2},
+    "ucaps": {"channels": (4,), "types": 2, "dim": 2, "iterations": 2},
+    "unet": {"channels": (4,), "core_channels": 4},
 }
 
 
@@ -136,6 +138,11 @@ def as_format_1(run):
         del record["digest"], record["decoding"], record["routing_form"], record["class_order"]
         for key in ("images", "masks", "label", "foreground", "label_separator", "find_copies"):
             del record["data"][key]
+        for key in ("classes", "void", "within", "modality", "axes", "spacing", "patch"):
+            del record["data"][key]
+        for key in ("spacing", "modalities", "contrasts", "lows", "highs"):
+            del record["preprocessing"][key]
+        del record["loss"]["dice_weight"]
         del record["data"]["folds"], record["data"]["fold"], record["patience"]
         for key in ("crop", "rotation", "brightness", "contrast", "cutout", "mixup"):
             del record["augment"][key]

@@ -125,7 +125,7 @@ def test_a_score_on_seen_images_is_not_called_a_test_score(
 
 def test_data_that_has_lost_its_test_images_is_refused(home, splits):
     for path in list((home / "data").rglob("*.png")):
-        if digests.of_file(path) in splits["test"].files:
+        if digests.of_files([path]) in splits["test"].files:
             path.unlink()
     with pytest.raises(capsjax.InputError, match="no longer holds any of the run's test images"):
         capsjax.load(home / "run").test_split()

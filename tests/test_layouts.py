@@ -316,7 +316,7 @@ def test_all_bands_of_a_tiff_are_kept(tmp_path, bands, dtype, options):
 @pytest.mark.parametrize(
     ("name", "cure"),
     [
-        ("a.nii.gz", "volumes"),
+        ("a.nrrd", "volumes"),
         ("a.HEIC", "Convert them"),
         ("a.pkl", "never loaded"),
         ("a.rar", "Unpack"),

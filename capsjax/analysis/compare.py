@@ -1,5 +1,6 @@
 """Training one architecture under several rules, beside uniform routing and no capsules."""
 
+import dataclasses
 import itertools
 import math
 import time
@@ -11,13 +12,14 @@ import numpy as np
 from flax import traverse_util
 from tqdm import tqdm
 
-from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, summarise
+from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, of_a_segmenter, summarise
 from capsjax.errors import InputError
 from capsjax.messages import log, only_warnings, waiting
 from capsjax.models.layout import is_within, layers_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import fields_of
 from capsjax.models.resnet import ResNet
+from capsjax.models.unet import UNet
 from capsjax.routing.registry import get_rule
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
@@ -29,6 +31,7 @@ from capsjax.training.preparation import Preparer
 from capsjax.training.run import train
 
 _RESNET_18_WEIGHTS = 11.17e6
+_WIDEST_CORE = 4096
 
 
 def variants(
@@ -41,8 +44,10 @@ def variants(
             "rule and has no CNN. Leave out init_from."
         )
     task = preparer.for_run(settings).dataset.task
-    if not (settings.model.model_class.rule_fields and task.suits(ResNet.tasks)):
-        raise InputError("compare takes a classifier that has a routing rule, such as rescaps.")
+    if not (settings.model.model_class.rule_fields and task.suits(ResNet.tasks + UNet.tasks)):
+        raise InputError(
+            "compare takes a classifier that has a routing rule, such as rescaps, or else ucaps."
+        )
     plans = {}
     for rule in dict.fromkeys([*rules, BASELINE]):
         iterates = get_rule(rule).iterates
@@ -52,6 +57,8 @@ def variants(
     _require_no_other_rule(plans[BASELINE], BASELINE)
     if backbone.has_one(settings):
         return plans | {"linear": make_plan(_linear_like(plans[BASELINE]), preparer)}
+    if task.is_patched:
+        return plans | {"unet": make_plan(_unet_like(plans[BASELINE]), preparer)}
     return plans | {"cnn": make_plan(_cnn_like(plans[BASELINE]), preparer)}
 
 
@@ -72,10 +79,14 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         plan, settings = plans[name], plans[name].settings
         with waiting(f"Training {name}, seed {seed}"), only_warnings():
             result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
-            result |= of_a_run(outcomes_of(plan, preparer, folder))
+            if plan.dataset.task.is_patched:
+                result |= of_a_segmenter(result)
+            else:
+                result |= of_a_run(outcomes_of(plan, preparer, folder))
         for model in _models_in(folder, settings):
             model.share_body_with(_models_in(runs[0][2], settings)[0])
-        log.info(f"{name}, seed {seed}: {result['test_accuracy']:.2%}")
+        shown = "test_dice" if plan.dataset.task.is_patched else "test_accuracy"
+        log.info(f"{name}, seed {seed}: {result[shown]:.2%}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
         results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plan)})
     return summarise(results)
@@ -111,6 +122,22 @@ def _cnn_like(plan: Plan) -> Settings:
     is_large = max(plan.data.preprocessing.shape[:-1]) > 64
     cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
     return changed(cnn, {"loss.name": "cross_entropy"})
+
+
+def _unet_like(plan: Plan) -> Settings:
+    """With the same levels above its core, and about as many weights."""
+    channels = plan.settings.model.options.get("channels", UNet.channels)
+
+    def with_a_core_of(width: int) -> Settings:
+        return with_model(plan.settings, "unet", channels=channels, core_channels=width)
+
+    def weights(width: int) -> int:
+        return dataclasses.replace(plan.trainer, settings=with_a_core_of(width)).parameters
+
+    # They grow with the square of the width, so three counts give them all.
+    tried, widths = (1, 2, 3), np.arange(1, _WIDEST_CORE)
+    counts = np.polyval(np.polyfit(tried, list(map(weights, tried)), 2), widths)
+    return with_a_core_of(int(widths[abs(counts - encoder_weights(plan)).argmin()]))
 
 
 def _linear_like(plan: Plan) -> Settings:

@@ -23,6 +23,12 @@ def show(axes: Any, image: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[])
 
 
+def flat(images: Any) -> np.ndarray:
+    """Images as they are, and of each volume its middle plane."""
+    images = np.asarray(images)
+    return images[:, images.shape[1] // 2] if images.ndim > 4 else images
+
+
 def short(text: str) -> str:
     text = printable(text)
     return text if len(text) <= 18 else f"{text[:17]}…"

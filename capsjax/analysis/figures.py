@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from capsjax.analysis import heat, probe
-from capsjax.analysis.drawing import WIDTH, panels, short, show
+from capsjax.analysis.drawing import WIDTH, flat, panels, short, show
+from capsjax.analysis.overlays import as_split, plot_worst_cases
 from capsjax.files import local_path
 from capsjax.inference.classifier import Classifier
 from capsjax.ops.counting import divide_up
@@ -104,8 +105,12 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
     Example:
         >>> analysis.plot_mistakes(model, images, labels)  # doctest: +SKIP
     """
+    if model.description.task.is_patched:
+        return plot_worst_cases(
+            model, split := as_split(model, images, labels), model.evaluate(split)
+        )
     images = model.conform(images)
-    return draw_mistakes(model, images, np.asarray(labels), model.predict(images))
+    return draw_mistakes(model, images, np.asarray(labels), model.scores_of(images))
 
 
 def draw_mistakes(
@@ -147,12 +152,12 @@ def plot_heat_maps(
         labels: as `test_split` gives them, to name the truth above each image.
 
     Returns:
-        The figure, or None for a segmenter.
+        The figure, or None for a segmenter, and for volumes.
 
     Example:
         >>> analysis.plot_heat_maps(model, images, labels)  # doctest: +SKIP
     """
-    if (task := model.description.task).is_per_pixel:
+    if (task := model.description.task).is_per_pixel or model.preprocessing.axes != 2:
         return None
     images = model.conform(images)[:_EXAMPLES]
     found = [heat.at_the_models_size(model, image) for image in images]
@@ -184,7 +189,8 @@ def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
     images = model.conform(images)[:_EXAMPLES]
     if (decoded := probe.outputs(model, images).reconstruction) is None:
         return None
-    both = _stretched(np.stack([model.preprocessing.to_unit_range(jnp.asarray(images)), decoded]))
+    given = model.preprocessing.to_unit_range(jnp.asarray(images))
+    both = _stretched(np.stack([flat(given), flat(decoded)]))
     return _gallery({"image": both[0], "decoded": both[1]})[0]
 
 
@@ -206,6 +212,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
     sweep = probe.pose_sweep(model, model.conform(np.asarray(image)[None])[0], changes)
     if sweep is None:
         return None
+    sweep = np.stack([flat(strip) for strip in sweep])
     dim, _, height, width, _ = sweep.shape
     columns = min(divide_up(dim, 4), 4)
     rows = divide_up(dim, columns)
@@ -226,13 +233,13 @@ def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
         images: an array, as for `predict`. The first six are shown.
 
     Returns:
-        The figure, in which an equal share is 1; or None if no map is routed to the classes.
+        The figure, in which an equal share is 1; or None if no 2D map is routed to the classes.
 
     Example:
         >>> analysis.plot_couplings(model, images)  # doctest: +SKIP
     """
     images = model.conform(images)[:_EXAMPLES]
-    if (shares := probe.class_couplings(model, images)) is None:
+    if images.ndim > 4 or (shares := probe.class_couplings(model, images)) is None:
         return None
     shares = shares * len(model.class_names)
     reach = max(np.abs(shares - 1).max(), 0.01)
@@ -298,7 +305,7 @@ def _gallery(
 
 
 def _pixels(model: Classifier, images: Any) -> np.ndarray:
-    return _stretched(np.asarray(model.preprocessing.to_unit_range(images)))
+    return _stretched(flat(model.preprocessing.to_unit_range(images)))
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:

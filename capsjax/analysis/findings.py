@@ -67,14 +67,17 @@ def of_the_training(
         )
 
 
-def of_the_capsules(health: Mapping[str, Mapping[str, Any]], count: int) -> Iterator[str]:
+def of_the_capsules(
+    health: Mapping[str, Mapping[str, Any]], count: int, is_per_pixel: bool = False
+) -> Iterator[str]:
+    predictions = f"the pixels of {count:,} images" if is_per_pixel else f"{count:,} predictions"
     changed = {name: x["changed"] for name, x in health.items() if x["changed"] is not None}
     if changed and not any(changed.values()):
         yield f"Routing changed no prediction: one pass gives the same on {count:,} images."
     elif changed:
         layer = max(changed, key=changed.__getitem__)
         yield (
-            f"Routing in the layer {layer} changed {changed[layer]:.1%} of {count:,} predictions. "
+            f"Routing in the layer {layer} changed {changed[layer]:.1%} of {predictions}. "
             "capsjax compare shows whether that helps."
         )
     if dead := [name for name, layer in health.items() if layer["dead"] > 0.5]:

@@ -14,7 +14,7 @@ from capsjax.inference.classifier import Classifier
 from capsjax.routing.capsules import Capsules
 
 _DEAD_BELOW = 0.01
-_IMAGES_AT_ONCE = 16
+_IMAGES_AT_ONCE, _VOLUMES_AT_ONCE = 16, 2
 
 
 class LayerHealth:
@@ -71,7 +71,11 @@ def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, 
     Example:
         >>> analysis.capsule_health(model, images)["classes"]["entropy"]  # doctest: +SKIP
     """
-    images = model.conform(images)
+    return health_on(model, model.conform(images))
+
+
+def health_on(model: Classifier, images: np.ndarray) -> dict[str, dict[str, float | None]]:
+    """For images that have the model's shape already."""
     names: list[str] = []
     routed: list[str] = []
 
@@ -95,8 +99,9 @@ def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, 
 
     layers: dict[str, LayerHealth] = collections.defaultdict(LayerHealth)
     changed: dict[str, float] = collections.defaultdict(float)
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        batch = images[start : start + _IMAGES_AT_ONCE]
+    at_once = _IMAGES_AT_ONCE if images.ndim == 4 else _VOLUMES_AT_ONCE
+    for start in range(0, len(images), at_once):
+        batch = images[start : start + at_once]
         verdicts, results = run(model.variables, batch, -1)
         for name, capsules in zip(names, results, strict=True):
             layers[name].add(capsules)

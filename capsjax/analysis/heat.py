@@ -6,14 +6,14 @@ from typing import cast
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage, special
 
 from capsjax.data import pictures
-from capsjax.data.preprocessing import as_array
 from capsjax.errors import InputError, require_one_of
 from capsjax.files import PathLike, local_path
 from capsjax.inference.classifier import Classifier
+from capsjax.inference.inputs import sides_of
 
 Heat = Float[np.ndarray, "height width"]
 
@@ -44,23 +44,30 @@ def heat_map(
         >>> analysis.heat_map(capsjax.load("cifar10"), np.zeros((32, 32, 3), np.uint8)).shape
         (32, 32)
     """
+    require_heat_maps(model)
     sides: tuple[int, ...]
     if isinstance(image, str | os.PathLike):
         pixels, sides = model.read(path := local_path(image)), pictures.read_header(path)[:2]
     else:
-        [pixels, *others], sides = model.conform(cast(ArrayLike, image)), _sides_of(image)
+        [pixels, *others], sides = model.conform(cast(ArrayLike, image)), sides_of(image)
         if others:
             raise InputError(f"A heat map is of one image, not of {len(others) + 1}.")
     heat, _ = at_the_models_size(model, pixels, class_name)
     return pictures.conform(heat[..., None], (*sides, 1))[..., 0]
 
 
+def require_heat_maps(model: Classifier) -> None:
+    if model.description.task.is_per_pixel:
+        raise InputError("Heat maps are for classifiers. A segmenter's mask shows where it looked.")
+    if model.preprocessing.axes != 2:
+        raise InputError("Heat maps are for images, and this model takes volumes.")
+
+
 def at_the_models_size(
     model: Classifier, pixels: pictures.Picture, class_name: str | None = None
 ) -> tuple[Heat, int]:
     """With the number of the class."""
-    if (task := model.description.task).is_per_pixel:
-        raise InputError("Heat maps are for classifiers. A segmenter's mask shows where it looked.")
+    task = model.description.task
     if class_name is not None:
         require_one_of(model.class_names, class_name, "class")
     rows, columns = (_boxes(side) for side in pixels.shape[:2])
@@ -95,10 +102,3 @@ def _boxes(side: int) -> np.ndarray:
     places = min(_PLACES, side)
     centres = (np.arange(places)[:, None] + 0.5) * side / places
     return abs(np.arange(side) + 0.5 - centres) <= max(_BOX * side / 2, 0.5)
-
-
-def _sides_of(image: ArrayLike | Image.Image) -> tuple[int, ...]:
-    if isinstance(image, Image.Image):
-        return ImageOps.exif_transpose(image).size[::-1]
-    shape = as_array(image, "image").shape
-    return shape[1:3] if len(shape) == 4 else shape[:2]

@@ -1,13 +1,15 @@
 """What was read from a data set, before anything is trained on it."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
-from capsjax.analysis.drawing import short, show
+from capsjax.analysis import overlays
+from capsjax.analysis.drawing import flat, panels, short, show
 from capsjax.data import leaks
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers.reading import Reading
@@ -46,6 +48,8 @@ def inspect(dataset: Dataset, reading: Reading, validation_fraction: float) -> F
         "notes": [*dataset.account, *run.notes, *leaks.describe(run), *filter(None, remarks)],
         "copies": [family._asdict() for family in leaks.families_of(run)],
     }
+    if dataset.scanning.modalities:
+        facts["modalities"] = dataset.scanning.modalities
     if dataset.task.is_per_pixel:
         pixels = np.sum(list(class_counts.values()), 0)
         facts["foreground"] = float(pixels[1:].sum() / pixels.sum())
@@ -60,13 +64,15 @@ def contact_sheet(dataset: Dataset) -> Figure:
     """Images as the model gets them, from each class in turn, with their labels or masks."""
     name = next(name for name in _ORDER if name in dataset.splits)
     split, task = dataset.splits[name], dataset.task
+    if task.is_patched:
+        return _sheet_of_structures(split, name, dataset.class_names)
     most, columns = (12, 4) if task.is_per_pixel else (48, 8)
     chosen = _from_each_in_turn(task.strata(split.labels), most)
     rows, width = divide_up(len(chosen), columns), _SHEET_WIDTH / columns
-    height = width * np.clip(split.images.shape[1] / split.images.shape[2], 0.3, 2) + 0.45
+    height = width * np.clip(split.images.shape[-3] / split.images.shape[-2], 0.3, 2) + 0.45
     figure = Figure((_SHEET_WIDTH, height * rows))
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.42 / height / rows, 0.06, 0.45 / (height - 0.45))
-    pixels, labels = _visible(split.images[chosen]), split.labels[chosen]
+    pixels, labels = _visible(flat(split.images[chosen])), split.labels[chosen]
     for place, (number, image, label) in enumerate(zip(chosen, pixels, labels, strict=True), 1):
         axes = figure.add_subplot(rows, columns, place)
         show(axes, image)
@@ -78,6 +84,21 @@ def contact_sheet(dataset: Dataset) -> Figure:
                 0, short(", ".join(task.in_words(label, dataset.class_names)) or "nothing")
             )
         axes.set_title("\n".join(lines), size=8, pad=3, parse_math=False)
+    return figure
+
+
+def _sheet_of_structures(split: Split, name: str, class_names: Sequence[str]) -> Figure:
+    chosen = _from_each_in_turn(np.zeros(len(split), int), 12)
+    rows = divide_up(len(chosen), 4)
+    figure, grid = panels(rows, 4, 3.2 * rows + 0.4, _SHEET_WIDTH)
+    for axes in grid.flat[len(chosen) :]:
+        axes.set_axis_off()
+    for axes, number in zip(grid.flat, chosen, strict=False):
+        view = overlays.view_of(split, number)
+        overlays.draw(axes, view, view.masks[0])
+        title = short(split.name_of(number, name).rpartition("/")[2])
+        axes.set_title(title, size=8, pad=3, parse_math=False)
+    overlays.add_legend(figure, class_names, {})
     return figure
 
 

@@ -14,14 +14,14 @@ from capsjax.analysis.robustness import robustness
 from capsjax.analysis.tables import Cell, Table
 from capsjax.data.dataset import Split
 from capsjax.inference.classifier import Classifier
-from capsjax.messages import waiting
+from capsjax.messages import times, waiting
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
 from capsjax.settings.parsing import parse, values_of
 from capsjax.tasks import measures
 from capsjax.tasks.tally import describe_copies, describe_measures
 
-_MOST_IMAGES, _MOST_VALUES = 512, 2**23
+_MOST_VALUES = 2**23
 _MISTAKES, _HEAT_MAPS = 12, 6
 _HEALTH = {
     "changed": ".1%",
@@ -39,13 +39,15 @@ _ALWAYS_STATED = (
 class Report:
     """The measures use all test images. Of an ensemble, the diagnostics are of the first fold."""
 
+    _most_sampled = 512
+
     def __init__(self, model: Classifier, run: Path, test: Split) -> None:
         self._model, self._run, self._test = model, run, test
         self._task, self._result = model.description.task, RunFolder(run).result() or {}
         self._first = model.members[0]
         self._history = RunFolder(run).fold(1).path if model.description.is_ensemble else run
         unseen = model.judges_of(test)[0][1]
-        count = np.clip(_MOST_VALUES // np.prod(model.preprocessing.shape), 16, _MOST_IMAGES)
+        count = np.clip(_MOST_VALUES // np.prod(model.preprocessing.shape), 16, self._most_sampled)
         self._sample = unseen.take(np.random.default_rng(0).permutation(len(unseen))[:count])
         with waiting(f"Scoring {len(test):,} images"):
             if self._task.is_per_pixel:
@@ -68,9 +70,12 @@ class Report:
     @functools.cached_property
     def sections(self) -> list[Section]:
         with waiting("Drawing the results"):
-            results = [self._data(), *self._measured(), *self._examples()]
+            results = [self._data(), *self._results()]
         with waiting("Looking inside the model"):
             return [*results, *self._diagnostics(), self._settings()]
+
+    def _results(self) -> list[Section]:
+        return [*self._measured(), *self._examples()]
 
     @functools.cached_property
     def _measures(self) -> measures.Measures:
@@ -98,13 +103,15 @@ class Report:
         yield from findings.of_the_training(self._result, history, tally)
         if outcomes:
             yield from findings.of_the_probabilities(self._reliability, model.calibration.images)
-        yield from findings.of_the_capsules(self._health, len(self._sample))
+        yield from findings.of_the_capsules(
+            self._health, len(self._sample), self._task.is_per_pixel
+        )
 
     def _data(self) -> Section:
         model, record = self._model, self._first.record or {}
         facts = {
             "trained on": Path(model.config.data.source).name,
-            "shape": "×".join(map(str, model.preprocessing.shape)),
+            "shape": times(model.preprocessing.shape),
             "classes": f"{len(model.class_names):,}",
             **{
                 f"{x} images": f"{len(record[x]):,}" for x in ("train", "validation") if x in record
@@ -164,10 +171,7 @@ class Report:
     def _diagnostics(self) -> Iterator[Section]:
         model = self._first
         images, labels = np.asarray(self._sample.images), np.asarray(self._sample.labels)
-        reading = (
-            "If validation lags far behind training, the model is learning the images by heart."
-        )
-        yield Section("training", "Training", reading, figures.plot_curves(self._history))
+        yield self._training()
         reading = "What the decoder can redraw is what the winning capsule has kept of the image."
         figure = figures.plot_reconstructions(model, images)
         yield Section("reconstructions", "Reconstructions", reading, figure)
@@ -179,6 +183,23 @@ class Report:
         )
         reading = "Red parts give the predicted class more than an equal share, and blue ones less."
         yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
+        yield self._capsule_health()
+        with waiting("Scoring turned, shifted and scaled images"):
+            scores = robustness(model, images, labels)
+        if self._task.is_per_pixel:
+            figure = figures.plot_robustness(scores, self._task.merit_name.capitalize())
+        else:
+            figure = figures.plot_robustness(scores, count=len(images))
+        reading = "The flatter a curve, the less the model minds that change to the images."
+        yield Section("robustness", "Rotation, shift and scale", reading, figure)
+
+    def _training(self) -> Section:
+        reading = (
+            "If validation lags far behind training, the model is learning the images by heart."
+        )
+        return Section("training", "Training", reading, figures.plot_curves(self._history))
+
+    def _capsule_health(self) -> Section:
         rows = [
             [Cell.of(name), *(Cell.of(layer[key], style) for key, style in _HEALTH.items())]
             for name, layer in self._health.items()
@@ -188,15 +209,7 @@ class Report:
             "whose couplings have an entropy near 1 and a variation between images near 0."
         )
         table = Table(("layer", *map(tables.heading_of, _HEALTH)), rows) if rows else None
-        yield Section("health", "Capsule health", reading, table)
-        with waiting("Scoring turned, shifted and scaled images"):
-            scores = robustness(model, images, labels)
-        if self._task.is_per_pixel:
-            figure = figures.plot_robustness(scores, self._task.merit_name.capitalize())
-        else:
-            figure = figures.plot_robustness(scores, count=len(images))
-        reading = "The flatter a curve, the less the model minds that change to the images."
-        yield Section("robustness", "Rotation, shift and scale", reading, figure)
+        return Section("health", "Capsule health", reading, table)
 
     def _settings(self) -> Section:
         settings = self._model.description.shareable().settings

@@ -1,11 +1,15 @@
 """How a model fares when its images are turned, shifted or scaled."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from capsjax.analysis.overlays import as_split
+from capsjax.cases import Cases
 from capsjax.data.dataset import Split
 from capsjax.inference.classifier import Classifier
 from capsjax.rows import Rows
@@ -21,6 +25,8 @@ def robustness(
 ) -> dict[str, dict[float, float]]:
     """Scores a model on images that are turned, shifted or scaled. Masks move with their images.
 
+    A volume moves within its planes.
+
     Args:
         model: from `load`.
         images, labels: as `test_split` gives them.
@@ -34,21 +40,36 @@ def robustness(
     Example:
         >>> analysis.robustness(model, images, labels)["rotation"][45]  # doctest: +SKIP
     """
-    images, labels, task = model.conform(images), np.asarray(labels), model.description.task
+    task = model.description.task
+    if task.is_patched:
+        split = as_split(model, images, labels)
+    else:
+        split = Split(Rows.of(model.conform(images)), np.asarray(labels))
 
-    def measure(**change: float) -> float:
-        truth = labels
-        if task.is_per_pixel:
-            truth = task.decide(moved(labels.astype(np.float32), **change))
-        tally = model.evaluate(Split(Rows.of(moved(images, **change)), truth))
+    def measure(**change: Any) -> float:
+        truth: Any = split.labels
+        if task.is_patched:
+            truth = Cases.listed(_moved_one(x, x.ndim, order=0, **change) for [x] in truth.chunks())
+        elif task.is_per_pixel:
+            truth = task.decide(moved(truth.astype(np.float32), **change))
+        each = (
+            _moved_one(x, x.ndim - 1, **change) for chunk in split.images.chunks() for x in chunk
+        )
+        pixels = Cases.listed(each) if task.is_patched else Rows.of(np.stack(list(each)))
+        tally = model.evaluate(dataclasses.replace(split, images=pixels, labels=truth))
         return tally.merit[1] if task.is_per_pixel else tally.accuracy
 
     amounts = {"rotation": rotation, "shift": shift, "scale": scale}
     return {name: {x: measure(**{name: x}) for x in xs} for name, xs in amounts.items() if len(xs)}
 
 
+def _moved_one(x: np.ndarray, axes: int, **change: Any) -> np.ndarray:
+    x = x.astype(np.float32) if x.dtype == np.float16 else x  # SciPy has no half precision.
+    return moved(x, **change) if axes == 3 else moved(x[None], **change)[0]
+
+
 def moved(
-    images: np.ndarray, rotation: float = 0, shift: float = 0, scale: float = 1
+    images: np.ndarray, rotation: float = 0, shift: float = 0, scale: float = 1, order: int = 1
 ) -> np.ndarray:
     """Moves images or masks about their centre. Pixels from outside repeat the nearest one."""
     sides = np.array(images.shape[1:3])
@@ -59,6 +80,6 @@ def moved(
     for number, *channel in np.ndindex(len(images), *images.shape[3:]):
         plane = (number, ..., *channel)  # In four dimensions at once, SciPy takes much longer.
         result[plane] = ndimage.affine_transform(
-            images[plane], matrix, offset, order=1, mode="nearest"
+            images[plane], matrix, offset, order=order, mode="nearest"
         )
     return result

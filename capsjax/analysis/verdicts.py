@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
 from capsjax.analysis.tables import Cell, Table, heading_of
+from capsjax.tasks.case_tally import mean_of, resampled_means
 from capsjax.tasks.outcomes import Outcomes
 
 BASELINE = "uniform"
@@ -25,18 +26,18 @@ class Measured(NamedTuple):
 
     values: Float[np.ndarray, " seeds"]
     resampled: Float[np.ndarray, "seeds resamples"]
-    test_count: int
+    resolution: float  # No interval is narrower.
 
     def minus(self, other: "Measured") -> "Measured":
         return Measured(
-            self.values - other.values, self.resampled - other.resampled, self.test_count
+            self.values - other.values, self.resampled - other.resampled, self.resolution
         )
 
     @property
     def from_the_images(self) -> float:
-        """The half width that any number of seeds would leave. One image is the resolution."""
+        """The half width that any number of seeds would leave."""
         deviation = np.nanstd(self.resampled.mean(0), ddof=1)
-        return max(float(stats.norm.ppf(0.975) * deviation), 1 / self.test_count)
+        return max(float(stats.norm.ppf(0.975) * deviation), self.resolution)
 
     @property
     def interval(self) -> float:
@@ -66,13 +67,24 @@ def of_a_run(outcomes: Outcomes) -> Row:
     return {"measure": measure, "accuracy": accuracy, "deciding": deciding}
 
 
+def of_a_segmenter(result: Row) -> Row:
+    """The same from the Dice of each case. Its pixels' accuracy is not resampled."""
+    cases = result["test_cases"]
+    dice, groups = np.array([x["dice"] for x in cases], float), [x["group"] for x in cases]
+    resampled = mean_of(resampled_means(dice, np.array(groups))[1], 1)
+    accuracy = result["test_accuracy"], None
+    return {"measure": "dice", "accuracy": accuracy, "deciding": (result["test_dice"], resampled)}
+
+
 def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
     """Means over the seeds, and paired differences from uniform routing and from the last variant,
     which has no capsules."""
 
     def measured(name: str, key: str = "deciding") -> Measured:
         values, resampled = zip(*(run[key] for run in results[name]), strict=True)
-        return Measured(np.array(values), np.array(resampled), results[name][0]["test_count"])
+        first = results[name][0]  # An image is right or wrong, but a mask may be a little better.
+        resolution = 0 if first["measure"] == "dice" else 1 / first["test_count"]
+        return Measured(np.array(values), np.array(resampled), resolution)
 
     def against(name: str, other: str, keys: tuple[str, str, str]) -> Row:
         if name == other:
@@ -83,7 +95,8 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
     rows, without_capsules = [], list(results)[-1]
     for name, runs in results.items():
         accuracy, score = measured(name, "accuracy"), measured(name)
-        row = {"variant": name, "accuracy": accuracy.values.mean(), "interval": accuracy.interval}
+        interval = None if runs[0]["accuracy"][1] is None else accuracy.interval
+        row = {"variant": name, "accuracy": accuracy.values.mean(), "interval": interval}
         row |= {"measure": runs[0]["measure"], "score": score.values.mean()}
         row |= {"score_interval": score.interval, "scores": score.values.tolist()}
         row |= against(name, BASELINE, ("gain", "gain_interval", "verdict"))

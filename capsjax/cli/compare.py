@@ -7,6 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from capsjax.cli import recipe
+from capsjax.data.pictures import Decoding
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_json
 from capsjax.outputs import require_replaceable_results, write_plot
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rules",
         nargs="+",
         default=["dynamic", "optim"],
-        help="beside uniform, and a CNN or linear head",
+        help="beside uniform, and a CNN, a U-Net or a linear head",
     )
     add("--passes", nargs="+", type=int, default=[3], help="default: 3")
     add("--seeds", type=int, default=3, help="how many (default: 3)")
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("Say what to compare on, with --data or --config.")
     if options.seeds < 2:
         raise InputError("--seeds must be 2 or more, since one seed cannot show the noise.")
-    settings = recipe.configure(options, recipe.named(options) or DEFAULT_MODEL)
+    settings = recipe.configure(options, recipe.named(options) or _recipe_for_the_data(options))
     workdir = options.workdir and local_path(options.workdir)
     preparer = Preparer(settings.data.source)
     plans = compare.variants(settings, preparer, options.rules, options.passes)
@@ -55,3 +56,9 @@ def run(options: argparse.Namespace) -> None:
         contents: dict[str, Any] = {"compare_table": table, "compare": verdicts.plot(rows)}
         page.write_files(local_path(options.files), contents)
         print(f"Wrote compare_table.csv and compare.pdf in {options.files}.")
+
+
+def _recipe_for_the_data(options: argparse.Namespace) -> str:
+    """Data that has both classes and masks is compared on its classes, unless a flag says masks."""
+    data = recipe.read_data(options, Decoding.USUAL, wants_masks=False, wants_structures=True)
+    return data.task.recipe if data.task.is_patched else DEFAULT_MODEL

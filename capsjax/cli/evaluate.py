@@ -12,10 +12,12 @@ from tabulate import tabulate
 
 import capsjax
 from capsjax.cli import reading
+from capsjax.data.dataset import Split
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_json
-from capsjax.messages import printable, waiting
+from capsjax.messages import counted, printable, waiting
 from capsjax.outputs import require_replaceable
+from capsjax.tasks.case_tally import CaseTally
 from capsjax.tasks.tally import Tally, describe_copies, describe_measures
 
 _MOST_CLASSES_IN_A_MATRIX = 30
@@ -26,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", help="as for train (default: the data of the run)")
     parser.add_argument("--skip-unreadable", action="store_true")
     parser.add_argument("--json", action="store_true", help="print JSON, and all else to stderr")
-    parser.add_argument("--output", help="a .json file for every measure of every class")
+    parser.add_argument("--output", help="a .json file for every measure of every class, or case")
     reading.add_arguments(parser)
 
 
@@ -58,7 +60,11 @@ def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
     record = {"evaluated": options.run, "role": split.role}
     with waiting(f"Scoring {len(split):,} images"):
         if model.description.task.is_per_pixel:
-            _show_tally(tally := model.evaluate(split), model.class_names, split.role)
+            tally = model.evaluate(split)
+            if isinstance(tally, CaseTally):
+                _show_structures(tally, split)
+            else:
+                _show_tally(tally, model.class_names, split.role)
             return record | tally.result()
         outcomes = model.outcomes(split)
         measured = measures.measure(outcomes)
@@ -74,6 +80,19 @@ def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
     _show_tally(outcomes.tally, model.class_names, split.role)
     record |= measures.headline(outcomes)
     return record | tables.as_json(measured, outcomes, model.class_names)
+
+
+def _show_structures(tally: CaseTally, split: Split) -> None:
+    from capsjax.analysis import tables
+
+    unit = tables.unit_of(split)
+    print(f"{tables.HOW_TO_READ_STRUCTURES}\n")
+    for table in (tables.of_the_worst_cases(tally, unit), tables.of_structures(tally, unit)):
+        _show(table.headings, table.texts())
+    dice = tally.estimates()[-1].text(".3f")
+    print(f"{split.role.capitalize()} Dice {dice}, on {counted(tally.count, 'case')}.")
+    if without_copies := describe_copies(tally.task, tally.measures("test")):
+        print(without_copies)
 
 
 def _show_tally(tally: Tally, class_names: Sequence[str], role: str) -> None:

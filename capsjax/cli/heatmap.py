@@ -21,10 +21,11 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.analysis import heat
     from capsjax.data import pictures
     from capsjax.inference.inputs import find_pictures
-    from capsjax.inference.predictions import png_for_each
+    from capsjax.inference.mask_files import new_files
 
-    model, paths = capsjax.load(options.run), find_pictures(options.paths)
-    for path, target in png_for_each(paths, local_path(options.output)).items():
+    heat.require_heat_maps(model := capsjax.load(options.run))
+    paths = find_pictures(options.paths)
+    for path, target in new_files(paths, local_path(options.output), ".png").items():
         with waiting(f"Hiding each part of {path}"):
             values, number = heat.at_the_models_size(model, model.read(path), options.class_name)
         sides = pictures.read_header(path)[:2]

@@ -16,7 +16,7 @@ from capsjax.data.readers.walk import require_apart_from_the_data
 from capsjax.data.sources import load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import local_path, short_name, write_json
-from capsjax.messages import abridged, printable
+from capsjax.messages import abridged, printable, times
 from capsjax.outputs import require_replaceable_results, write_plot
 from capsjax.settings.parsing import DEFAULT_MODEL
 
@@ -60,10 +60,12 @@ def run(options: argparse.Namespace) -> None:
 
 def _in_words(facts: Mapping[str, Any]) -> Iterator[str]:
     low, high = (pick(x[n] for x in facts["ranges"].values()) for n, pick in enumerate((min, max)))
-    shape = "×".join(map(str, facts["shape"]))
+    shape = times(facts["shape"])
+    if facts["task"] == "structures":
+        shape = f"they are, in the median {shape}"
     yield printable(f"{facts['inspected']}: {_by_split(facts['counts'])}.")
     yield f"They are read as {shape} {facts['dtype']}, with values from {low:g} to {high:g}."
-    if sizes := [f"{height}×{width} ({count:,})" for height, width, count in facts["sizes"]]:
+    if sizes := [f"{times(sides)} ({count:,})" for *sides, count in facts["sizes"]]:
         yield f"The files have {len(sizes):,} size{'s' * (len(sizes) > 1)}: {abridged(sizes)}"
     yield f"\n{_classes(facts)}\n"
     yield from map(printable, facts["notes"])

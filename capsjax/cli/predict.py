@@ -1,4 +1,4 @@
-"""Classify image files, or find their masks."""
+"""Classify images or scans, or find their masks."""
 
 import argparse
 from pathlib import Path
@@ -13,7 +13,7 @@ from capsjax.messages import printable, waiting
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
-    parser.add_argument("paths", nargs="+", help="image files, and folders of them")
+    parser.add_argument("paths", nargs="+", help="image files or scans, and folders of them")
     parser.add_argument("--output", help="a .csv file; for masks, a folder (default: masks)")
     parser.add_argument("--skip-unreadable", action="store_true")
     parser.add_argument(
@@ -22,17 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.inference import predictions
-    from capsjax.inference.inputs import find_pictures
+    from capsjax.inference import mask_files, predictions
+    from capsjax.inference.inputs import find_files
 
-    model, paths = capsjax.load(options.run), find_pictures(options.paths)
+    model = capsjax.load(options.run)
+    paths = find_files(options.paths, model.description)
     results = model.predict_files(paths, options.skip_unreadable)
     output, task = options.output and local_path(options.output), model.description.task
     if options.probabilities:
         calibration = model.calibrated()
         results = ((x, calibration.probabilities(task, y[None])[0]) for x, y in results)
     if task.is_per_pixel:
-        count = predictions.write_masks(folder := output or Path("masks"), task, paths, results)
+        folder = output or Path("masks")
+        with waiting(f"Segmenting {len(paths):,} images", has_a_bar=task.is_patched):
+            count = mask_files.write_masks(model, paths, folder, options.skip_unreadable)
         print(f"Wrote {count:,} masks to {folder}.")
     elif output:
         if output.suffix.lower() != ".csv":

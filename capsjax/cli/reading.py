@@ -7,15 +7,23 @@ _HELP = {
     "masks": "the same for masks; commas join several",
     "label": "a column, an array, a list's name, the word folder, or a pattern in the paths",
     "foreground": "the values or colours of a mask that mark it, such as 1,3 or '#ff0000'",
+    "within": "the files that mark where masks are measured, such as a field of view; or none",
 }
-FLAGS = tuple(_HELP)
+# A trained model has settled these.
+_FOR_TRAINING = {
+    "classes": "the values of a mask to keep apart: all, or such as 1=liver,2=tumour",
+    "void": "the values of a mask that are neither learned nor measured, or none",
+    "modality": "CT or MR, for all channels of a scan or for each",
+    "axes": "2 for images and 3 for volumes, where the data could be either",
+}
+FLAGS = (*_HELP, *_FOR_TRAINING)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, for_training: bool = False) -> None:
     group = parser.add_argument_group("how to read the data, where that is not evident")
-    for flag, text in _HELP.items():
-        group.add_argument(f"--{flag}", help=text)
+    for flag, text in (_HELP | _FOR_TRAINING if for_training else _HELP).items():
+        group.add_argument(f"--{flag}", help=text, type=int if flag == "axes" else str)
 
 
 def said(options: argparse.Namespace) -> dict[str, str]:
-    return {flag: getattr(options, flag) for flag in FLAGS if getattr(options, flag)}
+    return {flag: getattr(options, flag) for flag in _HELP if getattr(options, flag)}

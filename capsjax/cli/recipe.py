@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.cli import reading
+from capsjax.data.dataset import Dataset
+from capsjax.data.pictures import Decoding
+from capsjax.data.sources import load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import short_name
+from capsjax.messages import waiting
 from capsjax.models.backbones.published import DEFAULT_BACKBONE
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import get_model_class
 from capsjax.settings import manual
 from capsjax.settings.config import read_settings
 from capsjax.settings.keys import Settings
-from capsjax.settings.parsing import overridden, values_of, with_model
+from capsjax.settings.parsing import DEFAULT_MODEL, overridden, values_of, with_model
 
 _OVERRIDE = "--config."
 _ON_A_BACKBONE = "backbone_caps"
@@ -42,12 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", help="a config file, or a name such as demo or cifar10")
     add(
         "--data",
-        help="class folders, images with masks, a list, an .npz, an archive or a TFDS name",
+        help="class folders, images or scans with masks, a list, an .npz, an archive or a name",
     )
     add("--model", help="a model, with its own recipe unless --config is given")
     add("--group", help="what must stay in one split: a column, folder, or a pattern in the paths")
     add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")
-    reading.add_arguments(parser)
+    reading.add_arguments(parser, for_training=True)
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,6 +100,21 @@ def run_name(options: argparse.Namespace, *names: str | None) -> str:
     backbone = options.backbone and Path(options.backbone).name
     folds = f"{options.folds}_folds" if options.folds else None
     return "_".join(short_name(name) for name in (backbone, *names, folds) if name)
+
+
+def read_data(options: argparse.Namespace, decoding: Decoding, **wanted: bool) -> Dataset:
+    """Before there is a model, since the data's task says which one it gets."""
+    of_no_model = {
+        key: text
+        for key, text in options.overrides.items()
+        if key == "model.name" or not key.startswith("model.")
+    }
+    settings = configure(
+        argparse.Namespace(**vars(options) | {"overrides": of_no_model}), DEFAULT_MODEL
+    )
+    reading = reading_of(settings, decoding).with_said({"wants_masks": True} | wanted)
+    with waiting("Reading the data", has_a_bar=True):
+        return load_dataset(settings.data.source, reading)
 
 
 def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:

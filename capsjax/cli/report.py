@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from capsjax.analysis import page
     from capsjax.analysis.report import Report, is_report
+    from capsjax.analysis.structures_report import StructuresReport
 
     path = local_path(options.run)
     beside = path / "report.html" if path.is_dir() else path.with_suffix(".html")
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
         model = capsjax.load(path)
         output.parent.mkdir(parents=True, exist_ok=True)
         test = model.test_split(options.data, False, **reading.said(options))
-    report = Report(model, path, test)
+    report = (StructuresReport if model.description.task.is_patched else Report)(model, path, test)
     write_text(output, report.as_html())
     print(f"Wrote {output}.")
     if options.files:

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from capsjax.cli import hosts, recipe
 from capsjax.data.pictures import Decoding
-from capsjax.data.sources import Source, load_dataset, reading_of
+from capsjax.data.sources import Source
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import waiting
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
@@ -41,15 +40,15 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--init and --workdir name one folder. Give the new run another.")
     if options.init and not named:
         named = _parent(options.init, folder).settings.model.name
-    settings = recipe.configure(options, named or DEFAULT_MODEL)
-    data: Source = settings.data.source
-    if settings.init_from:
-        settings = _for_fine_tuning(options, settings, folder, has_recipe=bool(named))
-    elif not named:
+    data: Source
+    if named or options.overrides.get("init_from"):
+        settings = recipe.configure(options, named or DEFAULT_MODEL)
+        if settings.init_from:
+            settings = _for_fine_tuning(options, settings, folder, has_recipe=bool(named))
+        data = settings.data.source
+    else:
         earlier = folder.leaders_description()
-        reading = reading_of(settings, earlier.decoding if earlier else Decoding.USUAL)
-        with waiting("Reading the data", has_a_bar=True):
-            data = load_dataset(data, reading._replace(wants_masks=True))
+        data = recipe.read_data(options, earlier.decoding if earlier else Decoding.USUAL)
         settings = recipe.configure(options, data.task.recipe)
     train(settings, Preparer(data), folder)
 

@@ -34,17 +34,20 @@ class Store:
             )
 
     def append(self, name: str, row: np.ndarray) -> None:
+        self.extend(name, row[None])
+
+    def extend(self, name: str, rows: np.ndarray) -> None:
         if name not in self._files:
             header: dict[str, Any] = {
-                "descr": row.dtype.str,
+                "descr": rows.dtype.str,
                 "fortran_order": False,
-                "shape": (0, *row.shape),
+                "shape": (0, *rows.shape[1:]),
             }
             self._files[name] = (self.folder / f"{name}.npy").open("wb"), header
             np.lib.format.write_array_header_1_0(*self._files[name])
         file, header = self._files[name]
-        file.write(row.tobytes())
-        header["shape"] = (header["shape"][0] + 1, *row.shape)
+        file.write(rows.tobytes())
+        header["shape"] = (header["shape"][0] + len(rows), *rows.shape[1:])
 
     def close(self) -> None:
         for file, header in self._files.values():

@@ -3,10 +3,10 @@
 import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped, UInt64
+from jaxtyping import Bool, Float, Int, Shaped, UInt64
 
 from capsjax.data import holdout
 from capsjax.data.names import plain
@@ -17,6 +17,20 @@ from capsjax.tasks.task import Task
 
 _TEST_FRACTION = 0.1
 _FEWEST_TO_CHOOSE_BY, _MOST_FOR_VALIDATION = 100, 0.15
+
+
+class Scanning(NamedTuple):
+    """How volumes were read from NIfTI or DICOM files. All is empty for other data.
+
+    Attributes:
+        modalities: for each channel, "CT" or "MR".
+        contrasts: if a case has a file for each channel, what their names end in.
+        spacing: the one to which all volumes were brought, if they were.
+    """
+
+    modalities: tuple[str, ...] = ()
+    contrasts: tuple[str, ...] = ()
+    spacing: tuple[float, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +46,7 @@ class Split:
         families: a number for each image, which it shares with its copies in all splits.
         copies: which images are copies of ones that the model that scores them has seen.
         folds: in a cross-validation, the fold of each image, from 1.
+        spacings: the size of each scan's voxels, in millimetres.
     """
 
     images: Rows
@@ -43,6 +58,7 @@ class Split:
     families: Int[np.ndarray, " count"] | None = None
     copies: Bool[np.ndarray, " count"] | None = None
     folds: Int[np.ndarray, " count"] | None = None
+    spacings: Float[np.ndarray, "count axes"] | None = None
 
     def __len__(self) -> int:
         return len(self.images)
@@ -53,6 +69,12 @@ class Split:
         alone = np.arange(len(self))
         groups, families = (alone if x is None else x for x in (self.groups, self.families))
         return holdout.linked(groups, families)
+
+    @property
+    def pixel_sizes(self) -> Float[np.ndarray, "count axes"]:
+        """The spacings, or ones for data that has no unit."""
+        shape = len(self), self.images.ndim - 2
+        return np.ones(shape) if self.spacings is None else self.spacings
 
     def name_of(self, number: int, split_name: str) -> str:
         """An image's path or, if it has no file, its place in the arrays."""
@@ -75,9 +97,10 @@ class Dataset:
         resizes: images were brought to one size, so those to predict may be too.
         decoding: how it was read, if it comes from a user's files.
         account: which files, columns and arrays were used as what.
-        sizes: each height and width that its files have, with their number, commonest first.
+        sizes: the sides that its files have, with their number, commonest first.
         said: the user's `images`, `masks` and `label`, in a form that holds in any folder.
         is_standard: it is generated or published, and so is split without regard to copies.
+        mask_values: for structures, the value that marks each class in the user's masks.
     """
 
     splits: dict[str, Split]
@@ -91,6 +114,19 @@ class Dataset:
     sizes: tuple[tuple[int, ...], ...] = ()
     said: Mapping[str, str] = dataclasses.field(default_factory=dict)
     is_standard: bool = False
+    mask_values: tuple[int, ...] = ()
+    scanning: Scanning = Scanning()
+
+    @property
+    def axes(self) -> int:
+        """2 for images, and 3 for volumes."""
+        return next(iter(self.splits.values())).images.ndim - 2
+
+    @property
+    def has_one_shape(self) -> bool:
+        """Whether one model can take all the splits."""
+        shapes = {split.images.shape[1:] for split in self.splits.values()}
+        return len({(len(x), x[-1]) for x in shapes} if self.task.is_patched else shapes) == 1
 
     def class_counts(self, split: str) -> Int[np.ndarray, " classes"]:
         """The images, or for masks the pixels, of each class."""
@@ -107,7 +143,8 @@ class Dataset:
         else:
             splits["train"], splits["test"] = self._hold_out(splits["train"], _TEST_FRACTION)
             kind = "images" if splits["test"].groups is None else "whole groups"
-            note = f"{_TEST_FRACTION:.0%} of each class is held out as a test set, as {kind}."
+            whole = "the data" if self.task.is_patched else "each class"
+            note = f"{_TEST_FRACTION:.0%} of {whole} is held out as a test set, as {kind}."
             if not splits["test"]:
                 raise InputError(f"{self.source} has too few {kind} to spare a test set. Add one.")
         return dataclasses.replace(self, splits=splits, notes=(*self.notes, note))
@@ -156,7 +193,8 @@ class Dataset:
             groups = (
                 [] if split.groups is None else [np.unique(split.groups, return_inverse=True)[1]]
             )
-            for array in (split.images, split.labels, *groups):
+            spacings = [] if split.spacings is None else [split.spacings]
+            for array in (split.images, split.labels, *groups, *spacings):
                 digest.update(f"{name} {array.dtype} {array.shape}".encode())
                 for chunk in array.chunks() if isinstance(array, Rows) else [array]:
                     digest.update(np.ascontiguousarray(chunk).data)

@@ -2,7 +2,7 @@
 
 import collections
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +17,15 @@ Digests = UInt64[np.ndarray, "count kinds"]
 Record = Mapping[str, Digests]
 
 
-def of_file(path: Path) -> np.uint64:
-    with path.open("rb") as file:
-        return _shortened(hashlib.file_digest(file, "sha256").digest())
+def of_files(paths: Iterable[Path]) -> np.uint64:
+    """Those that make up one image, in any order."""
+    each = []
+    for path in paths:
+        with path.open("rb") as file:
+            each.append(hashlib.file_digest(file, "sha256").digest())
+    return _shortened(
+        each[0] if len(each) == 1 else hashlib.sha256(b"".join(sorted(each))).digest()
+    )
 
 
 def of_split(split: Split) -> Digests:

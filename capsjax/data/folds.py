@@ -75,16 +75,17 @@ def _require_every_class_to_train_on(pool: Dataset, count: int) -> None:
 
 def _joined(dataset: Dataset) -> Split:
     splits = dict(sorted(dataset.splits.items()))
-    if len({(x.images.shape[1:], x.images.dtype) for x in splits.values()}) > 1:
+    if not dataset.has_one_shape or len({x.images.dtype for x in splits.values()}) > 1:
         raise InputError("Folds mix all splits, whose images must then have one shape and type.")
 
     def of_all(field: str) -> np.ndarray | Rows | None:
         parts = [getattr(split, field) for split in splits.values()]
         if any(part is None for part in parts):
             return None
-        return Rows.joined(parts) if isinstance(parts[0], Rows) else np.concatenate(parts)
+        return type(parts[0]).joined(parts) if isinstance(parts[0], Rows) else np.concatenate(parts)
 
     fields = {x: of_all(x) for x in ("images", "labels", "groups", "files", "families")}
+    fields["spacings"] = of_all("spacings")
     if fields["groups"] is None and any(split.groups is not None for split in splits.values()):
         raise InputError("Folds mix all splits, so all of them need groups, or none.")
     paths = [split.name_of(n, name) for name, split in splits.items() for n in range(len(split))]

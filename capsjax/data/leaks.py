@@ -5,13 +5,16 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from einops import rearrange
 from jaxtyping import Bool
 
-from capsjax.data import digests
+from capsjax.cases import Cases
+from capsjax.data import boxes, digests
 from capsjax.data.copies import find_families
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.readers.reading import Reading
 from capsjax.messages import counted
+from capsjax.rows import Rows
 from capsjax.settings.keys import USUAL_VALIDATION_FRACTION
 
 _MOST_PIXELS_APART = 0.02  # The masks of two copies differ a little if one was resized.
@@ -42,9 +45,9 @@ def with_families(dataset: Dataset) -> Dataset:
     splits = dict(sorted(dataset.splits.items()))
     is_found = all(split.families is not None for split in splits.values())
     # Splits of unlike shapes are refused when the images are scaled.
-    if is_found or len({split.images.shape[1:] for split in splits.values()}) > 1:
+    if is_found or not dataset.has_one_shape:
         return dataset
-    found = find_families([split.images for split in splits.values()])
+    found = find_families([_as_pictures(split.images) for split in splits.values()])
     for (name, split), families in zip(list(splits.items()), found, strict=True):
         paths = np.array([split.name_of(n, name) for n in range(len(split))], object)
         splits[name] = dataclasses.replace(split, families=families, paths=paths)
@@ -92,7 +95,9 @@ def families_of(dataset: Dataset) -> list[Family]:
     def described(places: list[tuple[str, int]]) -> Family:
         labels = (splits[name].labels[number : number + 1] for name, number in places)
         first, tolerance = next(labels), _MOST_PIXELS_APART * dataset.task.is_per_pixel
-        differ = any(np.sum(first != other) > tolerance * first.size for other in labels)
+        differ = any(
+            np.sum(first != x) > tolerance * first.size for x in labels if x.shape == first.shape
+        )
         names = [splits[name].name_of(number, name) for name, number in places]
         return Family(names, [name for name, _ in places], differ)
 
@@ -122,6 +127,18 @@ def describe(dataset: Dataset) -> list[str]:
             f"{example(mixed[0])}."
         )
     return lines
+
+
+def _as_pictures(images: Rows) -> Rows:
+    """Of one small size. A volume becomes a sheet of four slabs."""
+    if images.ndim == 4 and not isinstance(images, Cases):
+        return images
+    sides = (32, 32) if images.ndim == 4 else (4, 16, 16)
+    small = [boxes.resized(image, sides) for chunk in images.chunks() for image in chunk]
+    sheets = np.reshape(small, (len(images), *sides, images.shape[-1]))
+    if images.ndim > 4:
+        sheets = rearrange(sheets, "n (down across) h w c -> n (down h) (across w) c", down=2)
+    return Rows.of(sheets)
 
 
 def _copies(split: Split) -> Bool[np.ndarray, " count"]:

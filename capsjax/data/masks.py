@@ -2,9 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -12,10 +12,10 @@ from scipy import ndimage
 
 from capsjax.data import pictures
 from capsjax.data.readers.reading import choices, flags
-from capsjax.errors import InputError
+from capsjax.errors import InputError, Unreadable
 from capsjax.messages import abridged
 
-Values = Int[np.ndarray, "height width"]
+Values = Int[np.ndarray, "*sides"]
 
 _COLOUR = 2**32  # A colour that is no grey has this value, plus 0xRRGGBB.
 _VOID, _LARGEST_CLASS_NUMBER = 255, 63
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
     chosen: tuple[int, ...] = ()
     void: int | None = None
 
-    def __call__(self, values: Values) -> Bool[np.ndarray, "height width"]:
+    def __call__(self, values: Values) -> Bool[np.ndarray, "*sides"]:
         return np.isin(values, self.chosen) if self.chosen else (values > 0) & (values != self.void)
 
 
@@ -46,7 +46,7 @@ def of_file(path: Path) -> Marks:
     try:
         return of_array(stored, is_lossy)
     except InputError as error:
-        raise pictures.Unreadable(f"{path}: {error}") from None
+        raise Unreadable(f"{path}: {error}") from None
 
 
 def of_array(stored: np.ndarray, is_lossy: bool = False) -> Marks:
@@ -75,7 +75,7 @@ def look_like_masks(paths: Sequence[Path]) -> bool:
     def looks_so(path: Path) -> bool:
         try:
             stored, is_lossy = pictures.read_stored(path)
-        except pictures.Unreadable:
+        except Unreadable:
             return True
         levels = np.atleast_3d(stored)[..., :3].max(-1).astype(float)
         if is_lossy:
@@ -85,46 +85,62 @@ def look_like_masks(paths: Sequence[Path]) -> bool:
     return all(map(looks_so, paths[:: max(len(paths) // 5, 1)][:5]))
 
 
-def choose_rule(masks: Iterable[Marks], foreground: str) -> Rule:
+def choose_rule(survey: "Survey", foreground: str) -> Rule:
     """`foreground` is what the user has said, if anything."""
-    survey = _Survey()
-    for marks in masks:
-        survey.add(marks)
     pixels, notes = survey.pixels, list[str]()
     if foreground:
         rule = Rule(notes, _parsed(foreground, pixels))
     else:
         _require_a_zero(pixels)
-        numbered = sum(count for value, count in pixels.items() if 0 < value != _VOID)
-        is_numbered = all(x <= _LARGEST_CLASS_NUMBER for x in pixels if x != _VOID)
-        has_void = survey.has_both and is_numbered and 2 * numbered > pixels[_VOID]
-        rule = Rule(notes, void=_VOID if has_void else None)
+        rule = Rule(notes, void=survey.likely_void)
     values = np.array(sorted(pixels), np.int64)
     inside = values[rule(values)].tolist()
     share = sum(pixels[value] for value in inside) / max(pixels.total(), 1)
     notes.append(
-        f"In the masks, the foreground is {_listed(inside)} ({share:.1%} of the pixels), and the "
-        f"background is {_listed(values[~rule(values)].tolist())}."
+        f"In the masks, the foreground is {listed(inside)} ({share:.1%} of the pixels), and the "
+        f"background is {listed(values[~rule(values)].tolist())}."
     )
     if rule.void:
         notes.append(f"{_VOID} is taken to mean unlabelled. --foreground sets the values outright.")
+    if len(inside) > 1 and not foreground:
+        notes.append(f"The values {listed(inside)} are merged. --classes=all keeps them apart.")
     if share > 0.5 and not foreground:
         notes.append("Most pixels are foreground. If the masks are inverted, pass --foreground=0.")
-    if survey.soft:
-        notes.append(f"{survey.soft:,} masks have soft edges, and are cut at half of their peak.")
-    if survey.alpha:
-        notes.append(f"{survey.alpha:,} masks are drawn on a clear layer, and are read by alpha.")
+    notes += survey.notes()
     return rule
 
 
 @dataclasses.dataclass
-class _Survey:
+class Survey:
+    """The values that the masks of a data set hold."""
+
     pixels: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     soft: int = 0
     alpha: int = 0
     has_both: bool = False  # Some masks may mark the foreground with 1, and others with 255.
 
-    def add(self, marks: Marks) -> None:
+    @classmethod
+    def of(cls, masks: Iterable[Marks]) -> Self:
+        survey = cls()
+        for marks in masks:
+            survey._add(marks)
+        return survey
+
+    @property
+    def likely_void(self) -> int | None:
+        """Beside small class numbers, 255 is the usual mark of what is unlabelled."""
+        numbered = sum(count for value, count in self.pixels.items() if 0 < value != _VOID)
+        is_numbered = all(x <= _LARGEST_CLASS_NUMBER for x in self.pixels if x != _VOID)
+        has_void = self.has_both and is_numbered and 2 * numbered > self.pixels[_VOID]
+        return _VOID if has_void else None
+
+    def notes(self) -> Iterator[str]:
+        if self.soft:
+            yield f"{self.soft:,} masks have soft edges, and are cut at half of their peak."
+        if self.alpha:
+            yield f"{self.alpha:,} masks are drawn on a clear layer, and are read by alpha."
+
+    def _add(self, marks: Marks) -> None:
         values, counts = np.unique(marks.values, return_counts=True)
         self.pixels.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         self.soft += marks.is_soft
@@ -157,23 +173,17 @@ def _has_slopes(levels: np.ndarray) -> bool:
 def _require_a_zero(pixels: collections.Counter[int]) -> None:
     if len(pixels) > 1 and min(pixels) > 0:
         readings = {
-            flags(foreground=_text(value)): f"{count / pixels.total():.1%} of the pixels"
+            flags(foreground=text_of(value)): f"{count / pixels.total():.1%} of the pixels"
             for value, count in sorted(pixels.most_common(12))
         }
         raise choices(
-            f"No mask has a zero for its background. Their values are {_listed(sorted(pixels))}. "
+            f"No mask has a zero for its background. Their values are {listed(sorted(pixels))}. "
             "One of them, or several between commas, may be the foreground.",
             readings,
         )
 
 
 def _parsed(foreground: str, pixels: collections.Counter[int]) -> tuple[int, ...]:
-    def value_of(text: str) -> int:
-        if not text.startswith("#"):
-            return int(text)
-        red, green, blue = bytes.fromhex(text[1:])
-        return red if red == green == blue else _COLOUR + int(text[1:], 16)
-
     try:
         chosen = tuple(value_of(text.strip()) for text in foreground.split(","))
     except ValueError:
@@ -181,16 +191,32 @@ def _parsed(foreground: str, pixels: collections.Counter[int]) -> tuple[int, ...
     if not pixels.keys() & set(chosen):
         raise InputError(
             f"--foreground={foreground} names none of the masks' values, which are "
-            f"{_listed(sorted(pixels))}. Give some of them, between commas."
+            f"{listed(sorted(pixels))}. Give some of them, between commas."
         )
     return tuple(value for value in chosen if value in pixels)
 
 
-def _text(value: int) -> str:
+def value_of(text: str) -> int:
+    """A whole number, or a colour such as #ff0000. Anything else raises a `ValueError`."""
+    if not text.startswith("#"):
+        return int(text)
+    red, green, blue = bytes.fromhex(text[1:])
+    return red if red == green == blue else _COLOUR + int(text[1:], 16)
+
+
+def palette(values: Sequence[int]) -> np.ndarray:
+    """The pixel of each value: a number in the smallest type that holds all, or else a colour."""
+    if max(values) < _COLOUR:
+        return np.array(values, np.result_type(*map(np.min_scalar_type, values)))
+    colours = [[*(x - _COLOUR).to_bytes(3)] if x >= _COLOUR else [x] * 3 for x in values]
+    return np.array(colours, np.uint8)
+
+
+def text_of(value: int) -> str:
     return f"#{value - _COLOUR:06x}" if value >= _COLOUR else str(value)
 
 
-def _listed(values: Sequence[int]) -> str:
+def listed(values: Sequence[int]) -> str:
     if len(values) > 10:
-        return f"{len(values):,} values from {_text(values[0])} to {_text(values[-1])}"
-    return abridged([_text(value) for value in values]) or "no value"
+        return f"{len(values):,} values from {text_of(values[0])} to {text_of(values[-1])}"
+    return abridged([text_of(value) for value in values]) or "no value"

@@ -12,7 +12,9 @@ from jaxtyping import Bool, Shaped
 from PIL import ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
-from capsjax.errors import InputError
+from capsjax.data.scans import files as scan_files
+from capsjax.data.scans import intensities
+from capsjax.errors import InputError, Unreadable
 from capsjax.files import is_io_failure
 
 Picture = Shaped[np.ndarray, "height width channels"]
@@ -21,10 +23,6 @@ MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 SUFFIXES = {suffix: x for suffix, x in Image.registered_extensions().items() if x in _FORMATS}
 _BACKDROP = (128, 128, 128)  # Behind transparency, it hides neither black nor white drawings.
-
-
-class Unreadable(InputError):
-    """Says why one file cannot be read."""
 
 
 class Decoding(enum.StrEnum):
@@ -58,7 +56,7 @@ def is_picture(name: str | Path) -> bool:
 
 
 def read_header(path: Path, decoding: Decoding = Decoding.USUAL) -> Header:
-    if (stack := _bands(path, decoding)) is not None:
+    if (stack := _stack(path, decoding)) is not None:
         height, width, channels = stack.shape
         return Header(height, width, channels, stack.dtype)
     with _opened(path) as image:
@@ -73,7 +71,7 @@ def read_header(path: Path, decoding: Decoding = Decoding.USUAL) -> Header:
 def read_picture(path: Path, shape: Sequence[int], decoding: Decoding = Decoding.USUAL) -> Picture:
     """Upright and in this shape: uint8, uint16, or float32 for files of still more depth."""
     channels = shape[2]
-    if (stack := _bands(path, decoding, wanted=channels not in (1, 3))) is not None:
+    if (stack := _stack(path, decoding, wanted=channels not in (1, 3))) is not None:
         if stack.shape[2] != channels and not (channels in (1, 3) and stack.shape[2] in (1, 3, 4)):
             raise Unreadable(f"{path}: it has {stack.shape[2]} channels, and {channels} are needed")
         return conform(stack if stack.shape[2] == channels else stack[..., :3], shape)
@@ -157,13 +155,30 @@ def unreadable_error(reasons: Sequence[str]) -> InputError:
     )
 
 
-def _bands(path: Path, decoding: Decoding, wanted: bool = False) -> Picture | None:
+def _stack(path: Path, decoding: Decoding, wanted: bool = False) -> Picture | None:
+    """The pixels of a file that is not for Pillow: a DICOM image, or a TIFF of many bands."""
+    if scan_files.is_dicom(path):
+        return _dicom_image(path)
     if decoding.is_early or path.suffix.lower() not in (".tif", ".tiff"):
         return None
     from capsjax.data import bands
 
     with _explained(path):
         return bands.read(path, MAX_PIXELS, wanted)
+
+
+def _dicom_image(path: Path) -> Picture:
+    scan_files.require_libraries()
+    from capsjax.data.scans import dicom
+
+    with scan_files.explained(path):
+        if not (frames := dicom.slices_of(path)):
+            raise ValueError("it is a DICOM file without an image")
+        height, width, channels = frames[0].shape
+        if height * width > MAX_PIXELS:
+            raise ValueError(f"it is over the limit of {MAX_PIXELS:,} pixels")
+        pixels = dicom.read_image(path)
+        return intensities.as_picture(pixels, frames[0].is_ct) if channels == 1 else pixels
 
 
 def _is_for_show(image: Image.Image) -> bool:

@@ -10,17 +10,18 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from capsjax import devices
-from capsjax.data import pictures
+from capsjax.cases import Cases, together
+from capsjax.data import boxes, pictures
 from capsjax.data.dataset import Split
 from capsjax.data.digests import Record
+from capsjax.data.masks import palette
 from capsjax.data.pictures import Decoding
 from capsjax.data.preprocessing import Images, Preprocessing
 from capsjax.data.sources import Source
 from capsjax.errors import InputError, require_examples
 from capsjax.files import PathLike, local_path
-from capsjax.inference import held_out, inputs
+from capsjax.inference import case_inputs, held_out, inputs, segmenting, sliding
 from capsjax.inference.scorer import Scorer, Scores, outcomes_from
-from capsjax.messages import log
 from capsjax.models.contract import Model
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
@@ -41,7 +42,7 @@ class Classifier:
 
     Attributes:
         class_names: in the order of the scores.
-        task: "one_label", "multi_label" or "masks".
+        task: "one_label", "multi_label", "masks" or "structures".
         config: the config that trained the model.
         module, variables: the Flax module and its weights.
         preprocessing: turns pixels into the module's input when called.
@@ -78,19 +79,59 @@ class Classifier:
             images: files, folders or Pillow's images, which are read as in training; or an array
                 `[count, height, width, channels]` of uint8, uint16, or floats in [0, 1]. A model
                 that was trained on another scale takes that scale. One image gives one row.
+                A model for volumes takes NIfTI files, DICOM series, or arrays with a depth.
 
         Returns:
-            Scores from 0 to 1: `[count, classes]`, or `[count, height, width]` for masks.
+            Scores from 0 to 1: `[count, classes]`, or `[count, height, width]` for masks. For
+            structures they are `[count, *sides, classes]`, with each input's own sides and axes, or
+            an array of arrays if those differ.
 
         Example:
             >>> import numpy as np, capsjax
             >>> capsjax.load("cifar10").predict(np.zeros((32, 32, 3), np.uint8)).shape
             (1, 10)
         """
+        if self.description.task.is_patched:
+            each = ((x, np.concatenate(list(self._slabs(x)))) for x in self._cases_in(images))
+            return together([case.as_stored(scores) for case, scores in each])
         if inputs.are_paths(given := inputs.listed(images)):
-            results = self.predict_files(inputs.find_pictures(given))
+            results = self.predict_files(inputs.find_files(given, self.description))
             return np.stack([scores for _, scores in results])
-        return self.scores_of(inputs.as_batch(given, self.preprocessing))
+        batch = inputs.as_batch(given, self.preprocessing)
+        if self.preprocessing.modalities and len(batch):
+            inputs.warn_of_a_missing_geometry(self.preprocessing)
+        return self.scores_of(batch)
+
+    def segment(self, images: Input | Iterable[Input]) -> list[np.ndarray]:
+        """The masks that a model for structures finds. It never holds all the scores of one.
+
+        Args:
+            images: as for `predict`.
+
+        Returns:
+            A mask for each input, with its sides and axes, and the training masks' values.
+
+        Example:
+            >>> [mask] = model.segment("new_case.nii.gz")  # doctest: +SKIP
+        """
+        if not self.description.task.is_patched:
+            raise InputError(f"segment is for structures, and this is a model for {self.task}.")
+        return [self.mask_of(case) for case in self._cases_in(images)]
+
+    def mask_of(self, case: case_inputs.Given) -> np.ndarray:
+        numbers = case.as_stored(segmenting.mask_of(self._slabs(case)))
+        return np.asarray(palette(self.description.mask_values)[numbers])
+
+    def _cases_in(self, images: Input | Iterable[Input]) -> Iterator[case_inputs.Given]:
+        if not inputs.are_paths(given := inputs.listed(images)):
+            inputs.warn_of_a_missing_geometry(self.preprocessing)
+            return case_inputs.of_arrays(given, self.preprocessing)
+        paths = inputs.find_files(given, self.description)
+        return (case_inputs.of_file(path, self.description) for path in paths)
+
+    def _slabs(self, case: case_inputs.Given) -> Iterator[sliding.Slab]:
+        images, spacings = Cases.listed([case.image]), np.array([case.spacing])
+        return next(sliding.slabs_of(self.score_batches, self.preprocessing, images, spacings))
 
     def probabilities(self, images: Input | Iterable[Input]) -> Scores:
         """The calibrated probability of each class, in the same order of merit as the scores.
@@ -130,7 +171,9 @@ class Classifier:
         return self._scorer.batches(self.variables, images)
 
     def conform(self, images: ArrayLike) -> Images:
-        """At least one image, checked, and resized if the training images were."""
+        """At least one image, checked, in the shape that the module takes."""
+        if self.description.task.is_patched:
+            return case_inputs.middle_patches(images, self.preprocessing)
         batch = inputs.as_batch(images, self.preprocessing)
         require_examples(batch.shape)
         return batch
@@ -150,10 +193,7 @@ class Classifier:
             if read and (skip_unreadable or not failures):
                 scores = self.scores_of(inputs.stacked([x for _, x in read], self.preprocessing))
                 yield from zip((path for path, _ in read), scores, strict=True)
-        if failures and not (skip_unreadable and len(failures) < len(paths)):
-            raise pictures.unreadable_error(failures)
-        for reason in failures:
-            log.warning(f"Skipped {reason}")
+        inputs.report_failures(failures, len(paths), skip_unreadable)
 
     def test_split(
         self,
@@ -164,6 +204,7 @@ class Classifier:
         masks: str = "",
         label: str = "",
         foreground: str = "",
+        within: str = "",
     ) -> Split:
         """The images to score the model on, none of which it has seen.
 
@@ -173,8 +214,8 @@ class Classifier:
                 there is none, less the images that the run has seen. If it has seen them all, or
                 they are a small part of its own data, they stay, with a warning and a `role`.
             skip_unreadable: leaves out broken image files.
-            images, masks, label, foreground: as the flags of those names. Without them, the data
-                is read with the run's own, if they fit it.
+            images, masks, label, foreground, within: as the flags of those names. Without them, the
+                data is read with the run's own, if they fit it.
 
         Returns:
             A split, with `images` that are read when they are sliced, and `labels`.
@@ -183,10 +224,10 @@ class Classifier:
             >>> images = model.test_split().images[:16]  # doctest: +SKIP
         """
         said = {"images": images, "masks": masks, "label": label, "foreground": foreground}
-        said = {key: str(value) for key, value in said.items() if value != ""}
+        said = {key: str(x) for key, x in (said | {"within": within}).items() if x != ""}
         split = held_out.choose(self.description, self.record, data, skip_unreadable, said)
         for chunk in split.images.chunks():
-            self.preprocessing.check(chunk, "The data to score")
+            self.preprocessing.check(chunk, "The data to score", self.description.task.is_patched)
         return split
 
     def evaluate(self, data: Source | Split | None = None) -> Tally:
@@ -198,12 +239,16 @@ class Classifier:
         Returns:
             An object with the `accuracy`, each class's `precision` and `recall`, and the
             `confusion` matrix. If some images are `copies` of ones that the model has seen,
-            `without_copies` has the same for the others.
+            `without_copies` has the same for the others. For structures it also has `dice` and
+            `hausdorff95`, for each case and structure.
 
         Example:
             >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
         """
         split = data if isinstance(data, Split) else self.test_split(data)
+        if self.description.task.is_patched:
+            parts = [(model.score_batches, part) for model, part in self.judges_of(split)]
+            return segmenting.tally_of_cases(parts, self.preprocessing, self.class_names)
         batches = (
             x for model, part in self.judges_of(split) for x in model.score_batches(part.images)
         )
@@ -219,6 +264,9 @@ class Classifier:
 
     def read(self, path: Path) -> pictures.Picture:
         """A file's pixels, as training would have had them."""
+        if self.preprocessing.axes == 3:
+            case, sides = case_inputs.of_file(path, self.description), self.preprocessing.shape[:-1]
+            return boxes.middle_of(case.image, case.spacing, sides, self.preprocessing.spacing)
         decoding = self.description.decoding if self.description.decoding.drafts else Decoding.FULL
         pixels = pictures.read_picture(path, self.preprocessing.shape, decoding)
         self.preprocessing.check(pixels[None], str(path))

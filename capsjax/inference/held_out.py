@@ -11,12 +11,14 @@ import numpy as np
 from capsjax.data import digests, folds, leaks
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.digests import Record
+from capsjax.data.masks import text_of
 from capsjax.data.readers.reading import Reading, flags
 from capsjax.data.sources import Source, load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import log
+from capsjax.messages import abridged, log
 from capsjax.runs.description import Description
+from capsjax.tasks.kinds.masks import CLASS_NAMES
 
 _SELECTORS = ("images", "masks", "label")
 
@@ -124,17 +126,52 @@ def _load(
 
 def _in_shape(run: Description, data: Source | None, reading: Reading) -> Dataset:
     """In the model's shape, and in the run's groups if they apply, so that its split repeats."""
-    shape = tuple(run.preprocessing.shape)
-    fixed = reading._replace(image_size=shape[:2], channels=shape[2])
+    scaling = run.preprocessing
+    fixed = reading._replace(channels=scaling.shape[-1], modality=",".join(scaling.modalities))
+    if scaling.axes == 3:
+        fixed = fixed._replace(axes=3)
+    if not run.task.is_patched:
+        fixed = fixed._replace(image_size=scaling.shape[:-1], spacing=scaling.spacing)
     source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)
     try:
-        dataset = load_dataset(source, reading)
-        if next(iter(dataset.splits.values())).images.shape[1:] == shape:
-            return dataset
+        if _suits(run, dataset := load_dataset(source, reading)):
+            return _with_the_runs_names(run, dataset)
     except InputError:
         if not reading.group:
             raise
-    return load_dataset(source, fixed._replace(group=""))
+    dataset = load_dataset(source, fixed._replace(group=""))
+    if bool(dataset.scanning.modalities) != bool(scaling.modalities):
+        raise InputError(
+            "Scans and arrays of volumes differ in orientation and scale, so a model that was "
+            f"trained on one cannot be scored on the other, as in {dataset.source}."
+        )
+    ours, theirs = scaling.contrasts, dataset.scanning.contrasts
+    if len(ours) > 1 and theirs and ours != theirs:
+        raise InputError(
+            f"The model takes the contrasts {abridged(ours)}, and {dataset.source} has "
+            f"{abridged(theirs)}."
+        )
+    return _with_the_runs_names(run, dataset)
+
+
+def _suits(run: Description, dataset: Dataset) -> bool:
+    ours, shape = run.preprocessing, next(iter(dataset.splits.values())).images.shape[1:]
+    if run.task.is_patched:
+        is_read_alike = dataset.scanning == ours.scanning._replace(spacing=())
+        return is_read_alike and shape[-1] == ours.shape[-1]
+    return dataset.scanning == ours.scanning and shape == tuple(ours.shape)
+
+
+def _with_the_runs_names(run: Description, dataset: Dataset) -> Dataset:
+    """A structure is known by its value in the masks, whatever this data calls it."""
+    if not (run.task.is_patched and dataset.task.is_patched):
+        return dataset
+    is_merged = CLASS_NAMES in (run.class_names, dataset.class_names)
+    if is_merged and len(run.class_names) == len(dataset.class_names):
+        return dataclasses.replace(dataset, class_names=run.class_names)
+    known = dict(zip(run.mask_values[1:], run.class_names[1:], strict=True))
+    names = (known.get(x, f"the value {text_of(x)}") for x in dataset.mask_values[1:])
+    return dataclasses.replace(dataset, class_names=(run.class_names[0], *names))
 
 
 def _as_in_training(run: Description, dataset: Dataset) -> Dataset:

@@ -1,21 +1,15 @@
-"""Writing predictions down: a CSV file of scores, or a folder of masks."""
+"""Writing predictions down: a CSV file of scores, or of measures."""
 
-import collections
 import csv
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from capsjax.data import pictures
-from capsjax.errors import InputError
 from capsjax.inference.classifier import Classifier
 from capsjax.outputs import require_replaceable, write_table
 from capsjax.tasks.outcomes import Outcomes
-from capsjax.tasks.task import Task
 
 Results = Iterable[tuple[Path, np.ndarray]]
 
@@ -71,23 +65,12 @@ def _is_a_prediction(row: Sequence[Any], header: Sequence[str]) -> bool:
     return scores.get(said) == max(row[2:]) or said == several
 
 
-def png_for_each(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """New files, in subfolders like those of the images."""
-    whole = {path: path.absolute() for path in paths}
-    base = os.path.commonpath([path.parent for path in whole.values()])
-    targets = {path: folder / x.relative_to(base).with_suffix(".png") for path, x in whole.items()}
-    shared = collections.Counter(targets.values())
-    targets = {x: y if shared[y] == 1 else y.with_name(f"{x.name}.png") for x, y in targets.items()}
-    if taken := [target for target in targets.values() if target.exists()]:
-        raise InputError(f"{taken[0]} exists, and is never overwritten. Choose another --output.")
-    return targets
-
-
-def write_masks(folder: Path, task: Task, paths: Sequence[Path], results: Results) -> int:
-    """A PNG for each image, of its size."""
-    targets, count = png_for_each(paths, folder), 0
-    for count, (path, scores) in enumerate(results, 1):  # noqa: B007
-        scores = pictures.conform(np.atleast_3d(scores), (*pictures.read_header(path)[:2], 1))
-        targets[path].parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(task.decide(scores[..., 0]) * np.uint8(255)).save(targets[path])
-    return count
+def write_cases(path: Path, result: Mapping[str, Any]) -> None:
+    """From the result of a segmenter of structures: a line for each case and structure."""
+    keys = ("dice", "hausdorff", "hausdorff95")
+    rows = (
+        [case["path"], name, *(case[key][number] for key in keys)]
+        for case in result["test_cases"]
+        for number, name in enumerate(result["test_structures"])
+    )
+    write_table(path, ["path", "structure", *keys], rows)

@@ -1,7 +1,8 @@
 """Scoring any number of images on any number of devices."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Array, Float, PyTree
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float, PyTree
 from capsjax import devices
 from capsjax.data.dataset import Split
 from capsjax.data.preprocessing import Images, Preprocessing
+from capsjax.inference.segmenting import tally_of_cases
 from capsjax.models.contract import Model
 from capsjax.ops import forms
 from capsjax.ops.counting import round_up
@@ -38,7 +40,7 @@ class Scorer:
             return devices.gather(output.scores)
 
         self._score = devices.OnAll(score)
-        self._task, self._batch_size = task, batch_size
+        self._task, self._preprocessing, self._batch_size = task, preprocessing, batch_size
 
     def batches(self, variables: PyTree, images: Rows | Images) -> Iterator[Scores]:
         """The scores, in order. With no images, there is one empty batch of them."""
@@ -48,7 +50,13 @@ class Scorer:
         for start, scores in zip(starts, devices.one_behind(started), strict=True):
             yield np.asarray(scores)[: count - start]
 
-    def tally(self, variables: PyTree, split: Split) -> Tally:
+    def tally(
+        self, variables: PyTree, split: Split, class_names: Sequence[str] = (), quick: bool = False
+    ) -> Tally:
+        """Structures need their `class_names`. If `quick`, they get no distances and no AUC."""
+        if self._task.is_patched:
+            score = functools.partial(self.batches, variables)
+            return tally_of_cases([(score, split)], self._preprocessing, class_names, quick)
         batches = self.batches(variables, split.images)
         return tally_of(self._task, batches, split.labels, split.copies)
 

@@ -16,6 +16,8 @@ from capsjax.models.rescaps import ResCaps
 from capsjax.models.resnet import ResNet
 from capsjax.models.resnet_caps import ResNetCaps
 from capsjax.models.segcaps import SegCaps
+from capsjax.models.ucaps import UCaps
+from capsjax.models.unet import UNet
 
 MODELS: dict[str, type[Model]] = {
     "rescaps": ResCaps,
@@ -29,15 +31,18 @@ MODELS: dict[str, type[Model]] = {
     "resnet_caps": ResNetCaps,
 }
 _BUILT_IN = frozenset(MODELS)
-# These need published weights, so a loop over `list_models()` must not meet them.
-_ON_A_BACKBONE: dict[str, type[Model]] = {
+# A program that loops over `list_models()` is ready neither to fetch published weights, nor for
+# scores of another shape.
+_UNLISTED: dict[str, type[Model]] = {
     "backbone_caps": BackboneCaps,
     "backbone_linear": BackboneLinear,
+    "ucaps": UCaps,
+    "unet": UNet,
 }
 
 
 def list_models() -> list[str]:
-    """The names of the models that train from scratch.
+    """The names of the models, except those on a backbone and those for structures.
 
     Returns:
         The built-in models, and then those that `register_model` has added.
@@ -51,7 +56,7 @@ def list_models() -> list[str]:
 
 
 def get_model_class(name: str) -> type[Model]:
-    return look_up_registered(_ON_A_BACKBONE | MODELS, name, "model")
+    return look_up_registered(_UNLISTED | MODELS, name, "model")
 
 
 def register_model(name: str, module_class: type[Model]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from capsjax.data.names import plain
 from capsjax.data.pictures import Decoding
 from capsjax.data.preprocessing import Preprocessing
+from capsjax.data.readers.reading import SELECTORS
 from capsjax.errors import InputError
 from capsjax.models.backbones.published import is_hub_name
 from capsjax.models.contract import Model
@@ -18,7 +19,7 @@ from capsjax.settings.parsing import changed, flatten, nest, parse, values_of
 from capsjax.tasks.registry import all_tasks
 from capsjax.tasks.task import Task
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Description:
     data_fingerprint: str
     decoding: Decoding = Decoding.USUAL
     body_digest: str = ""  # That of a frozen body, which a run stores apart from its checkpoints.
+    mask_values: tuple[int, ...] = ()  # What marks each class in a mask of structures.
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self:
@@ -48,9 +50,8 @@ class Description:
         preprocessing, decoding = Preprocessing(**scaling), Decoding(saved.pop("decoding"))
         if not preprocessing.is_usable():
             raise ValueError
-        body_digest = saved.pop("body_digest", "")
-        settings = parse(saved)
-        return cls(settings, class_names, task, preprocessing, fingerprint, decoding, body_digest)
+        rarer = saved.pop("body_digest", ""), tuple(saved.pop("mask_values", ()))
+        return cls(parse(saved), class_names, task, preprocessing, fingerprint, decoding, *rarer)
 
     def to_json(self) -> str:
         record = {
@@ -63,6 +64,7 @@ class Description:
             "data_fingerprint": self.data_fingerprint,
             "decoding": self.decoding,
             **({"body_digest": self.body_digest} if self.body_digest else {}),
+            **({"mask_values": self.mask_values} if self.mask_values else {}),
         }
         return json.dumps(record | {"digest": _digest(record)}, indent=2)
 
@@ -76,7 +78,7 @@ class Description:
     def shareable(self) -> Self:
         """Without the folders of the machine that trained it."""
         data = self.settings.data
-        said = {"data.images": data.images, "data.masks": data.masks, "data.label": data.label}
+        said = {f"data.{key}": getattr(data, key) for key in SELECTORS}
         paths = {"data.source": data.source, "init_from": self.settings.init_from}
         paths |= {key: text for key, text in said.items() if Path(text).is_absolute()}
         if issubclass(self.settings.model.model_class, OnBackbone):

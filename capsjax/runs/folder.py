@@ -38,6 +38,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.body = path / "backbone.safetensors"
         self.predictions = path / "predictions.csv"
+        self.cases = path / "cases.csv"
         self._outcomes = path / "test_scores.npz"
         self._description = path / "config.json"
         self._record = path / "image_digests.npz"
@@ -147,6 +148,7 @@ class RunFolder:
         else:
             ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
             ours += [self._outcomes, self.predictions] if run.is_ensemble else [self._outcomes]
+            ours += [self.cases] if run.task.is_patched else []
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""

@@ -27,6 +27,7 @@ USUAL_VALIDATION_FRACTION = 0.04
 Whole = Annotated[int, BeforeValidator(as_whole_number)]
 Count = Annotated[Whole, Field(ge=1, le=LARGEST_COUNT)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Length = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -45,6 +46,16 @@ class Data(Section, frozen=True):
     """The same as `--label`: where the classes are."""
     foreground: Annotated[str, Trait.MAY_CHANGE] = ""
     """The same as `--foreground`: the values of a mask that mark it."""
+    classes: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--classes`: the values of a mask that are kept apart, and their names."""
+    void: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--void`: the values of a mask that are neither learned nor measured."""
+    within: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--within`: which files mark the region in which a mask is measured."""
+    modality: Annotated[str, Trait.MAY_CHANGE] = ""
+    """The same as `--modality`: CT or MR, for all channels of a scan or for each."""
+    axes: Annotated[Literal[2, 3] | None, Trait.MAY_CHANGE] = None
+    """The same as `--axes`: 2 for images and 3 for volumes, where the data could be either."""
     label_separator: Annotated[str, Trait.MAY_CHANGE] = ""
     """The characters between several labels in one cell, in place of a bar or a semicolon."""
     find_copies: bool = True
@@ -60,6 +71,12 @@ class Data(Section, frozen=True):
     """Gives each channel mean 0 and variance 1."""
     image_size: Count | None = None
     """Resizes the images to this longer side."""
+    spacing: Annotated[tuple[Length, ...], BeforeValidator(as_items)] = ()
+    """The size of the model's voxels, in millimetres, or in pixels where the data has no unit: one
+    number, or the depth, height and width. If it is empty, the run decides."""
+    patch: Annotated[tuple[Count, ...], BeforeValidator(as_items)] = ()
+    """The sides of the patches in which a model for structures sees a case: one number, or one for
+    each axis. If it is empty, the run decides."""
     channels: Count | None = None
     """1 converts the images to grey, and 3 to colour. Any other number must be that of the data."""
     group: str = ""
@@ -80,7 +97,7 @@ class Augment(Section, frozen=True):
     crop: Annotated[Fraction, Trait.DECIDED_BY_RUN] = 0.0
     """A random crop cuts away up to this share of the area, and the rest is stretched to fit."""
     rotation: Annotated[Amount, Field(le=180)] = 0.0
-    """The largest turn either way, in degrees."""
+    """The largest turn either way, in degrees. A volume turns about its depth axis."""
     brightness: Fraction = 0.0
     """Pixels are multiplied by a factor within 1 ± this."""
     contrast: Fraction = 0.0
@@ -96,6 +113,8 @@ class Loss(Section, frozen=True):
     """The loss on the scores."""
     label_smoothing: Fraction = 0.0
     """For cross-entropy, the share of each label that is spread over all classes."""
+    dice_weight: Amount = 0.0
+    """For a segmenter, the weight of the Dice loss that is added to the loss on each pixel."""
     reconstruction_weight: Amount = 0.4
     """The weight of the decoder's mean squared error per pixel."""
     hard_phase: bool = False

@@ -20,6 +20,7 @@ _NEEDS = {
     "bool_": "true or false",
     "string_": "text",
     "greater_than_equal": "at least {ge:g}",
+    "greater_than": "more than {gt:g}",
     "less_than_equal": "at most {le:,}",
     "less_than": "below {lt:g}",
 }

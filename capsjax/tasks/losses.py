@@ -34,6 +34,17 @@ def logits_of(output: Output) -> Array:
     return _LOGITS_PER_SCORE * (output.scores - 0.5) if output.logits is None else output.logits
 
 
+def dice_loss(
+    scores: Float[Array, "batch pixels classes"], present: Float[Array, "batch pixels classes"]
+) -> Float[Array, " batch"]:
+    """The mean over the classes of  1 − (2 Σ score · present + 1) / (Σ score + Σ present + 1).
+
+    The ones make it 0 for a class that is neither there nor predicted (Milletari et al., 2016).
+    """
+    overlap, sizes = (scores * present).sum(1), (scores + present).sum(1)
+    return 1 - ((2 * overlap + 1) / (sizes + 1)).mean(-1)
+
+
 def staged_margin_loss(
     scores: Float[Array, "*batch classes"], labels: Labels, stage: Stage, present_weight: ArrayLike
 ) -> Float[Array, "*batch"]:

@@ -42,6 +42,20 @@ class Estimate(NamedTuple):
         return f"{self.value:{style}} ({self.low:{style}}–{self.high:{style}})".replace("%–", "–")
 
 
+def resamples_of(
+    groups: Int[np.ndarray, " count"], values: int
+) -> Float[np.ndarray, "count resamples"]:
+    """How often each resample holds each image. It draws whole groups, and always the same.
+
+    There are fewer if each must sum very many `values`.
+    """
+    kinds, groups = np.unique(groups, return_inverse=True)
+    affordable, count = min(_MOST_WEIGHTS / len(groups), _MOST_PRODUCTS / values), len(kinds)
+    size = int(np.clip(affordable, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size)
+    return np.ascontiguousarray(draws.T[groups], np.float32)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Outcomes:
     """A row for each test image.
@@ -93,12 +107,7 @@ class Outcomes:
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, "count resamples"]:
-        """How often each resample holds each image. It draws whole groups, and always the same."""
-        groups, count = np.unique(self.groups, return_inverse=True)[1], self.group_count
-        affordable = min(_MOST_WEIGHTS / len(self), _MOST_PRODUCTS / self.scores.size)
-        size = int(np.clip(affordable, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
-        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size)
-        return np.ascontiguousarray(draws.T[groups], np.float32)
+        return resamples_of(self.groups, self.scores.size)
 
     def resampled_sums(self, table: Table) -> Resampled:
         return np.asarray(sparse.csr_array(table.T, dtype=np.float32) @ self.weights, float).T

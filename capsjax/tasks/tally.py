@@ -82,7 +82,7 @@ class Tally:
             measures |= {f"{key}_without_copies": value for key, value in others.items()}
         return measures
 
-    def result(self) -> dict[str, float]:
+    def result(self) -> dict[str, Any]:
         """What `result.json` holds of a test."""
         return self.measures("test") | {"test_correct": self.correct, "test_count": self.count}
 

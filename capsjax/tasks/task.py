@@ -51,6 +51,7 @@ class Task(abc.ABC):
         is_exclusive: an image has exactly one class, so that there is a confusion matrix.
         has_fixed_classes: the classes are the task's own, whatever the data.
         is_per_pixel: a label is a picture, which is resized and moved with its image.
+        is_patched: the images are `Cases` of any size, which a model sees a patch at a time.
     """
 
     name: ClassVar[str]
@@ -62,6 +63,7 @@ class Task(abc.ABC):
     is_exclusive: ClassVar[bool] = False
     has_fixed_classes: ClassVar[bool] = False
     is_per_pixel: ClassVar[bool] = False
+    is_patched: ClassVar[bool] = False
 
     def suits(self, tasks_of_a_model: Collection[str]) -> bool:
         return self.name in tasks_of_a_model
@@ -106,6 +108,13 @@ class Task(abc.ABC):
     def scores_shape(self, image_shape: Sequence[int], classes: int) -> tuple[int, ...]:
         """That of one image's scores."""
         return (classes,)
+
+    def as_planes(self, labels: Labels, classes: int) -> Float[Array, "... planes"]:
+        """Labels for each pixel, as an image that can be moved and interpolated."""
+        return labels[..., None].astype(np.float32)
+
+    def from_planes(self, planes: Scores) -> Labels:
+        return self.decide(planes[..., 0])
 
     def balancing_weights(self, counts: Int[np.ndarray, " classes"], examples: int) -> PerClass:
         return counts.mean() / counts

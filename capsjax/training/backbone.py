@@ -91,7 +91,7 @@ def describe(settings: Settings, model: OnBackbone, scaling: Preprocessing) -> l
 def advice(settings: Settings, dataset: Dataset) -> list[str]:
     """For a run from scratch, on data where a pretrained body usually wins."""
     images = dataset.splits["train"].images
-    suits = dataset.task.suits(OnBackbone.tasks) and not dataset.is_standard
+    suits = dataset.task.suits(OnBackbone.tasks) and dataset.axes == 2 and not dataset.is_standard
     gains = (
         len(images) < _FEWEST_WITHOUT_ADVICE and min(images.shape[1:3]) >= _SMALLEST_SIDE_FOR_ADVICE
     )

@@ -56,7 +56,10 @@ def outcomes_of(plan: Plan, preparer: Preparer, folder: RunFolder) -> Outcomes:
 def _pooled(plan: Plan, preparer: Preparer, folder: RunFolder) -> Result:
     task, pool = plan.dataset.task, preparer.pool_for(plan.settings)
     if task.is_per_pixel:
-        return load(folder.path).evaluate(pool.splits["test"]).result()
+        result = load(folder.path).evaluate(pool.splits["test"]).result()
+        if task.is_patched:
+            predictions.write_cases(folder.cases, result)
+        return result
     outcomes = outcomes_of(plan, preparer, folder)
     predictions.write_outcomes(folder.predictions, outcomes, pool.class_names)
     return measures.headline(outcomes)

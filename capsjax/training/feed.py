@@ -13,8 +13,11 @@ from jaxtyping import Array, Int
 
 from capsjax import devices
 from capsjax.data.dataset import Split
+from capsjax.data.patches import Patches
 from capsjax.runs.state import State
 from capsjax.training.step import Metrics, Trainer
+
+Order = Int[np.ndarray, "steps batch"]
 
 
 class Inputs(NamedTuple):
@@ -54,7 +57,7 @@ class Streamed:
         self._trainer, self._split = trainer, split
 
     def shapes(self) -> Inputs:
-        return self._read(np.zeros(self._trainer.settings.batch_size, int))
+        return self._read(np.zeros((1, self._trainer.settings.batch_size), int), 0, 0)
 
     def inputs(self, start: int) -> Iterator[Inputs]:
         import grain  # Slow to import, and most runs do without it.
@@ -62,13 +65,33 @@ class Streamed:
         epoch, position = divmod(start, self._trainer.timetable.steps_per_epoch)
         while True:
             order = np.asarray(self._trainer.shuffle(epoch))
-            batches = grain.MapDataset.source(order)[position:].map(self._read)
+            steps = grain.MapDataset.range(position, len(order))
+            batches = steps.map(functools.partial(self._read, order, epoch))
             yield from batches.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
             epoch, position = epoch + 1, 0
 
-    def _read(self, batch: Int[np.ndarray, " batch"]) -> Inputs:
-        ours = devices.host_share(batch)
+    def _read(self, order: Order, epoch: int, position: int) -> Inputs:
+        ours = devices.host_share(order[position])
         return Inputs(own=(self._split.images[ours], self._split.labels[ours]))
+
+
+class InPatches(Streamed):
+    """Each example of an epoch is a patch, whose place follows from the seed and the example."""
+
+    def __init__(self, trainer: Trainer, split: Split) -> None:
+        super().__init__(trainer, split)
+        self._patches = Patches(split, trainer.preprocessing)
+
+    def _read(self, order: Order, epoch: int, position: int) -> Inputs:
+        seed = divmod(self._trainer.settings.seed, 2**32)
+        patches = [
+            self._patches.draw(
+                order[position, place] % len(self._split),
+                np.random.RandomState([*seed, epoch, position, place]),
+            )
+            for place in devices.host_share(np.arange(order.shape[1]))
+        ]
+        return Inputs(own=tuple(map(np.stack, zip(*patches, strict=True))))
 
 
 Feed = Resident | Streamed

@@ -8,6 +8,7 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import PyTree
 
+from capsjax.data.dataset import Dataset
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.models.layout import is_within
@@ -42,7 +43,7 @@ def from_parent(
     if parent is earlier:
         size = settings.data.image_size or parent.settings.data.image_size
         settings = changed(settings, {"data.image_size": size})
-    else:
+    elif not parent.task.is_patched:
         settings = _sized(settings, parent, preparer)
     return settings, _describe_change(asked, settings)
 
@@ -56,6 +57,12 @@ def _sized(settings: Settings, parent: Description, preparer: Preparer) -> Setti
     if ours > theirs and settings.model.options.get("decoder_side") == 0:
         return changed(settings, {"model.decoder_side": theirs})
     return settings
+
+
+def require_same_axes(parent: Description, dataset: Dataset, origin: str) -> None:
+    if parent.preprocessing.axes != dataset.axes:
+        theirs, ours = ("images", "volumes") if dataset.axes == 3 else ("volumes", "images")
+        raise InputError(f"{origin} was trained on {theirs}, and {dataset.source} has {ours}.")
 
 
 def require_same_model(parent: Description, asked: Mapping[str, Any], origin: str) -> None:

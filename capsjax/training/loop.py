@@ -130,7 +130,8 @@ class Loop:
         if not (self._validation and self._timetable.validates_at(self.step)):
             return {}
         with waiting("Validating", has_a_bar=True):
-            tally = self._plan.scorer.tally(self._state.variables, self._validation)
+            names, variables = self._plan.dataset.class_names, self._state.variables
+            tally = self._plan.scorer.tally(variables, self._validation, names, quick=True)
         (_, merit), measures = tally.merit, tally.measures("validation")
         if merit >= self._best.merit and self._is_worth_keeping():
             is_a_tie = merit == self._best.merit and self._best.step is not None

@@ -12,7 +12,7 @@ from capsjax.data.dataset import Split
 from capsjax.errors import InputError
 from capsjax.ops import forms
 from capsjax.settings.keys import Settings
-from capsjax.training.feed import Feed, Resident, Streamed
+from capsjax.training.feed import Feed, InPatches, Resident, Streamed
 from capsjax.training.step import Trainer
 
 _GIB = 2**30
@@ -41,6 +41,8 @@ def device_bytes(settings: Settings) -> float:
 
 def choose_feed(trainer: Trainer, split: Split) -> Feed:
     """Keeps data on the devices if it takes a small part of them, and there is one host."""
+    if trainer.task.is_patched:
+        return InPatches(trainer, split)
     stream = trainer.settings.data.stream
     if stream is None:
         room = min(device_bytes(trainer.settings), host_bytes()) / (32 if forms.on_cpu() else 4)
@@ -86,6 +88,9 @@ def _too_large(trainer: Trainer, needed: str, accumulations: list[int]) -> DoesN
 
 
 def _smaller(trainer: Trainer) -> str:
+    if trainer.task.is_patched:
+        halves = (str(max(side // 2, 1)) for side in trainer.preprocessing.shape[:-1])
+        return f"--config.data.patch={','.join(halves)}"
     return f"--config.data.image_size={max(trainer.preprocessing.shape[:-1]) // 2}"
 
 

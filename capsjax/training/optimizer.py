@@ -26,7 +26,7 @@ def make_schedule(settings: Optimizer, steps: int) -> optax.Schedule:
 
 
 def make_optimizer(
-    settings: Optimizer, steps: int, body_rate_factor: float | None = None
+    settings: Optimizer, steps: int, body_rate_factor: float | None = None, axes: int = 2
 ) -> optax.GradientTransformation:
     """Adam; or, for "muon", Adam with orthogonalised momentum on the convolution kernels.
 
@@ -41,9 +41,8 @@ def make_optimizer(
             return "body"
         if path[-1].key not in ("kernel", "transforms", "router"):
             return "biases"
-        return (
-            "muon" if use_muon and path[-1].key == "kernel" and parameter.ndim == 4 else "weights"
-        )
+        is_a_convolution = path[-1].key == "kernel" and parameter.ndim == axes + 2
+        return "muon" if use_muon and is_a_convolution else "weights"
 
     def descend(
         direction: optax.GradientTransformation, rate_factor: float, decay: float
@@ -52,7 +51,8 @@ def make_optimizer(
         return optax.chain(direction, optax.add_decayed_weights(decay), rate)
 
     def as_matrices(kernels: PyTree) -> PyTree:
-        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers((0, 1, 2), 3), kernels)
+        inputs_by_outputs = optax.contrib.MuonDimensionNumbers(tuple(range(axes + 1)), axes + 1)
+        return jax.tree.map(lambda _: inputs_by_outputs, kernels)
 
     muon = optax.contrib.scale_by_muon(beta=0.9, weight_dimension_numbers=as_matrices)
     groups = {

@@ -10,6 +10,7 @@ import numpy as np
 from flax import traverse_util
 
 from capsjax import devices
+from capsjax.data import patches
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
@@ -65,6 +66,7 @@ class Plan:
             self.data.fingerprint,
             self.data.decoding,
             self.frozen.digest if self.frozen else "",
+            self.dataset.mask_values,
         )
 
     @property
@@ -132,17 +134,21 @@ def make_plan(
     settings = backbone.with_architecture(settings, earlier)
     data = preparer.for_run(settings, earlier)
     dataset = data.dataset
-    settings = decisions.decide(settings, dataset, earlier)
     _require_a_suitable_task(settings, dataset)
+    if origin := settings.init_from:
+        fine_tuning.require_same_axes(fine_tuning.find_parent(origin, earlier), dataset, origin)
+    settings = decisions.decide(settings, dataset, earlier)
     _require_an_even_batch(settings)
 
     scaling, train = data.preprocessing, dataset.splits["train"]
     if backbone.has_one(settings):
         scaling = backbone.scaling_for(settings, scaling, train.images.dtype)
-    weights = _class_weights(settings.loss, data)
-    trainer = Trainer(
-        settings, dataset.task, scaling, len(dataset.class_names), len(train), weights
-    )
+    examples, weights = len(train), _class_weights(settings.loss, data)
+    if dataset.task.is_patched:
+        shape = (*settings.data.patch, scaling.shape[-1])
+        scaling = dataclasses.replace(scaling, shape=shape, spacing=settings.data.spacing)
+        examples = patches.in_an_epoch(train, scaling)
+    trainer = Trainer(settings, dataset.task, scaling, len(dataset.class_names), examples, weights)
     _ = trainer.state_shapes  # Any mistake in the config shows now.
     _require_layers_to_force(trainer)
     origins = Origins(settings, stored_body, earlier.body_digest if earlier else "")
@@ -166,6 +172,13 @@ def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:
             f"{dataset.source} has {task.name}, which does not suit {model.name}, a model for "
             f"{' or '.join(model.model_class.tasks)}. Try --model={task.recipe}."
         )
+    if dataset.axes == 3 and not model.model_class.takes_volumes:
+        raise InputError(
+            f"{dataset.source} has volumes, and {model.name} takes images only. "
+            f"Try --model={task.recipe}."
+        )
+    if settings.loss.dice_weight and not task.is_per_pixel:
+        raise InputError(f"loss.dice_weight is for masks, and {dataset.source} has classes.")
     if settings.loss.name not in task.losses:
         raise InputError(
             f"The {settings.loss.name} loss does not suit {task.name}. "

@@ -30,10 +30,12 @@ class Prepared:
     def preprocessing(self) -> Preprocessing:
         """Fitted to the training images. The others must be on the same scale."""
         splits = self.dataset.splits
+        if self.dataset.scanning.modalities:
+            return Preprocessing.fit_to_scans(self.dataset, self.standardize)
         fitted = Preprocessing.fit(splits["train"].images, self.standardize, self.dataset.resizes)
         for name in ("validation", "test"):
             for images in splits[name].images.chunks():
-                fitted.check(images, f"The {name} split")
+                fitted.check(images, f"The {name} split", self.dataset.task.is_patched)
         return fitted
 
     @functools.cached_property
@@ -89,6 +91,7 @@ def _reading(settings: Settings, earlier: Description | None) -> Reading:
     *sides, channels = earlier.preprocessing.shape
     # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
     states_its_shape = (reading.image_size, reading.channels) == (max(sides), channels)
-    if earlier.settings.init_from and earlier.settings.data.image_size and not states_its_shape:
+    states_a_size = earlier.settings.init_from and reading.image_size
+    if states_a_size and not (states_its_shape or earlier.preprocessing.modalities):
         return reading._replace(image_size=tuple(sides), channels=channels)
     return reading

@@ -17,6 +17,7 @@ from capsjax.data.readers.walk import require_apart_from_the_data
 from capsjax.data.sources import Source
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
+from capsjax.inference.predictions import write_cases
 from capsjax.inference.scorer import outcomes_from
 from capsjax.messages import log, waiting
 from capsjax.runs.checkpoints import CannotRead
@@ -99,6 +100,8 @@ def _lead(plan: Plan, needed: float, folder: RunFolder) -> dict[str, Any]:
         _record_images(plan, folder, parent.record if parent else None)
         _store_body(plan, folder)
         result = _finish(plan, needed, folder)
+        if plan.dataset.task.is_patched:
+            write_cases(folder.cases, result)
         folder.write_result(result)
     return result
 
@@ -171,7 +174,7 @@ def _test(plan: Plan, variables: PyTree, folder: RunFolder | None) -> dict[str, 
     """A classifier is first calibrated, on the validation images."""
     task, test = plan.dataset.task, _test_split(plan, folder.record() if folder else None)
     if task.is_per_pixel:
-        return plan.scorer.tally(variables, test).result()
+        return plan.scorer.tally(variables, test, plan.dataset.class_names).result()
 
     def scores_of(split: Split) -> np.ndarray:
         return np.concatenate(list(plan.scorer.batches(variables, split.images)))

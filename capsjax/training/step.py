@@ -53,7 +53,7 @@ class Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trainer:
-    """The pure functions of a run on `examples` training images.
+    """The pure functions of a run on `examples` training images, or patches.
 
     With `on_features`, the model is the head of a backbone, and its images are the body's maps.
     """
@@ -73,14 +73,16 @@ class Trainer:
 
     @functools.cached_property
     def timetable(self) -> Timetable:
-        return Timetable(self.settings, divide_up(self.examples, self.settings.batch_size))
+        steps_per_epoch = divide_up(self.examples, self.settings.batch_size)
+        return Timetable(self.settings, steps_per_epoch, self.task.is_patched)
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
         settings, body_factor = self.settings.optimizer, None
         if isinstance(self.model, OnBackbone):
             body_factor = 0 if self.model.frozen else settings.body_rate_factor
-        return make_optimizer(settings, self.timetable.phase_steps, body_factor)
+        steps, axes = self.timetable.phase_steps, self.preprocessing.axes
+        return make_optimizer(settings, steps, body_factor, axes)
 
     @functools.cached_property
     def state_shapes(self) -> State:
@@ -114,7 +116,7 @@ class Trainer:
         return jnp.resize(order, (self.timetable.steps_per_epoch, self.settings.batch_size))
 
     def step(
-        self, state: State, images: Shaped[Array, "batch height width channels"], labels: Labels
+        self, state: State, images: Shaped[Array, "batch *sides channels"], labels: Labels
     ) -> tuple[State, Metrics]:
         """Takes this device's share of a batch, as it is stored."""
         images = self.preprocessing.to_unit_range(images)
@@ -125,9 +127,9 @@ class Trainer:
         keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
         settings = self.settings.augment
         if self.task.is_per_pixel:
-            masks = labels[..., None].astype(images.dtype)
-            masks = jax.vmap(functools.partial(move, settings=settings))(keys, masks)
-            labels = self.task.decide(masks[..., 0])
+            planes = self.task.as_planes(labels, self.num_classes)
+            planes = jax.vmap(functools.partial(move, settings=settings))(keys, planes)
+            labels = self.task.from_planes(planes)
         return jax.vmap(functools.partial(augment, settings=settings))(keys, images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
@@ -145,7 +147,9 @@ class Trainer:
         draws = jax.random.beta(self.key("mixup", step), alpha, alpha, (self.settings.batch_size,))
         blend = devices.share(jnp.minimum(draws, 1 - draws))
         others, labels = (devices.share(jnp.roll(devices.gather(x), 1, 0)) for x in part[:2])
-        images = part.images + blend[:, None, None, None] * (others - part.images)
+        images = part.images + jnp.expand_dims(blend, range(1, others.ndim)) * (
+            others - part.images
+        )
         return Part(images, part.labels, labels, blend)
 
     def _descend(self, state: State, part: Part) -> tuple[State, Metrics]:

@@ -10,12 +10,14 @@ from capsjax.settings.values import LARGEST_COUNT
 
 # Validation ends an epoch, but not every one when epochs are only a few steps long.
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 50
+_VALIDATIONS_OF_PATCHES = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class Timetable:
     settings: Settings
     steps_per_epoch: int
+    is_of_patches: bool = False
 
     @property
     def steps(self) -> int:
@@ -53,4 +55,8 @@ class Timetable:
 
     @property
     def _validation_interval(self) -> int:
+        if self.is_of_patches:  # An epoch of them may be a few steps, or longer than the run.
+            return max(
+                divide_up(self.steps, _VALIDATIONS_OF_PATCHES), _FEWEST_STEPS_BETWEEN_VALIDATIONS
+            )
         return round_up(_FEWEST_STEPS_BETWEEN_VALIDATIONS, self.steps_per_epoch)

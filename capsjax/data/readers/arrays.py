@@ -1,27 +1,33 @@
 """Data sets given as arrays: in memory, or in NumPy's `.npz` files."""
 
+import dataclasses
 import functools
 import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from capsjax.cases import Cases
 from capsjax.data import masks
 from capsjax.data.cache import Facts, Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Split
+from capsjax.data.mask_classes import Classes, choose_classes
 from capsjax.data.pictures import pixels_of
-from capsjax.data.preprocessing import as_array, as_images
+from capsjax.data.preprocessing import as_array
+from capsjax.data.readers.array_axes import axes_of, rows_of
 from capsjax.data.readers.array_keys import Keys, find_keys
 from capsjax.data.readers.reading import Reading
+from capsjax.data.scans.volumes import whole_numbers
 from capsjax.errors import InputError
 from capsjax.files import is_io_failure
 from capsjax.messages import abridged
 from capsjax.rows import Rows
+from capsjax.tasks.kinds import structures
 from capsjax.tasks.registry import encode
 
 IN_MEMORY = "arrays in memory"
@@ -80,11 +86,13 @@ def read_arrays(
 ) -> Dataset:
     """Reads `x_train`, `y_train` and `groups_train`, and the like for `val` and `test`."""
     keys = find_keys(given, source, reading)
-    images, labels, groups = {}, {}, {}
+    images, labels, groups, doubts = {}, {}, {}, list[str]()
     for split, named in keys.items():
         x, y, group = named["x"], named["y"], named.get("groups")
-        images[split] = _image_rows(as_array(_on_one_scale(given[x], x), x), x, reading.channels)
-        labels[split] = as_array(given[y], y)
+        array, labels[split] = as_array(_on_one_scale(given[x], x), x), as_array(given[y], y)
+        axes, doubt = axes_of(array, labels[split], x, reading)
+        images[split] = rows_of(array, x, axes, reading.channels)
+        doubts += [doubt] if doubt else []
         groups[split] = as_array(given[group], group).astype(str).ravel() if group else None
         for name, other in ((y, labels[split]), (group, groups[split])):
             if other is not None and not (other.ndim and 0 < len(images[split]) == len(other)):
@@ -93,12 +101,18 @@ def read_arrays(
                     f"{len(np.atleast_1d(other))}. They need the same number, and at least one."
                 )
     task, (class_names, encoded, notes) = encode(labels, images)
-    if task.is_per_pixel:
+    values: Sequence[int] = ()
+    if task.is_patched or (task.is_per_pixel and reading.asks_for_structures):
+        classes, encoded = _structures(encoded, reading, axes)
+        task, class_names, notes = structures.TASK, tuple(classes.names), tuple(classes.notes)
+        images, values = {x: _as_cases(rows) for x, rows in images.items()}, classes.values
+    elif task.is_per_pixel:
         encoded, notes = _foregrounds(encoded, reading)
     splits = {x: Split(images[x], encoded[x], groups[x]) for x in images}
     decoding = None if source == IN_MEMORY else reading.decoding
     account = _account(keys, list(given))
-    return Dataset(splits, task, class_names, source, notes, decoding=decoding, account=account)
+    dataset = Dataset(splits, task, class_names, source, (*doubts[:1], *notes), decoding=decoding)
+    return dataclasses.replace(dataset, account=account, mask_values=tuple(values))
 
 
 def _account(keys: Keys, given: list[str]) -> tuple[str, ...]:
@@ -117,15 +131,32 @@ def _foregrounds(
             x: rows.map(lambda x: x.reshape(x.shape[:3]) > 0.5) for x, rows in stored.items()
         }, ()
     chunks = (chunk for rows in stored.values() for chunk in rows.chunks())
-    rule = masks.choose_rule(
-        (masks.of_array(x) for chunk in chunks for x in chunk), reading.foreground
-    )
+    survey = masks.Survey.of(masks.of_array(x) for chunk in chunks for x in chunk)
+    rule = masks.choose_rule(survey, reading.foreground)
 
     def foregrounds(chunk: np.ndarray) -> np.ndarray:
         each = [rule(masks.of_array(mask).values) for mask in chunk]
         return np.array(each, bool).reshape(chunk.shape[:3])
 
     return {split: rows.map(foregrounds) for split, rows in stored.items()}, tuple(rule.notes)
+
+
+def _structures(
+    stored: Mapping[str, Rows], reading: Reading, axes: int
+) -> tuple[Classes, dict[str, Rows]]:
+    def marks_in(rows: Rows) -> Iterator[masks.Marks]:
+        for mask in (mask for chunk in rows.chunks() for mask in chunk):
+            yield masks.of_array(mask) if axes == 2 else masks.Marks(whole_numbers(mask, "Masks"))
+
+    survey = masks.Survey.of(x for rows in stored.values() for x in marks_in(rows))
+    classes = choose_classes(survey, reading, axes)
+    numbered = {name: (classes(x.values) for x in marks_in(rows)) for name, rows in stored.items()}
+    return classes, {name: Cases.listed(each) for name, each in numbered.items()}
+
+
+def _as_cases(images: Rows) -> Cases:
+    """The array is not copied, since it may be mapped from a file."""
+    return Cases.listed(images.array, images.convert)
 
 
 def _on_one_scale(images: Any, name: str) -> ArrayLike:
@@ -140,21 +171,3 @@ def _on_one_scale(images: Any, name: str) -> ArrayLike:
     if len(scales := {"floats" if x.kind == "f" else x.name for x in types}) > 1:
         raise InputError(f"{name} mixes {' and '.join(sorted(scales))}. Convert them to one type.")
     return images
-
-
-def _image_rows(array: np.ndarray, name: str, channels: int | None) -> Rows:
-    """`channels` tells which axis they are on, if the user has said how many there are."""
-    as_images(array if array.ndim not in (3, 4) else array[:1], name)
-    rows = Rows.of(array).map(functools.partial(as_images, name=name))
-    first, middle, last = rows.shape[1:]
-    side = min(middle, last)
-    is_few = first in (1, 3) or (first <= 4 and side >= 16) or first < middle == last
-    if channels == last or not (is_few and side > 4):
-        return rows
-    if channels == first:
-        return rows.map(lambda images: np.moveaxis(images, 1, -1))
-    raise InputError(
-        f"{name} has shape {rows.shape}, which seems to put the channels first. If so, pass "
-        f"--config.data.channels={first}, or use {name}.transpose(0, 2, 3, 1). If not, pass "
-        f"--config.data.channels={last}."
-    )

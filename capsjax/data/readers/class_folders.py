@@ -180,7 +180,7 @@ def _paired_classes(tree: Tree, classes: Classes) -> list[str]:
     firsts: dict[str, Folders] = {}
     shared = collections.Counter[tuple[Folders, Folders]]()
     for folder, files in classes.items():
-        for stem in {file.path.stem for file in files}:
+        for stem in {file.stem for file in files}:
             if (first := firsts.setdefault(stem, folder)) != folder:
                 shared[first, folder] += 1
     for pair, count in shared.items():

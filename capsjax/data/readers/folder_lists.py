@@ -70,8 +70,9 @@ def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Layout, list
     whole, locator = Layout([], [], []), Locator(tree.root, lambda: tree, reading.images)
     for file, table in lists.items():
         layout = tables.layout_of(table, locator, reading, splits[file])
-        for ours, theirs in zip(whole, layout, strict=True):
-            ours.extend(theirs)  # type: ignore[attr-defined]
+        whole.entries.extend(layout.entries)
+        whole.account.extend(layout.account)
+        whole.notes.extend(layout.notes)
     return tables.tidied(whole, reading), [file.path for file in lists]
 
 

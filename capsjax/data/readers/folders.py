@@ -6,22 +6,33 @@ from pathlib import Path
 
 from capsjax.data import names
 from capsjax.data.dataset import Dataset
-from capsjax.data.readers import folder_lists, formats
+from capsjax.data.readers import contrasts, folder_lists, formats
+from capsjax.data.readers.challenge import read_challenge
 from capsjax.data.readers.class_folders import are_numbered_parts, read_classes
 from capsjax.data.readers.listing import read_listing
-from capsjax.data.readers.mask_pairs import is_named_as_a_mask, read_pairs
-from capsjax.data.readers.reading import Entry, Layout, Reading, Unfit, group_of, part_of
+from capsjax.data.readers.mask_pairs import is_named_as_a_mask, read_pairs, with_regions
+from capsjax.data.readers.reading import (
+    SELECTORS,
+    Declared,
+    Entry,
+    Layout,
+    Reading,
+    Unfit,
+    group_of,
+    part_of,
+)
 from capsjax.data.readers.tree import Tree
 from capsjax.errors import InputError
+from capsjax.messages import abridged
 
 
 def read_folder(tree: Tree, source: Path, reading: Reading) -> Dataset:
     """`source` is the folder, or the archive that it was unpacked from."""
     if tree.repeats:
         raise _counted_twice(*tree.repeats[0])
-    said = {key: tree.anchored(getattr(reading, key)) for key in ("images", "masks", "label")}
+    said = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}
     reading = reading.with_said(said)
-    layout, lists = _choose(tree, reading)
+    layout, lists = _within_regions(tree, reading)
     _require_each_folder_once(layout.entries)
     entries = layout.entries
     if reading.group and entries[0].group is None:
@@ -29,9 +40,50 @@ def read_folder(tree: Tree, source: Path, reading: Reading) -> Dataset:
         paths = (relative.get(x.path) or x.path.as_posix() for x in entries)
         groups = (group_of(path, reading.group) for path in paths)
         entries = [x._replace(group=group) for x, group in zip(entries, groups, strict=True)]
-    used = {*lists, *(path for x in entries for path in (x.path, *x.masks))}
-    layout = Layout(entries, layout.account, tree.left_out(used) + layout.notes)
+    used = {*lists, *(path for x in entries for path in x.paths)}
+    layout = layout._replace(entries=entries, notes=tree.left_out(used) + layout.notes)
     return dataclasses.replace(read_listing(layout, tree.root, source, reading), said=said)
+
+
+def _within_regions(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path]]:
+    """The files that `--within` names are neither images nor masks."""
+    regions = tree.select("within", reading.within) if reading.within else []
+    tree = tree.without(file.path for file in regions)
+    is_for_structures = tree.has_volumes or reading.asks_for_structures
+    challenge = read_challenge(tree, reading) if is_for_structures else None
+    layout, lists = challenge or _with_contrasts(tree, reading)
+    return with_regions(layout, tree.root, regions) if regions else layout, lists
+
+
+def _with_contrasts(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path]]:
+    """Where a case has a file for each channel, the layout is that of the first ones."""
+    if not tree.has_volumes:
+        return _choose(tree, reading)
+    selects = any(map(tree.has, (reading.images, *reading.images.split(","))))
+    chosen = tree.select("images", reading.images) if selects else tree.images
+    said = tree.select("masks", reading.masks) if tree.has(reading.masks) else []
+    masks = {file.path for file in (*said, *filter(is_named_as_a_mask, tree.images))}
+    images = [file.path for file in chosen if file.path not in masks]
+    if not (found := contrasts.among(images, masks)):
+        return _choose(tree, reading)
+    cases, faults = contrasts.grouped(images, found)
+    others = {first: tuple(rest) for first, *rest in cases.values()}
+    if not others:
+        raise InputError(f"No case has all of {abridged(found)}. Choose some with --images.")
+    firsts = tree.without({file.path for file in tree.images} - masks - others.keys())
+    if not firsts.has(reading.images):  # It has named the contrasts one by one.
+        reading = reading._replace(images="")
+    layout, lists = _choose(firsts, reading)
+    entries = [
+        x._replace(other_channels=others[x.path]) for x in layout.entries if x.path in others
+    ]
+    account = (
+        f"The files that end in {abridged(found)} are a case's channels. "
+        f"--images='*{found[0]}*' takes one of them."
+    )
+    faults += layout.faults
+    declared = Declared(contrasts=found)
+    return Layout(entries, [*layout.account, account], layout.notes, tuple(faults), declared), lists
 
 
 def _choose(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path]]:
@@ -94,7 +146,7 @@ def _narrowed(tree: Tree, reading: Reading) -> Tree:
         return tree
     images = tree.select("images", reading.images)
     if (folder := tree.root / reading.images).is_dir():
-        return Tree.of(folder.resolve() if ".." in folder.parts else folder)
+        return tree.at(folder.resolve() if ".." in folder.parts else folder)
     return dataclasses.replace(tree, images=images)
 
 

@@ -2,14 +2,22 @@
 
 from pathlib import PurePath
 
+from capsjax.data import pictures
+
 _AS_NPZ = "Save the arrays with numpy.savez(path, x_train=images, y_train=labels)."
 _AS_PNG = "Convert them to PNG or JPEG."
 _AS_CSV = "Write a CSV list with a line for each image."
+_INSTEAD = "To read them instead, pass --axes=3 for series, or --axes=2 for single images."
 
 # What they are, whether they may hold images, and the cure.
 _FORMATS = {
-    ".nii .nii.gz .nrrd .mha .mhd .hdr": ("volumes", True, "Save their slices as PNG or TIFF."),
-    ".dcm .dicom .ima": ("DICOM files", True, "Save them as 16-bit PNG or TIFF."),
+    ".nii .nii.gz": (
+        "volumes, if they lie beside pictures",
+        True,
+        "Pass --axes=3 to read them instead.",
+    ),
+    ".dcm .dicom .ima": ("DICOM files, if they lie beside pictures", True, _INSTEAD),
+    ".nrrd .mha .mhd .hdr": ("volumes of another format", True, "Convert them to NIfTI."),
     ".heic .heif .jxl .psd .svg .pdf .exr": ("images of another format", True, _AS_PNG),
     ".cr2 .cr3 .nef .arw .dng .raw": ("raw photos", True, _AS_PNG),
     ".svs .ndpi .czi .nd2 .lif": ("microscope scans", True, "Cut them into PNG or TIFF tiles."),
@@ -26,6 +34,13 @@ _BY_SUFFIX = {suffix: facts for suffixes, facts in _FORMATS.items() for suffix i
 
 def suffix_of(name: str) -> str:
     return ".nii.gz" if name.lower().endswith(".nii.gz") else PurePath(name).suffix.lower()
+
+
+def stem_of(name: str) -> str:
+    """The folder of a DICOM series has no suffix, whatever dots its name has."""
+    suffix = suffix_of(name)
+    is_a_format = suffix in _BY_SUFFIX or suffix in pictures.SUFFIXES
+    return name[: -len(suffix)] if is_a_format else name
 
 
 def holds_images(name: str) -> bool:

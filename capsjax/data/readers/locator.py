@@ -64,7 +64,7 @@ class Locator:
         tree = self._tree()
         for file in tree.select("images", self._images) if narrowed else tree.images:
             folders = [names.plain(folder) for folder in file.folders]
-            for name in (file.path.name, file.path.stem):
+            for name in (file.path.name, file.stem):
                 parts = [*folders, names.plain(name)]
                 for key in ("/" + _key(parts), *(_key(parts[n:]) for n in range(len(parts)))):
                     index[key].append(file)

@@ -3,10 +3,11 @@
 import collections
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from capsjax.data import masks as mask_values
-from capsjax.data import names
+from capsjax.data import names, pictures
 from capsjax.data.readers.reading import Entry, Layout, Reading, choices, flags
 from capsjax.data.readers.tree import File, Tree, places
 from capsjax.errors import InputError
@@ -37,7 +38,8 @@ def read_pairs(tree: Tree, reading: Reading) -> Layout | None:
     if reading.masks and not reading.images:  # Masks of another kind are no images either.
         images = [file for file in images if not is_named_as_a_mask(file)] or images
     found = _pair(images, masks)
-    if not (reading.masks or _are_masks(found, len(chosen if reading.images else tree.images))):
+    count = len(chosen if reading.images else tree.images)
+    if not (reading.masks or _are_masks(found, count)):
         return None
     if not found:
         raise InputError(
@@ -46,13 +48,37 @@ def read_pairs(tree: Tree, reading: Reading) -> Layout | None:
         )
     if not reading.masks:
         _require_one_kind(tree, found)
-    _require_partners(images, masks, found, reading)
-    return _layout(found)
+    lonely_images, lonely_masks = _without_partners(images, masks, found)
+    if not (tree.has_volumes or reading.skip_unreadable):
+        _require_partners(lonely_images, lonely_masks)
+    faults = [f"{x.path}: it has no mask" for x in lonely_images]
+    faults += [f"{x.path}: it has no image" for x in lonely_masks]
+    return _layout(found)._replace(faults=tuple(faults))
+
+
+def with_regions(layout: Layout, root: Path, regions: Sequence[File]) -> Layout:
+    """Gives each image the files that mark what lies within its region."""
+    depth = len(root.parts)
+    images = [File(x.path, x.path.parts[depth:-1]) for x in layout.entries]
+    found = _pair(images, regions)
+    if lacking := [image for image in images if image not in found]:
+        raise InputError(
+            f"--within finds no file in {places(regions)} that is named like {lacking[0].path}. "
+            "Add one, or pass --within=none."
+        )
+    entries = [
+        entry._replace(within=tuple(x.path for x in found[image]))
+        for entry, image in zip(layout.entries, images, strict=True)
+    ]
+    account = (
+        f"Only pixels within {places(regions)} are measured. The rest is learned as background."
+    )
+    return layout._replace(entries=entries, account=[*layout.account, account])
 
 
 def is_named_as_a_mask(file: File) -> bool:
     """By its own name, or else by the nearest folder that is named for images or masks."""
-    if not names.MASK_WORDS.isdisjoint(names.words(file.path.stem)):
+    if not names.MASK_WORDS.isdisjoint(names.words(file.stem)):
         return True
     roles = (_ROLE_WORDS.intersection(names.words(x)) for x in reversed(file.folders))
     return not names.MASK_WORDS.isdisjoint(next(filter(None, roles), ()))
@@ -64,7 +90,7 @@ def _are_masks(found: dict[File, list[File]], count: int) -> bool:
         return False
     image, [mask, *_] = next(iter(found.items()))
     is_beside_images = any(names.IMAGE_WORDS.intersection(names.words(x)) for x in image.folders)
-    if is_beside_images or image.folders == mask.folders:
+    if is_beside_images or image.folders == mask.folders or not pictures.is_picture(mask.path):
         return True
     return mask_values.look_like_masks([masks[0].path for masks in found.values()])
 
@@ -153,7 +179,7 @@ def _parts(name: str) -> Words:
 def _stem_parts(file: File) -> Words:
     """Without a word that only repeats the split of the file's folder, as in "test/01_test"."""
     split = names.split_in(*file.folders)
-    return tuple(x for x in _parts(file.path.stem) if not split or names.SPLITS.get(x) != split)
+    return tuple(x for x in _parts(file.stem) if not split or names.SPLITS.get(x) != split)
 
 
 def _folder_parts(file: File) -> Words:
@@ -186,21 +212,23 @@ def _require_one_kind(tree: Tree, found: dict[File, list[File]]) -> None:
 
 def _ending(mask: File, image: File) -> str:
     """What a mask's name ends in, beyond its image's name and any number."""
-    *_, last = ["", *(x for x in _parts(mask.path.stem) if not x.isdecimal())]
-    is_named_alike = set(_parts(mask.path.stem)) & set(_parts(image.path.stem))
-    return last if is_named_alike and last not in _parts(image.path.stem) else ""
+    *_, last = ["", *(x for x in _parts(mask.stem) if not x.isdecimal())]
+    is_named_alike = set(_parts(mask.stem)) & set(_parts(image.stem))
+    return last if is_named_alike and last not in _parts(image.stem) else ""
 
 
-def _require_partners(
-    images: Sequence[File], masks: Sequence[File], found: dict[File, list[File]], reading: Reading
-) -> None:
-    """A whole folder may lack masks, as a test set does. A single file may not."""
-    if reading.skip_unreadable:
-        return
+def _without_partners(
+    images: Sequence[File], masks: Sequence[File], found: dict[File, list[File]]
+) -> list[list[File]]:
+    """Images, and then masks. A whole folder may lack masks, as a test set does."""
     used = {*found, *(mask for masks in found.values() for mask in masks)}
     in_use = {file.path.parent for file in used}
-    for side, counts in ((images, "1 images and 0 masks"), (masks, "0 images and 1 masks")):
-        if alone := [x for x in side if x not in used and x.path.parent in in_use]:
+    return [[x for x in xs if x not in used and x.path.parent in in_use] for xs in (images, masks)]
+
+
+def _require_partners(images: Sequence[File], masks: Sequence[File]) -> None:
+    for alone, counts in ((images, "1 images and 0 masks"), (masks, "0 images and 1 masks")):
+        if alone:
             raise InputError(
                 f"Each image needs a mask of the same name, but {alone[0].path} is among {counts} "
                 f"of its name. {len(alone):,} files lack a partner, and --skip-unreadable leaves "

@@ -2,19 +2,24 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from capsjax.data.pictures import Decoding
 from capsjax.errors import InputError
 
+T = TypeVar("T")
+
+SELECTORS = ("images", "masks", "label", "within")  # The keys that may name files.
+
 
 class Reading(NamedTuple):
-    """The `data` keys of a config. `image_size` may also be (height, width).
+    """The `data` keys of a config. `image_size` may also give every side.
 
     Attributes:
         wants_masks: whether the model segments, for data that has both masks and classes.
+        wants_structures: whether it takes images with masks at their own size.
     """
 
     image_size: int | tuple[int, ...] | None = None
@@ -29,36 +34,80 @@ class Reading(NamedTuple):
     label_separator: str = ""
     find_copies: bool = True
     wants_masks: bool = True
+    wants_structures: bool = False
+    classes: str = ""
+    void: str = ""
+    within: str = ""
+    modality: str = ""
+    axes: int | None = None
+    spacing: tuple[float, ...] = ()
+
+    @property
+    def asks_for_structures(self) -> bool:
+        return bool(self.wants_structures or self.classes or self.void or self.within)
 
     def with_said(self, said: Mapping[str, Any]) -> Self:
         return self._replace(**said)
 
-    def shape(self, height: int, width: int, channels: int) -> tuple[int, ...]:
-        """What images of this shape become. A single number sets the longer side."""
-        size = self.image_size or (height, width)
+    def shape(self, *shape: int) -> tuple[int, ...]:
+        """What images of this shape become. A single number sets the longest side."""
+        *sides, channels = shape
+        size = self.image_size or tuple(sides)
         if isinstance(size, int):
-            size = tuple(max(round(x * size / max(height, width)), 1) for x in (height, width))
+            size = tuple(max(round(x * size / max(sides)), 1) for x in sides)
         return (*size, self.channels or channels)
 
 
 class Entry(NamedTuple):
+    """One image, with the files of its `other_channels`, and those that mark what is `within`."""
+
     path: Path
     labels: tuple[str, ...] = ()
     masks: tuple[Path, ...] = ()
     split: str = "train"
     group: str | None = None
+    other_channels: tuple[Path, ...] = ()
+    within: tuple[Path, ...] = ()
+
+    @property
+    def channels(self) -> tuple[Path, ...]:
+        return (self.path, *self.other_channels)
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (*self.channels, *self.masks, *self.within)
+
+
+class Declared(NamedTuple):
+    """What a data set says of itself, by its files' names or in a `dataset.json`."""
+
+    names: Mapping[int, str] = {}
+    void: tuple[int, ...] = ()
+    modality: str = ""
+    contrasts: tuple[str, ...] = ()
 
 
 class Layout(NamedTuple):
-    """Labelled files, with an `account` of what was used as what, and `notes` on any doubt."""
+    """Labelled files, with an `account` of what was used as what, and `notes` on any doubt.
+
+    The `faults` are files that lack a partner. They are named with those that cannot be read.
+    """
 
     entries: list[Entry]
     account: list[str]
     notes: list[str]
+    faults: tuple[str, ...] = ()
+    declared: Declared = Declared()
 
 
 class Unfit(InputError):
     """Says why a folder does not have one layout. It may have another."""
+
+
+def along_each_axis(values: Sequence[T], axes: int, key: str) -> tuple[T, ...]:
+    if len(values) not in (1, axes):
+        raise InputError(f"{key} needs one number, or one for each of the data's {axes} axes.")
+    return tuple(values) * (axes // len(values))
 
 
 def flags(**values: str) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from capsjax.data import names, pictures
 from capsjax.data.readers.reading import Reading, choices, flags
 from capsjax.data.readers.table_text import Table
+from capsjax.data.scans.files import is_named_as_a_scan
 from capsjax.errors import InputError
 from capsjax.messages import abridged
 
@@ -153,7 +154,8 @@ def _by_heading(table: Table, reading: Reading, said: Columns) -> dict[str, int]
 
 def _has_files(table: Table) -> bool:
     """Or else it has ids, which a label may equal by chance."""
-    return pictures.is_picture(table.lines[0].cells.get(table.image_columns[0], ""))
+    first = table.lines[0].cells.get(table.image_columns[0], "")
+    return pictures.is_picture(first) or is_named_as_a_scan(first)
 
 
 def _path_column(table: Table, roles: dict[str, int]) -> int:

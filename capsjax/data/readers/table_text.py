@@ -15,6 +15,7 @@ import webencodings
 
 from capsjax.data import pictures
 from capsjax.data.readers import formats
+from capsjax.data.scans.files import is_named_as_a_scan
 from capsjax.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
@@ -101,8 +102,13 @@ class _Found(NamedTuple):
 
 
 def _by_file_names(lines: list[Line]) -> _Found | None:
+    """A list of pictures may also name the scans that they were made from."""
+    return _by_names(lines, pictures.is_picture) or _by_names(lines, is_named_as_a_scan)
+
+
+def _by_names(lines: list[Line], is_an_image: Callable[[str], bool]) -> _Found | None:
     def with_files(line: Line) -> list[int]:
-        return [column for column, text in line.cells.items() if pictures.is_picture(text)]
+        return [column for column, text in line.cells.items() if is_an_image(text)]
 
     lines = [line for line in lines if len(line.cells) > 1 or with_files(line)]
     entries = [n for n, line in enumerate(lines) if line.has_separator and with_files(line)]

@@ -12,10 +12,11 @@ from capsjax.data.dataset import Dataset
 from capsjax.data.readers import table_columns
 from capsjax.data.readers.listing import read_listing
 from capsjax.data.readers.locator import Locator
+from capsjax.data.readers.mask_pairs import with_regions
 from capsjax.data.readers.reading import Entry, Layout, Reading, group_of
+from capsjax.data.readers.scan_tree import tree_of
 from capsjax.data.readers.table_columns import PRESENT, Columns
 from capsjax.data.readers.table_text import Line, Table, as_label, read_text
-from capsjax.data.readers.tree import Tree
 from capsjax.data.readers.walk import is_litter
 from capsjax.errors import InputError
 from capsjax.files import is_file
@@ -25,7 +26,7 @@ Locate = Callable[[str], Path]
 
 
 def read_table(path: Path, reading: Reading) -> Dataset:
-    tree = functools.cache(lambda: Tree.of(path.parent))
+    tree = functools.cache(lambda: tree_of(path.parent, reading))
     if reading.images:
         reading = reading._replace(images=tree().anchored(reading.images))
     locator = Locator(path.parent, tree, reading.images)
@@ -33,6 +34,8 @@ def read_table(path: Path, reading: Reading) -> Dataset:
     if reading.images and table_columns.column_named(table, reading.images) is None:
         tree().select("images", reading.images)  # It must find some.
     layout = tidied(layout_of(table, locator, reading, "train"), reading)
+    if reading.within:
+        layout = with_regions(layout, path.parent, tree().select("within", reading.within))
     layout.account.extend(_whereabouts(layout.entries, path.parent))
     dataset = read_listing(layout, path.parent, path, reading)
     return dataclasses.replace(dataset, said={"images": reading.images})
@@ -143,7 +146,7 @@ def _split_if_joined(entries: list[Entry], notes: list[str]) -> list[Entry]:
 
 def _whereabouts(entries: Sequence[Entry], root: Path) -> list[str]:
     """Only the folders of listed images are looked at, since a list may lie anywhere."""
-    listed = {path for entry in entries for path in (entry.path, *entry.masks)}
+    listed = {path for entry in entries for path in entry.paths}
     folders = sorted({path.parent for path in listed if is_file(path)})
     shown = [f"{x.relative_to(root) if x.is_relative_to(root) else x}/" for x in folders]
     lines = [f"The files are in {abridged(shown)}."] if folders and folders != [root] else []

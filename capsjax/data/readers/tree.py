@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from capsjax.data import names, pictures
 from capsjax.data.readers import formats
 from capsjax.data.readers.walk import walk
+from capsjax.data.scans import files as scans
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.messages import abridged, counted
@@ -27,6 +28,10 @@ class File(NamedTuple):
         return "/".join((*self.folders, self.path.name))
 
     @property
+    def stem(self) -> str:
+        return formats.stem_of(self.path.name)
+
+    @property
     def split(self) -> str:
         """That of a folder above it, which may be called "test" or "test_images"."""
         exact = (names.SPLITS.get(names.plain(folder)) for folder in self.folders)
@@ -35,13 +40,18 @@ class File(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
-    """The `images` are the files in a format that is read. `runs` and `repeats` are a `Walk`'s."""
+    """The `images` are the files in a format that is read. `runs` and `repeats` are a `Walk`'s.
+
+    In a tree of scans, a DICOM series is one of the images, and `reopen` reads other folders so.
+    """
 
     root: Path
     images: list[File]
     others: list[File]
     runs: Sequence[Path] = ()
     repeats: Sequence[tuple[Path, Path]] = ()
+    has_volumes: bool = False
+    reopen: Callable[[Path], "Tree"] | None = None
 
     @classmethod
     def of(cls, root: Path) -> Self:
@@ -63,6 +73,14 @@ class Tree:
     def subfolders(self, *place: str) -> list[str]:
         """Those that have images somewhere below them."""
         return self._subfolders.get(place, [])
+
+    def at(self, folder: Path) -> "Tree":
+        """Another folder, read in the same way."""
+        return (self.reopen or Tree.of)(folder)
+
+    def without(self, paths: Iterable[Path]) -> "Tree":
+        gone = set(paths)
+        return dataclasses.replace(self, images=[x for x in self.images if x.path not in gone])
 
     def anchored(self, text: str) -> str:
         """The same choice of files in a form that does not depend on the current folder."""
@@ -101,7 +119,8 @@ class Tree:
             )
         if others := [file.relative for file in self.others if file.path not in used]:
             lines.append(f"Left out: {kinds(others)}.")
-            lines += {formats.advice(x): 0 for x in others if formats.holds_images(x)}
+            unread = (x for x in others if not (self.reopen and scans.is_named_as_a_scan(x)))
+            lines += {formats.advice(x): 0 for x in unread if formats.holds_images(x)}
         return lines
 
     def _selected(self, text: str) -> list[File]:
@@ -110,7 +129,7 @@ class Tree:
         if not (folder := self.root / local_path(text)).is_dir():
             return self._matching(text)
         if ".." in folder.parts or not folder.is_relative_to(self.root):
-            return Tree.of(folder.resolve()).images
+            return self.at(folder.resolve()).images
         place = folder.relative_to(self.root).parts
         return [file for file in self.images if file.folders[: len(place)] == place]
 

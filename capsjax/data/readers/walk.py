@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from capsjax.data.pictures import is_picture
+from capsjax.data.scans.files import is_named_as_a_scan
 from capsjax.errors import InputError
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "icon\r", "lost+found")
@@ -65,7 +66,7 @@ def require_apart_from_the_data(workdir: Path, source: str) -> None:
     """Once a folder holds a command's results, its images are no longer read."""
     is_inside = workdir.is_dir() and Path(source) in workdir.resolve().parents
     is_free = is_inside and not any(map(_marks_a_run, os.scandir(workdir)))
-    if is_free and any(map(is_picture, walk(workdir).files)):
+    if is_free and any(is_picture(x) or is_named_as_a_scan(x.name) for x in walk(workdir).files):
         raise InputError(f"{workdir} holds some of the data. Choose another --workdir.")
 
 

@@ -9,7 +9,7 @@ from capsjax.errors import InputError
 from capsjax.models.contract import Images, Output
 from capsjax.rows import Rows
 from capsjax.settings.keys import Loss
-from capsjax.tasks.losses import logits_of, presence_loss
+from capsjax.tasks.losses import dice_loss, logits_of, presence_loss
 from capsjax.tasks.tally import mean_f1
 from capsjax.tasks.task import Counts, Encoded, Labels, Scores, Stage, Task
 
@@ -27,7 +27,7 @@ class Masks(Task):
     def encode(
         self, arrays: Mapping[str, np.ndarray], images: Mapping[str, Rows]
     ) -> Encoded | None:
-        if all(array.ndim <= 2 for array in arrays.values()):
+        if all(x.ndim <= 2 for x in arrays.values()) or any(x.ndim > 4 for x in images.values()):
             return None
         return Encoded(
             CLASS_NAMES, {split: _stored(x, images[split]) for split, x in arrays.items()}
@@ -56,7 +56,11 @@ class Masks(Task):
         pixels = Output(output.scores[..., None], logits=logits_of(output)[..., None])
         foreground_weight = class_weights[1:] / class_weights[0]
         losses = presence_loss(settings, pixels, labels[..., None], stage, foreground_weight)
-        return losses.reshape(len(losses), -1).mean(1)
+        loss = losses.reshape(len(losses), -1).mean(1)
+        if not settings.dice_weight:
+            return loss
+        scores, present = (x.reshape(len(x), -1, 1) for x in (output.scores, labels))
+        return loss + settings.dice_weight * dice_loss(scores, present)
 
     def to_reconstruct(self, images: Images, labels: Labels) -> Images:
         return images * labels[..., None]

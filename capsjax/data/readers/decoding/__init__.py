@@ -1,0 +1,1 @@
+"""From the files of a layout to arrays in the cache."""
