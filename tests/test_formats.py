@@ -14,6 +14,7 @@ from capsjax.runs.description import FORMAT_VERSION, Description
 from capsjax.settings.parsing import changed
 
 from helpers import ROOT, assert_close, easy_images, plan_of, save_image, tiny_config
+from scanners import save_cases
 
 FIXTURES = ROOT / "tests" / "formats"
 VERSIONS = [*(str(n + 1) for n in range(FORMAT_VERSION)), "3/on_a_backbone"]
@@ -35,6 +36,19 @@ def test_it_opens(version, name):
 def test_it_resumes(version, npz, tmp_path, capsys):
     run = shutil.copytree(FIXTURES / version / "run", tmp_path / "run")
     assert capsjax.train_and_evaluate(capsjax.load(run).config, run, npz)["test_accuracy"] == 1
+    assert "Resuming from step 40" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plain_convolutions")
+def test_a_segmenter_of_scans_opens_and_resumes(tmp_path, capsys):
+    home, data = FIXTURES / "4" / "structures", save_cases(tmp_path / "data", 12, spacing=(2, 1, 1))
+    scores = json.loads((home / "scores.json").read_text())
+    for name in ("run", "model.safetensors"):
+        model = capsjax.load(home / name)
+        assert_close(model.predict(data / "images" / "case0.nii.gz")[0, 4, :, 4], scores, 1e-2)
+    run = shutil.copytree(home / "run", tmp_path / "run")
+    assert capsjax.train_and_evaluate(model.config, run, data)["test_dice"] > 0.8
     assert "Resuming from step 40" in capsys.readouterr().out
 
 

@@ -15,10 +15,10 @@ from capsjax.settings import manual
 from capsjax.settings.parsing import flatten
 
 import bodies
-from helpers import ROOT, TINY_MODEL, examples, tiny_config, write_npz
+from helpers import ROOT, TINY_MODEL, TINY_MODELS, examples, tiny_config, write_npz
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-METHODS = ("predict", "probabilities", "evaluate", "test_split")
+METHODS = ("predict", "probabilities", "segment", "evaluate", "test_split")
 PUBLIC = {name: getattr(home, name) for home in (capsjax, analysis) for name in home.__all__}
 PUBLIC |= {name: getattr(Classifier, name) for name in METHODS}
 PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
@@ -35,7 +35,7 @@ SETTINGS = {
 def test_the_examples_run(page, tmp_path, monkeypatch):
     def train_briefly(config, *arguments, train=capsjax.train_and_evaluate, **options):
         rules = {key: x for key, x in config.model.items() if key.endswith("rule")}
-        config.update(steps=2, model=TINY_MODEL | rules)
+        config.update(steps=2, model=TINY_MODELS.get(config.model.name, TINY_MODEL) | rules)
         return train(config, *arguments, **options)
 
     monkeypatch.chdir(tmp_path)

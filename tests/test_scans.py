@@ -7,6 +7,16 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+
+import capsjax
+from capsjax.data import pictures
+from capsjax.data.readers.reading import Reading
+from capsjax.data.scans import intensities, nifti
+from capsjax.data.scans.volumes import Volume
+from capsjax.data.sources import load_dataset
+from capsjax.errors import Unreadable
+
+from helpers import assert_close, save_image
 from scanners import (
     EVERY_WAY,
     PATIENT,
@@ -20,16 +30,6 @@ from scanners import (
     save_series,
     stored_as,
 )
-
-import capsjax
-from capsjax.data import pictures
-from capsjax.data.readers.reading import Reading
-from capsjax.data.scans import intensities, nifti
-from capsjax.data.scans.volumes import Volume
-from capsjax.data.sources import load_dataset
-from capsjax.errors import Unreadable
-
-from helpers import assert_close, save_image
 from scenes import block, build, offers, read, said
 
 VOXELS, MASK = phantom(0)
@@ -169,9 +169,10 @@ def test_volumes_with_masks_keep_their_sizes_and_their_structures(tmp_path, layo
         assert np.corrcoef(train(data).images.read(number).ravel(), voxels.ravel())[0, 1] > 0.999
 
 
-def test_a_series_goes_with_a_nifti_mask(tmp_path):
+@pytest.mark.parametrize("inner", ["1.2.840.4", ""])
+def test_a_series_goes_with_a_nifti_mask(tmp_path, inner):
     for number in range(2):
-        save_series(tmp_path / f"case{number}" / "1.2.840.4", VOXELS, SPACING, name="{:03}")
+        save_series(tmp_path / f"case{number}" / inner, VOXELS, SPACING, name="{:03}")
         save_nifti(tmp_path / f"case{number}" / "mask.nii.gz", MASK, SPACING, flips=(1,))
     np.testing.assert_array_equal(train(read(tmp_path)).labels[:], [MASK] * 2)
 

@@ -9,7 +9,6 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
-from scanners import PATIENT, phantom, placed, save_cases, save_nifti, save_series, stored_as
 
 import capsjax
 from capsjax import analysis
@@ -28,6 +27,7 @@ from helpers import (
     stop_after,
     tiny_config,
 )
+from scanners import PATIENT, phantom, placed, save_cases, save_nifti, save_series, stored_as
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("plain_convolutions")]
 SPACING = (2, 1, 1)

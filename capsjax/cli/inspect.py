@@ -61,10 +61,13 @@ def run(options: argparse.Namespace) -> None:
 def _in_words(facts: Mapping[str, Any]) -> Iterator[str]:
     low, high = (pick(x[n] for x in facts["ranges"].values()) for n, pick in enumerate((min, max)))
     shape = times(facts["shape"])
-    if facts["task"] == "structures":
-        shape = f"they are, in the median {shape}"
+    how = (
+        "Each keeps its size. The median is"
+        if facts["task"] == "structures"
+        else "They are read as"
+    )
     yield printable(f"{facts['inspected']}: {_by_split(facts['counts'])}.")
-    yield f"They are read as {shape} {facts['dtype']}, with values from {low:g} to {high:g}."
+    yield f"{how} {shape} {facts['dtype']}, with values from {low:g} to {high:g}."
     if sizes := [f"{times(sides)} ({count:,})" for *sides, count in facts["sizes"]]:
         yield f"The files have {len(sizes):,} size{'s' * (len(sizes) > 1)}: {abridged(sizes)}"
     yield f"\n{_classes(facts)}\n"

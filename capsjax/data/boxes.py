@@ -1,10 +1,12 @@
 """Cutting a box out of a case, and bringing it to the spacing at which a model sees it."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, UInt8
+from scipy import sparse
 
 from capsjax.cases import Cases
 from capsjax.data import pictures
@@ -48,19 +50,26 @@ class Box(NamedTuple):
 
 def covered(sides: Sides, spacing: Spacing, own_spacing: Spacing) -> list[int]:
     """How many of a case's own pixels lie along these sides, which have this spacing."""
-    return list(np.maximum(np.rint(np.multiply(sides, spacing) / own_spacing), 1).astype(int))
+    counts = np.multiply(sides, spacing) / own_spacing
+    return [max(round(count), 1) for count in counts.tolist()]
 
 
 def resized(
     x: Float[np.ndarray, "*_sides channels"], sides: Sides
 ) -> Float[np.ndarray, "*sides channels"]:
-    """Linear, and without aliasing."""
+    """Linear, and without aliasing. Unlike BLAS, a sparse product rounds alike on each machine."""
     x = x.astype(np.float32, copy=False)
     for axis, side in enumerate(sides):
         if x.shape[axis] != side:
-            matrix = resampling(x.shape[axis], side).astype(np.float32)
-            x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
+            lines = np.moveaxis(x, axis, 0)
+            mixed = _resampling(len(lines), side) @ lines.reshape(len(lines), -1)
+            x = np.moveaxis(mixed.reshape(side, *lines.shape[1:]), 0, axis)
     return x
+
+
+@functools.lru_cache(256)
+def _resampling(old: int, new: int) -> sparse.csr_array:
+    return sparse.csr_array(resampling(old, new), dtype=np.float32)
 
 
 def resized_mask(mask: UInt8[np.ndarray, "*_sides"], sides: Sides) -> UInt8[np.ndarray, "*sides"]:

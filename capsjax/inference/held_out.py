@@ -130,6 +130,8 @@ def _in_shape(run: Description, data: Source | None, reading: Reading) -> Datase
     fixed = reading._replace(channels=scaling.shape[-1], modality=",".join(scaling.modalities))
     if scaling.axes == 3:
         fixed = fixed._replace(axes=3)
+    if run.task.is_patched and len(run.class_names) > 2:
+        fixed = fixed._replace(classes=reading.classes or "all")
     if not run.task.is_patched:
         fixed = fixed._replace(image_size=scaling.shape[:-1], spacing=scaling.spacing)
     source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)

@@ -2,8 +2,6 @@
 
 from pathlib import PurePath
 
-from capsjax.data import pictures
-
 _AS_NPZ = "Save the arrays with numpy.savez(path, x_train=images, y_train=labels)."
 _AS_PNG = "Convert them to PNG or JPEG."
 _AS_CSV = "Write a CSV list with a line for each image."
@@ -37,10 +35,9 @@ def suffix_of(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """The folder of a DICOM series has no suffix, whatever dots its name has."""
+    """DICOM files and series are often named by numbers between dots, which are no suffix."""
     suffix = suffix_of(name)
-    is_a_format = suffix in _BY_SUFFIX or suffix in pictures.SUFFIXES
-    return name[: -len(suffix)] if is_a_format else name
+    return name[: -len(suffix)] if suffix[1:2].isalpha() else name
 
 
 def holds_images(name: str) -> bool:

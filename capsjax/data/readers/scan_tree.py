@@ -36,8 +36,9 @@ def _with_scans(tree: Tree, reading: Reading) -> Tree:
     if volumes:
         if tree.root in volumes:
             raise InputError(f"{tree.root} is one series. Name a folder that holds all the cases.")
-        depth = len(tree.root.parts)
-        images = [File(path, path.parts[depth:-1]) for path in volumes]
+        # A series whose folder also holds its mask lies beside that mask.
+        depth, shared = len(tree.root.parts), {path.parent for path in volumes}
+        images = [File(x, (x if x in shared else x.parent).parts[depth:]) for x in volumes]
     else:
         said = (tree.select("masks", x) for x in (reading.masks, reading.within) if tree.has(x))
         masks = set(filter(is_named_as_a_mask, tree.images)).union(*said)

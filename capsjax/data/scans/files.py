@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib.util
 import math
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -38,8 +39,9 @@ def is_dicom(path: Path) -> bool:
         return True
     if path.suffix.strip(".0123456789") or path.name == "DICOMDIR" or not is_file(path):
         return False
-    with path.open("rb") as file:
+    with contextlib.suppress(PermissionError), path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
+    return False
 
 
 def volumes_among(paths: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -98,7 +100,7 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def _stack_at(path: Path) -> Sequence["Slice"]:
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112  Path's own raises for a name that is too long.
         return _series_in(path).get(path, [])
     return _series_in(path.parent).get(path, []) if is_dicom(path) and is_file(path) else []
 

@@ -43,12 +43,18 @@ def normalised(voxels: Voxels, modalities: Sequence[str]) -> Voxels:
         if modality == CT:
             result[..., number] = channel.clip(*_HOUNSFIELD)
         else:
-            above = channel > channel.min()
-            mean = channel.mean(dtype=float, where=above if above.any() else True)
-            deviation = channel.std(where=above) if above.any() else 0
-            scaled = (channel - np.float32(mean)) / np.float32(deviation or np.ptp(channel) or 1)
-            result[..., number] = scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            result[..., number] = _standardised(channel).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
     return result
+
+
+def _standardised(channel: np.ndarray) -> np.ndarray:
+    """The sums are in double precision, so that every machine gets the same result."""
+    above = channel[channel > channel.min()]
+    if not above.size or above.min() == above.max():  # It has one or two levels.
+        above = channel
+    mean = np.float32(above.mean(dtype=float))
+    deviation = np.float32(np.square(above - mean).mean(dtype=float) ** 0.5)
+    return np.asarray((channel - mean) / (deviation or 1))
 
 
 def window_of(modality: str, everywhere: np.ndarray, in_structures: np.ndarray) -> Sequence[float]:

@@ -15,7 +15,7 @@ from capsjax.data.scans import intensities
 from capsjax.data.scans.files import files_of
 from capsjax.data.scans.volumes import Volume
 from capsjax.errors import InputError, Unreadable
-from capsjax.messages import counted, times
+from capsjax.messages import abridged, counted, times
 
 _SAMPLED_FOR_THE_MODALITY = 7
 _LONGEST_SIDE_UNASKED, _PERCENT_UNCUT = 64, 90
@@ -76,9 +76,11 @@ class Volumes:
         }
         scales = " ".join(treatments[x] for x in dict.fromkeys(self.modalities))
         how, cure = ("taken for", " --modality says otherwise.") if is_guessed else ("read as", "")
+        has_four_axes = any(x.channels > 1 for y in self._opened.values() for x in y.scans)
         return [
+            *["A scan's fourth axis is read as its channels."] * has_four_axes,
             f"The scans are turned upright, as depth × height × width, with voxels of {sizes} mm.",
-            f"They are {how} {', '.join(self.modalities)}. {scales}{cure}",
+            f"They are {how} {abridged(self.modalities)}. {scales}{cure}",
         ]
 
 
@@ -99,8 +101,8 @@ def decode(layout: Layout, reading: Reading, store: Store) -> Facts:
         store.append("files", np.array(digest))
     cut = int((extents > (np.array(sides) + 1) * spacing).any(1).sum())
     note = (
-        f"The middle of each is resampled to {times(sides)} voxels of {times(spacing)} mm, which "
-        f"cuts the edges off {cut:,} of them. See data.image_size and data.spacing."
+        f"The middle of each is resampled to {times(sides)} voxels of {times(spacing)} mm. "
+        f"{cut:,} reach beyond that. See data.image_size and data.spacing."
     )
     facts = rounds.finish([*volumes.notes, note], volumes.sides)
     return facts | {"modalities": volumes.modalities, "spacing": spacing}
