@@ -68,6 +68,18 @@ SEGCAPS = [(5, 16, 32), (5, 16, 64), (5, 16, 128), (5, 32, 256), (5, 32, 512), (
 SEGCAPS += [(4, 32, 256), (5, 32, 128), (4, 32, 64), (5, 16, 64), (4, 16, 32), (1, 16, 16)]
 STEM = conv(3, 3, 128) + 2 * 128
 RESNET_34 = [64] * 7 + [128] * 8 + [256] * 12 + [512] * 6
+# The window, inputs and outputs of the convolutions that ucaps and unet share. Each has a norm.
+U_SHAPE = [
+    (3, 3, 16),
+    (3, 16, 16),
+    (3, 16, 32),
+    (3, 32, 32),
+    (3, 32, 64),
+    (1, 128, 64),
+    (3, 128, 64),
+]
+U_SHAPE += [(3, 64, 128), (1, 64, 32), (3, 64, 32), (1, 32, 16), (3, 32, 16)]
+AROUND_THE_CORE = sum(conv(*x) + x[2] for x in U_SHAPE) + conv(1, 16, 10)
 # Each model's weights, layer by layer, worked out from its description and not from its code.
 BY_HAND = {
     "rescaps": [
@@ -106,6 +118,8 @@ BY_HAND = {
         *itertools.starmap(conv, SEGCAPS),
         conv(1, 16, 64) + conv(1, 64, 128) + conv(1, 128, 3),
     ],
+    "ucaps": [AROUND_THE_CORE, conv(3, 16, 4 * 16), conv(3, 32, 4 * 32)],
+    "unet": [AROUND_THE_CORE, *(conv(3, x, x) + x for x in (64, 128))],
     "resnet": [
         *(9 * a * b + 2 * b for a, b in itertools.pairwise([3] + [16] * 7 + [32] * 6 + [64] * 6)),
         conv(1, 64, 10),

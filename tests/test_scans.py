@@ -132,6 +132,9 @@ def test_mr_loses_its_scale_and_its_empty_background_and_ct_keeps_its_units():
     stripped = np.pad(voxels, [(0, 20), (0, 0), (0, 0), (0, 0)])
     assert_close(intensities.normalised(stripped, ["MR"])[:8], usual, 0.02)
     assert not intensities.normalised(np.ones((2, 2, 2, 1)), ["MR"]).any()
+    assert intensities.normalised(
+        np.float32([7, 7.3]).reshape(2, 1, 1, 1), ["MR"]
+    ).ravel().tolist() == [-1, 1]
     units = np.float32([-3000, -1000, 41, 9000]).reshape(4, 1, 1, 1)
     assert intensities.normalised(units, ["CT"]).ravel().tolist() == [-1024, -1000, 41, 3072]
 

@@ -218,10 +218,10 @@ def test_what_a_run_decides_for_scans(tmp_path):
 @pytest.mark.parametrize("name", ["fast_capsnet", "rescaps"])
 def test_volumes_with_two_contrasts_are_classified(name, tmp_path, capsys):
     for number in range(30):
-        voxels, mask = phantom(number)
+        voxels, _ = phantom(number)
         kind = "ab"[number % 2]
         save_nifti(tmp_path / f"data/{kind}/{number}_t1.nii", voxels, SPACING)
-        second = voxels if number % 2 else voxels[:, ::-1]
+        second = voxels if number % 2 else 700 - voxels
         save_nifti(tmp_path / f"data/{kind}/{number}_t2.nii", second, SPACING, flips=(1,))
     run, changes = tmp_path / "run", {"augment__rotation": 0, "augment__zoom": 0, "batch_size": 8}
     config = config_for(tmp_path / "data", name, data__find_copies=False, **changes)

@@ -51,7 +51,7 @@ def augment(key: PRNGKeyArray, image: Image, settings: Augment) -> Image:
             for side, draw in zip(sides, draws.cutout, strict=True)
         )
         box = jnp.stack(jnp.meshgrid(*along_each, indexing="ij")).all(0)
-        image = jnp.where(box[..., None], image.mean(range(len(sides))), image)
+        image = jnp.where(box[..., None], image.mean(tuple(range(len(sides)))), image)
     return image
 
 

@@ -119,8 +119,8 @@ class Classifier:
         return [self.mask_of(case) for case in self._cases_in(images)]
 
     def mask_of(self, case: case_inputs.Given) -> np.ndarray:
-        numbers = case.as_stored(segmenting.mask_of(self._slabs(case)))
-        return np.asarray(palette(self.description.mask_values)[numbers])
+        values, decide = palette(self.description.mask_values), self.description.task.decide
+        return case.as_stored(np.concatenate([values[decide(x)] for x in self._slabs(case)]))
 
     def _cases_in(self, images: Input | Iterable[Input]) -> Iterator[case_inputs.Given]:
         if not inputs.are_paths(given := inputs.listed(images)):

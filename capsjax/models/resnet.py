@@ -97,6 +97,7 @@ class ResNet(ResNetBody):
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        pooled = at_least_float32(self.features(images, train)).mean(range(1, images.ndim - 1))
+        features = at_least_float32(self.features(images, train))
+        pooled = features.mean(tuple(range(1, features.ndim - 1)))
         logits = nn.Dense(self.num_classes, name="classes")(pooled)
         return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)

@@ -73,4 +73,4 @@ def reconstruction_loss(
 ) -> Float[Array, " batch"]:
     """The squared error, summed over each image."""
     chex.assert_equal_shape([reconstruction, images])
-    return jnp.square(at_least_float32(reconstruction) - images).sum(range(1, images.ndim))
+    return jnp.square(at_least_float32(reconstruction) - images).sum(tuple(range(1, images.ndim)))

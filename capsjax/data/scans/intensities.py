@@ -40,21 +40,26 @@ def normalised(voxels: Voxels, modalities: Sequence[str]) -> Voxels:
     result = np.empty(voxels.shape, np.float16)
     for number, modality in enumerate(modalities):
         channel = voxels[..., number]
-        if modality == CT:
-            result[..., number] = channel.clip(*_HOUNSFIELD)
-        else:
-            result[..., number] = _standardised(channel).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        mean, deviation = (0, 1) if modality == CT else _statistics(channel)
+        limits = _HOUNSFIELD if modality == CT else (-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        for ours, plane in zip(result[..., number], channel, strict=True):  # A whole copy is large.
+            ours[:] = ((plane - np.float32(mean)) / np.float32(deviation or 1)).clip(*limits)
     return result
 
 
-def _standardised(channel: np.ndarray) -> np.ndarray:
+def _statistics(channel: np.ndarray) -> tuple[float, float]:
     """The sums are in double precision, so that every machine gets the same result."""
-    above = channel[channel > channel.min()]
-    if not above.size or above.min() == above.max():  # It has one or two levels.
-        above = channel
-    mean = np.float32(above.mean(dtype=float))
-    deviation = np.float32(np.square(above - mean).mean(dtype=float) ** 0.5)
-    return np.asarray((channel - mean) / (deviation or 1))
+    darkest = channel.min()
+
+    def above(floor: float) -> tuple[float, float]:
+        planes = (plane[plane > floor].astype(float) - darkest for plane in channel)
+        count, total, squares = np.sum([(x.size, x.sum(), np.square(x).sum()) for x in planes], 0)
+        mean = total / max(count, 1)
+        return darkest + mean, max(squares / max(count, 1) - mean**2, 0) ** 0.5
+
+    mean, deviation = above(darkest)
+    has_more_levels = deviation > 1e-6 * (mean - darkest)
+    return (mean, deviation) if has_more_levels else above(-np.inf)
 
 
 def window_of(modality: str, everywhere: np.ndarray, in_structures: np.ndarray) -> Sequence[float]:
