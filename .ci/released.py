@@ -75,6 +75,7 @@ OF_PRIVATE_CODE = (
 NO_LONGER_SO = (
     "analysis.py::test_the_report_is_self",  # The report has more than its first eight sections.
     "cli.py::test_importing_loads",  # `import capsjax` alone loads no layer.
+    "config.py::test_every_config_builds_by_name_and_by_path[u",  # ucaps and unet need masks.
     "inference.py::test_a_newer_format",  # The message names a later format as the newest.
     "tfds.py::test_without_a_network",  # It finds the copy that an earlier test has prepared.
     "votes.py::test_the_vote_tensor_is_never_held",  # Kernels hold 28% of its size, not under 25%.

@@ -175,7 +175,7 @@ def plan_of(config, data=None, earlier=None):
 
 
 def segments(model):
-    return "masks" in get_model_class(model).tasks
+    return not {"masks", "structures"}.isdisjoint(get_model_class(model).tasks)
 
 
 def as_flags(config):

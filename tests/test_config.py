@@ -9,7 +9,7 @@ from capsjax.settings.parsing import overridden, parse, values_of
 from capsjax.training.optimizer import make_schedule
 from capsjax.training.timetable import Timetable
 
-from helpers import ROOT, assert_close, easy_images, plan_of
+from helpers import ROOT, assert_close, easy_images, plan_of, segments
 
 
 @pytest.mark.slow
@@ -18,7 +18,7 @@ def test_every_config_builds_by_name_and_by_path(path):
     config = capsjax.get_config(path)
     assert config == capsjax.get_config(path.stem)
     images, labels = easy_images(20, classes=2, side=32)
-    data = images, images[..., 0] > 128 if config.model.name == "segcaps" else labels
+    data = images, images[..., 0] > 128 if segments(config.model.name) else labels
     assert plan_of(config, data).trainer.parameters > 1000
 
 

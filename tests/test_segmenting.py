@@ -225,7 +225,7 @@ def test_volumes_with_two_contrasts_are_classified(name, tmp_path, capsys):
         save_nifti(tmp_path / f"data/{kind}/{number}_t2.nii", second, SPACING, flips=(1,))
     run, changes = tmp_path / "run", {"augment__rotation": 0, "augment__zoom": 0, "batch_size": 8}
     config = config_for(tmp_path / "data", name, data__find_copies=False, **changes)
-    config.optimizer.learning_rate = 1e-3 if name == "fast_capsnet" else 0.01
+    config.optimizer.learning_rate = 1e-4 if name == "fast_capsnet" else 0.01
     assert capsjax.train_and_evaluate(config, run)["test_accuracy"] == 1
     model = capsjax.load(run)
     assert model.predict(tmp_path / "data" / "b").argmax(1).tolist() == [1] * 15

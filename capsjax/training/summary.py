@@ -125,7 +125,7 @@ def _of_the_model(plan: Plan, fine_tunes: bool) -> list[str]:
 def _of_the_resolution(plan: Plan) -> list[str]:
     dataset, scaling = plan.dataset, plan.preprocessing
     if not dataset.task.is_patched:
-        advice = "--model=ucaps trains on masks at their full resolution, and is faster."
+        advice = "--model=ucaps trains on masks at their full resolution."
         return [advice] if dataset.task.is_per_pixel and not dataset.is_standard else []
     train, sides = dataset.splits["train"], scaling.shape[:-1]
     unit = "mm" if scaling.modalities else "pixels"
