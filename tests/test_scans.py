@@ -227,6 +227,13 @@ def test_contrasts_are_channels_unless_each_has_its_mask(tmp_path):
     assert train(read(tmp_path / "b")).images.shape[::4] == (6, 1)
 
 
+def test_a_list_may_name_a_case_by_any_of_its_contrasts(tmp_path):
+    for contrast in ("t1", "t2"):
+        save_cases(tmp_path, 6, f"scans/{{}}_{contrast}.nii", None)
+    data = read(build(tmp_path, {"list.csv": "path,label\nscans/{0}_t2.nii,{3}"}))
+    assert train(data).images.shape[::4] == (6, 2) and train(data).labels.tolist() == [0, 1] * 3
+
+
 def test_all_faulty_cases_are_named_at_once(tmp_path):
     save_cases(tmp_path, 9)
     (tmp_path / "images/case0.nii.gz").unlink()

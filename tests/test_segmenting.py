@@ -21,6 +21,7 @@ from helpers import (
     as_flags,
     assert_close,
     newest_variables,
+    normal,
     plan_of,
     python,
     save_image,
@@ -209,8 +210,15 @@ def test_what_a_run_decides_for_scans(tmp_path):
     assert (scaling.spacing, scaling.shape) == ((4, 1, 1), (8, 16, 16, 1))
     assert 50 <= scaling.lows[0] < 55 and 635 < scaling.highs[0] < 640  # Those of the structures.
     assert plan_of(config_for(tmp_path, data__image_size=6)).preprocessing.spacing == (8, 2, 2)
-    with pytest.raises(capsjax.InputError, match="one for each of the data's 3 axes"):
-        plan_of(config_for(tmp_path, data__patch=(8, 8)))
+    refused = {
+        "one for each of the data's 3 axes": {"data__patch": (8, 8)},
+        "over the limit of 33,554,432": {"data__patch": 4000},
+        "patches, and the limit is": {"data__spacing": 1e-4},
+        "Check its header, and data.spacing": {"data__spacing": 1e4},
+    }
+    for cause, changes in refused.items():
+        with pytest.raises(capsjax.InputError, match=cause):
+            plan_of(config_for(tmp_path, **changes)).feed.shapes()
     with pytest.raises(capsjax.InputError, match="Try --model=ucaps"):
         plan_of(config_for(tmp_path, "segcaps"))
 
@@ -218,14 +226,14 @@ def test_what_a_run_decides_for_scans(tmp_path):
 @pytest.mark.parametrize("name", ["fast_capsnet", "rescaps"])
 def test_volumes_with_two_contrasts_are_classified(name, tmp_path, capsys):
     for number in range(30):
-        voxels, _ = phantom(number)
+        voxels = phantom(0)[0] + np.int16(normal(number, 8, 12, 10, scale=10))
         kind = "ab"[number % 2]
         save_nifti(tmp_path / f"data/{kind}/{number}_t1.nii", voxels, SPACING)
         second = voxels if number % 2 else 700 - voxels
         save_nifti(tmp_path / f"data/{kind}/{number}_t2.nii", second, SPACING, flips=(1,))
     run, changes = tmp_path / "run", {"augment__rotation": 0, "augment__zoom": 0, "batch_size": 8}
     config = config_for(tmp_path / "data", name, data__find_copies=False, **changes)
-    config.optimizer.learning_rate = 1e-4 if name == "fast_capsnet" else 0.01
+    config.optimizer.learning_rate = 3e-4 if name == "fast_capsnet" else 0.01
     assert capsjax.train_and_evaluate(config, run)["test_accuracy"] == 1
     model = capsjax.load(run)
     assert model.predict(tmp_path / "data" / "b").argmax(1).tolist() == [1] * 15

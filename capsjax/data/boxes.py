@@ -10,6 +10,9 @@ from scipy import sparse
 
 from capsjax.cases import Cases
 from capsjax.data import pictures
+from capsjax.data.scans.files import MAX_VOXELS
+from capsjax.errors import InputError
+from capsjax.messages import times
 from capsjax.ops.maps import resampling
 from capsjax.tasks.kinds.structures import VOID
 
@@ -51,6 +54,11 @@ class Box(NamedTuple):
 def covered(sides: Sides, spacing: Spacing, own_spacing: Spacing) -> list[int]:
     """How many of a case's own pixels lie along these sides, which have this spacing."""
     counts = np.multiply(sides, spacing) / own_spacing
+    if counts.prod() > MAX_VOXELS:
+        raise InputError(
+            f"At a spacing of {times(spacing)}, {times(sides)} pixels cover over {MAX_VOXELS:,} "
+            f"of a case whose spacing is {times(own_spacing)}. Check its header, and data.spacing."
+        )
     return [max(round(count), 1) for count in counts.tolist()]
 
 

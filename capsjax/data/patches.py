@@ -12,11 +12,13 @@ from capsjax.cases import Cases
 from capsjax.data import boxes
 from capsjax.data.dataset import Split
 from capsjax.data.preprocessing import Preprocessing
+from capsjax.errors import InputError
 from capsjax.ops.counting import divide_up, round_up
 from capsjax.tasks.kinds.structures import OUTSIDE
 
 _SHARE_ON_A_STRUCTURE = 0.5
 _PLACES_KEPT = 500  # For each class of each case.
+_MOST_IN_AN_EPOCH = 2**26
 _MULTIPLE = 8  # The built-in segmenters halve a map three times.
 
 
@@ -74,4 +76,10 @@ def choose_sides(split: Split, spacing: Sequence[float], most_pixels: int) -> tu
 def in_an_epoch(split: Split, preprocessing: Preprocessing) -> int:
     """As many patches from each case as would fill the median one."""
     pixels = usual_sides(split, preprocessing.spacing).prod()
-    return len(split) * math.ceil(pixels / math.prod(preprocessing.shape[:-1]))
+    count = len(split) * math.ceil(pixels / math.prod(preprocessing.shape[:-1]))
+    if count > _MOST_IN_AN_EPOCH:
+        raise InputError(
+            f"The data makes {count:,} patches, and the limit is {_MOST_IN_AN_EPOCH:,}. Choose a "
+            "larger data.patch or data.spacing."
+        )
+    return count

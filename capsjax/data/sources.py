@@ -75,6 +75,9 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
 
 
 def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
+    if reading.axes not in (None, dataset.axes):
+        has, lacks = ("images", "volumes") if dataset.axes == 2 else ("volumes", "images")
+        raise InputError(f"{dataset.source} has {has}, and {lacks} are asked for.")
     for flag in ("foreground", "classes", "void", "within"):
         if getattr(reading, flag) and not dataset.task.is_per_pixel:
             raise InputError(f"--{flag} is for masks, and {dataset.source} was read as classes.")
@@ -84,8 +87,6 @@ def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
         raise InputError(f"--modality is for volumes in NIfTI or DICOM, unlike {dataset.source}.")
     if reading.spacing and not (dataset.scanning.modalities or dataset.task.is_patched):
         raise InputError("data.spacing is for scans and for patches. Set data.image_size instead.")
-    if reading.axes not in (None, dataset.axes):
-        raise InputError(f"{dataset.source} has {dataset.axes} axes, not {reading.axes}.")
 
 
 def _find(source: str, reading: Reading) -> Dataset:

@@ -1,5 +1,6 @@
 """The values of the keys that a config leaves to the run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from capsjax.data import patches
 from capsjax.data.dataset import Dataset
 from capsjax.data.readers.reading import along_each_axis
 from capsjax.errors import InputError
-from capsjax.messages import log
+from capsjax.messages import log, times
 from capsjax.ops import forms
 from capsjax.ops.counting import round_up
 from capsjax.runs.description import Description
@@ -20,6 +21,7 @@ from capsjax.training import backbone
 
 _MIRRORED = ("cifar10", "fashion_mnist")  # Here a mirror image is known to keep its class.
 _SMALLEST_SIDE_TO_CROP = 64  # A smaller image, such as a digit, has little around its subject.
+_LARGEST_PATCH = 2**25
 # By the number of axes.
 _PATCHES_IN_A_BATCH = {2: 8, 3: 2}
 _MOST_PIXELS_ON_A_CPU, _MOST_PIXELS = {2: 96**2, 3: 2**17}, {2: 256**2, 3: 128**3}
@@ -77,4 +79,8 @@ def _geometry(
     sides = (
         data.patch or started_with.get("data.patch") or patches.choose_sides(train, spacing, most)
     )
-    return {"data.spacing": spacing, "data.patch": along_each_axis(sides, axes, "data.patch")}
+    if math.prod(sides := along_each_axis(sides, axes, "data.patch")) > _LARGEST_PATCH:
+        raise InputError(
+            f"A patch of {times(sides)} is over the limit of {_LARGEST_PATCH:,} pixels."
+        )
+    return {"data.spacing": spacing, "data.patch": sides}

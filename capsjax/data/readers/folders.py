@@ -59,24 +59,22 @@ def _with_contrasts(tree: Tree, reading: Reading) -> tuple[Layout, Sequence[Path
     """Where a case has a file for each channel, the layout is that of the first ones."""
     if not tree.has_volumes:
         return _choose(tree, reading)
-    selects = any(map(tree.has, (reading.images, *reading.images.split(","))))
-    chosen = tree.select("images", reading.images) if selects else tree.images
-    said = tree.select("masks", reading.masks) if tree.has(reading.masks) else []
+    chosen, said = tree.named_by(reading.images) or tree.images, tree.named_by(reading.masks)
     masks = {file.path for file in (*said, *filter(is_named_as_a_mask, tree.images))}
     images = [file.path for file in chosen if file.path not in masks]
     if not (found := contrasts.among(images, masks)):
         return _choose(tree, reading)
     cases, faults = contrasts.grouped(images, found)
-    others = {first: tuple(rest) for first, *rest in cases.values()}
-    if not others:
+    if not cases:
         raise InputError(f"No case has all of {abridged(found)}. Choose some with --images.")
-    firsts = tree.without({file.path for file in tree.images} - masks - others.keys())
+    kept = masks | {first for first, *_ in cases.values()}
+    firsts = tree.without({file.path for file in tree.images} - kept)
     if not firsts.has(reading.images):  # It has named the contrasts one by one.
         reading = reading._replace(images="")
     layout, lists = _choose(firsts, reading)
-    entries = [
-        x._replace(other_channels=others[x.path]) for x in layout.entries if x.path in others
-    ]
+    files_with = {path: files for files in cases.values() for path in files}
+    named = {files_with[x.path]: x for x in layout.entries if x.path in files_with}  # By any file.
+    entries = [x._replace(path=files[0], other_channels=files[1:]) for files, x in named.items()]
     account = (
         f"The files that end in {abridged(found)} are a case's channels. "
         f"--images='*{found[0]}*' takes one of them."

@@ -40,7 +40,7 @@ def _with_scans(tree: Tree, reading: Reading) -> Tree:
         depth, shared = len(tree.root.parts), {path.parent for path in volumes}
         images = [File(x, (x if x in shared else x.parent).parts[depth:]) for x in volumes]
     else:
-        said = (tree.select("masks", x) for x in (reading.masks, reading.within) if tree.has(x))
+        said = map(tree.named_by, (reading.masks, reading.within))
         masks = set(filter(is_named_as_a_mask, tree.images)).union(*said)
         images = sorted([*masks, *(x for x in tree.others if scans.is_dicom(x.path))])
     taken = {file.path for file in images}.union(*volumes.values())

@@ -95,16 +95,21 @@ class Tree:
     def has(self, text: str) -> bool:
         return bool(self._selected(text))
 
-    def select(self, flag: str, text: str) -> list[File]:
+    def named_by(self, text: str) -> list[File]:
         """The images in a folder, or whose paths have a part that matches. Commas join choices."""
         found = self._selected(text)
         if not found and "," in text and all(map(self._selected, parts := text.split(","))):
             found = sorted({file for part in parts for file in self._selected(part)})
-        if not found:
+        return found
+
+    def select(self, flag: str, text: str) -> list[File]:
+        """The same, for a flag that must name some."""
+        if not (found := self.named_by(text)):
             raise InputError(
                 f"--{flag}={text} finds no images in {self.root}. Give a folder, the name of "
                 f"a folder in each split, or a pattern such as '*_mask.png'. "
                 f"The images are in: {places(self.images)}."
+                + (" To measure whole images, pass --within=none." if flag == "within" else "")
             )
         return found
 
