@@ -44,6 +44,13 @@ def private_caches(tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_compiled_programs():
+    """Each holds memory maps, and XLA crashes when a process reaches Linux's limit on those."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(request, monkeypatch):
     if "the_hub" in request.fixturenames:

@@ -243,3 +243,10 @@ def test_volumes_with_two_contrasts_are_classified(name, tmp_path, capsys):
         assert "takes volumes" in capsys.readouterr().err
         with pytest.raises(capsjax.InputError, match="has volumes, and matrix_caps takes images"):
             plan_of(tiny_config(tmp_path / "data", "matrix_caps"))
+
+
+def test_a_classifier_of_volumes_is_compared_with_a_resnet_of_like_size():
+    data = normal(0, 20, 8, 8, 8, 1), np.arange(20) % 2
+    plans = compare.variants(parse(capsjax.get_config("rescaps")), Preparer(data), [], [3])
+    weights = [compare.encoder_weights(plans[name]) for name in ("cnn", "uniform")]
+    assert abs(weights[0] / weights[1] - 1) < 0.15

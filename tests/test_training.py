@@ -110,9 +110,9 @@ def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(npz, tmp_p
     merits, weights, tally = iter([0.5, 0.9, 0.7, 0.6, 0.8]), [], Scorer.tally
     score = Scorer.batches
 
-    def scripted(self, variables, split):
+    def scripted(self, variables, *arguments, **options):
         weights.append(jax.tree.map(np.array, variables))
-        result = tally(self, variables, split)
+        result = tally(self, variables, *arguments, **options)
         result.task = mock.Mock(merit_name="balanced_accuracy", merit=mock.Mock())
         result.task.merit.return_value = next(merits, 0)
         return result

@@ -30,7 +30,7 @@ from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.run import train
 
-_RESNET_18_WEIGHTS = 11.17e6
+_RESNET_18_WEIGHTS = {2: 11.17e6, 3: 33.16e6}  # By the number of axes.
 _WIDEST_CORE = 4096
 
 
@@ -118,7 +118,8 @@ def _require_no_other_rule(plan: Plan, rule: str) -> None:
 
 def _cnn_like(plan: Plan) -> Settings:
     """A ResNet-18 with about as many weights."""
-    channels = max(round(64 * math.sqrt(encoder_weights(plan) / _RESNET_18_WEIGHTS)), 1)
+    share = encoder_weights(plan) / _RESNET_18_WEIGHTS[plan.dataset.axes]
+    channels = max(round(64 * math.sqrt(share)), 1)
     is_large = max(plan.data.preprocessing.shape[:-1]) > 64
     cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
     return changed(cnn, {"loss.name": "cross_entropy"})
