@@ -19,7 +19,7 @@ from capsjax.tasks.kinds.structures import OUTSIDE, VOID
 
 _COLOURS = np.array(matplotlib.colormaps["tab10"].colors)[[1, 9, 2, 6, 8, 3, 4, 0, 5]]  # type: ignore[attr-defined]
 _MISSED, _INVENTED, _CONFUSED = (0.1, 0.5, 1), (1, 0.15, 0.1), (1, 0.9, 0.1)
-_MOST_IN_A_LEGEND, _WORST_SHOWN = 9, 3
+_WORST_SHOWN = 3
 
 
 class View(NamedTuple):
@@ -100,7 +100,7 @@ def plot_cases(model: Classifier, split: Split, titles: dict[int, str]) -> Figur
 
 
 def add_legend(figure: Figure, class_names: Sequence[str], others: dict[str, Any]) -> None:
-    named = zip(class_names[1 : _MOST_IN_A_LEGEND + 1], _COLOURS, strict=False)
+    named = zip(class_names[1:], _COLOURS, strict=False)  # Beyond these, the colours repeat.
     names, colours = zip(*named, *others.items(), strict=True)
     legend = figure.legend(
         [Patch(color=x) for x in colours],

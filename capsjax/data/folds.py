@@ -84,8 +84,7 @@ def _joined(dataset: Dataset) -> Split:
             return None
         return type(parts[0]).joined(parts) if isinstance(parts[0], Rows) else np.concatenate(parts)
 
-    fields = {x: of_all(x) for x in ("images", "labels", "groups", "files", "families")}
-    fields["spacings"] = of_all("spacings")
+    fields = {x: of_all(x) for x in ("images", "labels", "groups", "files", "families", "spacings")}
     if fields["groups"] is None and any(split.groups is not None for split in splits.values()):
         raise InputError("Folds mix all splits, so all of them need groups, or none.")
     paths = [split.name_of(n, name) for name, split in splits.items() for n in range(len(split))]

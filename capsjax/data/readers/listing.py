@@ -96,7 +96,7 @@ def _decoded(layout: Layout, source: Path, reading: Reading) -> tuple[dict[str, 
 def _are_volumes(entries: Sequence[Entry], reading: Reading) -> bool:
     """A list that names the slices of a series one by one is of images."""
     sample = [x.path for x in entries[:: max(len(entries) // _SAMPLED_FOR_THE_KIND, 1)]]
-    if any(scans.is_nifti(path) or scans.is_dicom(path) for path in sample):
+    if any(map(scans.is_scan, sample)):
         scans.require_libraries()
     if reading.axes == 2:
         return False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from pathlib import Path
 
 from capsjax.data.readers.mask_pairs import is_named_as_a_mask
@@ -16,11 +17,12 @@ _MOST_PREVIEWS = 3
 def tree_of(root: Path, reading: Reading) -> Tree:
     """Pictures come first, as they may have been made from the scans that lie beside them."""
     tree = Tree.of(root)
-    pictures = sum(not is_named_as_a_mask(file) for file in tree.images)
+    not_masks = itertools.filterfalse(is_named_as_a_mask, tree.images)
+    pictures = len(list(itertools.islice(not_masks, _MOST_PREVIEWS + 1)))  # More change nothing.
     misses_pictures = bool(reading.images) and not tree.has(reading.images)
     if pictures > _MOST_PREVIEWS and not (reading.axes or misses_pictures):
         return tree
-    found = sum(scans.is_nifti(x.path) or scans.is_dicom(x.path) for x in tree.others)
+    found = sum(scans.is_scan(x.path) for x in tree.others)
     if not found:
         return tree
     if reading.axes or pictures < min(found, _MOST_PREVIEWS + 1):
@@ -53,5 +55,5 @@ def _with_scans(tree: Tree, reading: Reading) -> Tree:
 
 def _reopened(root: Path, reading: Reading) -> Tree:
     tree = Tree.of(root)
-    has_scans = any(scans.is_nifti(x.path) or scans.is_dicom(x.path) for x in tree.others)
+    has_scans = any(scans.is_scan(x.path) for x in tree.others)
     return _with_scans(tree, reading) if has_scans else tree

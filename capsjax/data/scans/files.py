@@ -44,6 +44,10 @@ def is_dicom(path: Path) -> bool:
     return False
 
 
+def is_scan(path: Path) -> bool:
+    return is_nifti(path) or is_dicom(path)
+
+
 def volumes_among(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     """The path of each volume, with the files that it is made of."""
     paths = list(paths)

@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Float
 from nibabel import affines, orientations
 
+from capsjax.messages import times
+
 # Depth runs from foot to head, height from front to back, and width from the patient's right to
 # left. A plane of the upright array is then an axial slice, as radiologists view it.
 _UPRIGHT = orientations.axcodes2ornt("SPL")
@@ -44,7 +46,7 @@ class Grid:
     def difference(self, other: "Grid") -> str | None:
         """Why another's voxels are not at the same places, in whatever order it stores them."""
         if self.sides != other.sides:
-            ours, theirs = ("×".join(map(str, x.stored_sides)) for x in (self, other))
+            ours, theirs = times(self.stored_sides), times(other.stored_sides)
             if ours != theirs:
                 return f"it has {ours} voxels against {theirs}"
             return "its axes point in other directions"

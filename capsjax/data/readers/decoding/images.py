@@ -13,6 +13,7 @@ from capsjax.data.readers.decoding.rounds import Rounds
 from capsjax.data.readers.reading import Entry, Layout, Reading
 from capsjax.data.scans.files import is_dicom
 from capsjax.errors import Unreadable
+from capsjax.messages import times
 
 _LONGEST_SIDE_UNASKED = 256
 
@@ -22,11 +23,11 @@ class Pictures:
 
     def __init__(self, rounds: Rounds, reading: Reading) -> None:
         self._decoding = reading.decoding
-        self.headers = dict(rounds.each("Opening", self._open))
-        self.sides = {path: header[:2] for path, header in self.headers.items()}
-        *_, channels, dtypes, frames = zip(*self.headers.values(), strict=True)
+        headers = dict(rounds.each("Opening", self._open))
+        self.sides = {path: header[:2] for path, header in headers.items()}
+        *_, channels, dtypes, frames = zip(*headers.values(), strict=True)
         self.channels, self.dtype = reading.channels or max(channels), np.result_type(*set(dtypes))
-        whole_numbers = (path for path, x in self.headers.items() if x.dtype.kind == "u")
+        whole_numbers = (path for path, x in headers.items() if x.dtype.kind == "u")
         self._of_whole_numbers = next(whole_numbers, None)
         self.notes = []
         if max(channels) > 3:
@@ -38,7 +39,7 @@ class Pictures:
             self.notes.append(
                 f"{stacks:,} files hold several frames, of which only the first is read."
             )
-        if any(map(is_dicom, self.headers)):
+        if any(map(is_dicom, headers)):
             self.notes.append(
                 "Each DICOM file is one image. CT is scaled by its Hounsfield units, and any other "
                 "grey image by its own levels."
@@ -115,4 +116,4 @@ def _choose_sides(
         reading = reading._replace(image_size=_LONGEST_SIDE_UNASKED)
     sides = reading.shape(height, width, 1)[:2]
     resized = sum(size != sides for size in sizes)
-    return sides, [f"{resized:,} images are resized to {sides[0]}×{sides[1]}."] if resized else []
+    return sides, [f"{resized:,} images are resized to {times(sides)}."] if resized else []
