@@ -52,6 +52,17 @@ def test_a_run_resumes_when_its_parent_is_gone(finished_run, npz, tmp_path):
         chex.assert_trees_all_equal(newest_variables(run), newest_variables(tmp_path / "unbroken"))
 
 
+def test_a_run_without_a_checkpoint_refuses_a_parent_that_was_replaced(finished_run, npz, tmp_path):
+    parent = tmp_path / "parent.safetensors"
+    capsjax.export(capsjax.load(finished_run), parent)
+    config = tiny_config(npz, init_from=parent)
+    started = plan_of(config).description
+    assert plan_of(config, earlier=started).inherited
+    capsjax.export(capsjax.load("cifar10"), parent)
+    with pytest.raises(capsjax.InputError, match="is another model than when the run started"):
+        plan_of(config, earlier=started).first_state()
+
+
 @pytest.mark.parametrize(("side", "asked", "seen"), [(90, None, 90), (20, None, 32), (90, 48, 48)])
 def test_the_shipped_model_shrinks_no_image_unasked_and_keeps_its_decoder(side, asked, seen):
     config = tiny_config("", init_from="cifar10", data__image_size=asked)

@@ -76,6 +76,17 @@ def require_same_model(parent: Description, asked: Mapping[str, Any], origin: st
             )
 
 
+def require_an_unchanged_parent(parent: Description, run: Settings) -> None:
+    """A run without a checkpoint reads its parent again, and the name may now be another's."""
+    theirs, ours = parent.settings.model, run.model
+    kept = theirs.options.keys() - {"decoder_side", *_free_options(parent)}
+    if theirs.name != ours.name or any(theirs.options[key] != ours.options[key] for key in kept):
+        raise InputError(
+            f"{run.init_from} is another model than when the run started. Start anew, in another "
+            "--workdir."
+        )
+
+
 def _free_options(parent: Description) -> tuple[str, ...]:
     """Those that say how a model is trained, and not what it is."""
     return ("frozen",) if backbone.has_one(parent.settings) else ()

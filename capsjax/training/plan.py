@@ -79,6 +79,7 @@ class Plan:
         """The variables, by path, that the trainer starts from."""
         shapes = self.trainer.state_shapes.variables
         if parent := self.origins.parent:
+            fine_tuning.require_an_unchanged_parent(parent.description, self.settings)
             head = head_of(self.trainer.model, self.trainer.preprocessing.shape)
             carries_on = fine_tuning.has_the_same_data(parent.description, self.description)
             return fine_tuning.fitting_layers(
