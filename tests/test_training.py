@@ -106,8 +106,11 @@ def test_test_labels_do_not_pick_the_checkpoint(finished_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(npz, tmp_path, monkeypatch):
-    merits, weights, tally = iter([0.5, 0.9, 0.7, 0.6, 0.8]), [], Scorer.tally
+@pytest.mark.parametrize("first", [0.5, np.nextafter(0.9, 1)], ids=["worse", "tied"])
+def test_the_checkpoint_that_validated_best_is_kept_scored_and_loaded(
+    first, npz, tmp_path, monkeypatch
+):
+    merits, weights, tally = iter([first, 0.9, 0.7, 0.6, 0.8]), [], Scorer.tally
     score = Scorer.batches
 
     def scripted(self, variables, *arguments, **options):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import signal
 import time
 from collections.abc import Iterator
@@ -133,8 +134,9 @@ class Loop:
             names, variables = self._plan.dataset.class_names, self._state.variables
             tally = self._plan.scorer.tally(variables, self._validation, names, quick=True)
         (_, merit), measures = tally.merit, tally.measures("validation")
-        if merit >= self._best.merit and self._is_worth_keeping():
-            is_a_tie = merit == self._best.merit and self._best.step is not None
+        # Equal scores can differ in their last digit, since each is a sum over the classes.
+        is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
+        if (is_a_tie or merit >= self._best.merit) and self._is_worth_keeping():
             self._best = Best(
                 self.step, merit, measures, self._best.since if is_a_tie else self.step
             )
