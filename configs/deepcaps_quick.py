@@ -13,9 +13,7 @@ import capsjax
 def get_config() -> ConfigDict:
     config = capsjax.get_config("cifar10_pooled", model="deepcaps")
     config.epochs = 12
-    # Fixed here, so that tuning `cifar10_pooled` for a long run leaves this short one as measured.
-    config.augment.update(shift=0.0625, cutout=0.0)
-    config.loss.label_smoothing = 0.1
+    config.augment.update(shift=0.0625, cutout=0.0)  # A short run needs less of it.
     config.model.update(types=16, pooled_cells=3, cell_norm=True, cell_relu=True)
     config.model.update(whitening=True, identity_init=True)
     config.optimizer.muon_rate_factor = 50
