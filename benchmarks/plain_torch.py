@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 from torch import Tensor
 from torch.nn import functional
 
-from capsjax.bench.timing import Job, seconds_of
+from capsjax.bench.timing import Job
+from capsjax.ops.timing import seconds_of
 
 Votes = Float[Tensor, "batch positions parents children dim"]
 

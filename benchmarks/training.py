@@ -16,8 +16,9 @@ from ml_collections import ConfigDict
 
 import capsjax
 from capsjax import devices
-from capsjax.bench.timing import Job, job_of, seconds_of, time_interleaved
+from capsjax.bench.timing import Job, job_of, time_interleaved
 from capsjax.messages import only_warnings
+from capsjax.ops.timing import seconds_of
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import Row
 from capsjax.runs.state import State

@@ -213,7 +213,8 @@ def test_a_layer_still_converts_to_onnx():
     [
         ({"rule": "random"}, {}, {}, 'the rule "random" has no kernel'),
         ({"dtype": jnp.bfloat16}, {}, {}, "float32 arrays, not bfloat16"),
-        ({}, {"backend": "gpu"}, {}, "for a CPU"),
+        ({}, {"backend": "tpu"}, {}, "for a CPU or an Nvidia GPU"),
+        ({}, {"backend": "gpu"}, {"CXX": "none"}, "no C.. compiler called none"),
         ({}, {}, {"CXX": "no-such-compiler"}, "no C.. compiler called no-such-compiler"),
         ({}, {}, {"CXXFLAGS": "--no-such-flag"}, "cannot compile a kernel .*no-such-flag"),
     ],

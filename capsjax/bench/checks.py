@@ -14,9 +14,9 @@ from jaxtyping import Array, PyTree
 from capsjax.bench.routing import Case
 from capsjax.ops import forms
 from capsjax.ops.conv import convolve
+from capsjax.ops.trials.contest import TOLERANCE, relative_error
 from capsjax.ops.windows import Window
 
-TOLERANCE = 1e-3
 _MOST_EXAMPLES = 4  # The plain form holds all their votes.
 Row = dict[str, Any]
 
@@ -53,7 +53,8 @@ def convolution(dtype: DTypeLike) -> Iterator[Row]:
         with forms.use_forms(conv=form):
             return _with_gradients(in_that_type, arguments, dtype)
 
-    left_out = ("lax", "fused") if forms.why_no_kernel(arguments) else ("lax",)
+    has_kernels = forms.on_cpu() and not forms.why_no_kernel(arguments)
+    left_out = ("lax",) if has_kernels else ("lax", "fused")
     for stride in (1, 2):
         expected = run(jnp.float32, "lax", stride)
         for form in (form for form in forms.CONV_FORMS if form not in left_out):
@@ -87,12 +88,6 @@ def _row(
     work: str, form: str, results: Mapping[jnp.dtype, list[np.ndarray]], expected: list[np.ndarray]
 ) -> Row:
     """Float32 gives the verdict. A shorter type shows what it rounds away, and must stay finite."""
-    errors = {f"{x.name}_error": _error(result, expected) for x, result in results.items()}
+    errors = {f"{x.name}_error": relative_error(result, expected) for x, result in results.items()}
     passed = errors["float32_error"] <= TOLERANCE and all(map(math.isfinite, errors.values()))
     return {"work": work, "form": form, **errors, "passed": passed}
-
-
-def _error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    """The largest error of any array, as a share of its norm."""
-    pairs = zip(actual, expected, strict=True)
-    return float(np.max([np.linalg.norm(a - b) / (np.linalg.norm(b) or 1) for a, b in pairs]))

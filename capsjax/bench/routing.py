@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import flax.linen as nn
@@ -98,9 +98,8 @@ class Case:
         return forms.conv_routing_form(self.children) if self.votes == "3d" else "stored"
 
     def _calls_a_kernel(self, dtype: DTypeLike) -> bool:
-        children = jax.ShapeDtypeStruct(self._shape, np.float32)
         with forms.with_plain_convolutions():
-            traced = jax.make_jaxpr(self.layer(dtype).init)(jax.random.key(0), children)
+            traced = jax.make_jaxpr(self.layer(dtype).apply)(*self.shapes())
         return PRIMITIVE_NAME in str(traced)
 
     @property
@@ -121,12 +120,22 @@ class Case:
         children *= (2 * self.child_dim) ** -0.5
         return jax.jit(self.layer().init)(jax.random.key(0), children[:1]), children
 
-    def job(self, backward: bool, dtype: DTypeLike | None = None) -> Job:
+    def shapes(self) -> tuple[PyTree, jax.ShapeDtypeStruct]:
+        """Those of the `arguments`."""
+        children = jax.ShapeDtypeStruct(self._shape, np.float32)
+        with forms.with_routing("stored"):  # It suits every layer.
+            return jax.eval_shape(self.layer().init, jax.random.key(0), children), children
+
+    def work(self, backward: bool, dtype: DTypeLike | None = None) -> Callable[..., Any]:
+        """A function of the `arguments`."""
+
         def total_length(variables: PyTree, children: Array) -> Array:
             return self.layer(dtype).apply(variables, children).activations.sum()  # type: ignore[union-attr]
 
-        function = jax.value_and_grad(total_length, (0, 1)) if backward else total_length
-        return compile_job(function, *self.arguments())
+        return jax.value_and_grad(total_length, (0, 1)) if backward else total_length
+
+    def job(self, backward: bool, dtype: DTypeLike | None = None) -> Job:
+        return compile_job(self.work(backward, dtype), *self.arguments())
 
     def least_operations(self, backward: bool) -> int:
         """The products of dynamic routing at this size, in the exact form that needs the least."""
@@ -178,6 +187,8 @@ def measure(
         with forms.use_forms(routing=form):
             jobs |= {f"{x} {form}": case.job(x == "both", dtype) for x in directions}
     times = time_interleaved(jobs, seconds)
+    if all_forms and not forms.on_cpu():  # As a trial would choose.
+        chosen = min(case.forms(dtype), key=lambda form: times[f"both {form}"])
     for direction in directions:
         job, taken = jobs[f"{direction} {chosen}"], times[f"{direction} {chosen}"]
         gflop = case.least_operations(direction == "both") / 1e9

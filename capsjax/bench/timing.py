@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import platform
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from importlib import metadata
@@ -16,8 +15,7 @@ from jax.typing import DTypeLike
 
 import capsjax
 from capsjax.ops import forms
-
-_FEWEST_ROUNDS = 3
+from capsjax.ops.timing import in_turns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,21 +57,8 @@ def job_of(
     return Job(run, seconds, memory.temp_size_in_bytes, memory.temp_size_in_bytes + held)
 
 
-def seconds_of(run: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    run()
-    return time.perf_counter() - started
-
-
 def time_interleaved(jobs: Mapping[str, Job], seconds: float) -> dict[str, float]:
-    """Each job's median seconds. The jobs take turns, so that all meet the same noise."""
-    for job in jobs.values():
-        job.run()
-    rounds: list[list[float]] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
-        rounds.append([seconds_of(job.run) for job in jobs.values()])
-    return dict(zip(jobs, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return in_turns({name: job.run for name, job in jobs.items()}, seconds)
 
 
 def matrix_rate(dtype: DTypeLike) -> float:

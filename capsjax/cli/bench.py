@@ -13,6 +13,7 @@ from capsjax.bench import checks, routing, timing
 from capsjax.errors import InputError, TrainingError
 from capsjax.files import local_path, write_json
 from capsjax.ops import forms
+from capsjax.ops.trials import verdicts
 from capsjax.outputs import require_replaceable_results
 
 
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     require_replaceable_results(output, timing.are_results)
     output.parent.mkdir(parents=True, exist_ok=True)
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile times.
-    with forms.as_configured(options.form, dtype):
+    with forms.as_configured(options.form, dtype), verdicts.chooser(verdicts.on_trust):
         environment = timing.environment(dtype) | {"form": options.form}
         print(report.caption(environment), flush=True)
         checked = [] if options.no_checks else _check(cases, dtype)

@@ -17,7 +17,9 @@ from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
 from capsjax.layers.common import MAP_RANKS, as_capsules, correlated, for_any_batch, normal
 from capsjax.ops.counting import divide_up
+from capsjax.ops.forms import ARRAY_FORMS
 from capsjax.ops.squash import normalize, with_full_range
+from capsjax.ops.trials import verdicts
 from capsjax.ops.windows import Padding, PerAxis, Window
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Competition
@@ -98,7 +100,9 @@ class RoutedCaps(nn.Module):
         route = functools.partial(
             routing, kernel=with_full_range(kernel), bias=bias, options=options
         )
-        with jax.named_scope(self.rule):
+        # First weights are made once, and for one example. A trial would be time lost.
+        chooser = verdicts.without_kernels if self.is_initializing() else verdicts.chooser.value
+        with jax.named_scope(self.rule), verdicts.chooser(chooser):
             parents = for_any_batch(route, Capsules(with_full_range(poses), children.activations))
         return parents._replace(poses=parents.poses.astype(poses.dtype))
 
@@ -170,7 +174,7 @@ class DenseCaps(RoutedCaps):
         flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
         own = counts[-1] if self.shared_transforms else count
         voting = Voting(route_dense, kinds.dense, "jedi", {"i": own}, count, repeats=count // own)
-        return self._route(voting, flat)
+        return self._route(voting._replace(array_forms=ARRAY_FORMS), flat)
 
 
 class ConvCaps(RoutedCaps):
@@ -233,7 +237,8 @@ class ConvCaps(RoutedCaps):
         axes = "".join([*sizes, "dje"])
         if self.votes == "3d":
             routes, offsets = on_window(route_conv, kinds.convolved), window.offsets
-            return Voting(*routes, axes, sizes, types, offsets, window.positions(sides), offsets)
+            voting = Voting(*routes, axes, sizes, types, offsets, window.positions(sides), offsets)
+            return voting._replace(array_forms=ARRAY_FORMS)
         if str(self.padding).upper() != "SAME":
             raise InputError('Transposed votes take padding="SAME" only.')
         routes = on_window(route_transposed, kinds.transposed)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
-from capsjax.errors import InputError, look_up, require_one_of
+from capsjax.errors import look_up, require_one_of
+from capsjax.ops.cuda import launches
 from capsjax.ops.native import compiler
 from capsjax.ops.windows import Window
 from capsjax.ops.winograd import MAX_TAPS
@@ -25,6 +26,8 @@ ROUTING_FORMS: tuple[str, ...] = get_args(RoutingForm)
 ARRAY_FORMS = ("stored", "vote_free")
 # With fewer products for one example, a kernel would not earn back the seconds that it compiles in.
 _FEWEST_PRODUCTS_TO_FUSE, _FEWEST_PRODUCTS_TO_CONVOLVE = 2**16, 2**19
+# The same for a whole batch on an accelerator, where a trial takes far longer.
+_FEWEST_PRODUCTS_TO_TRY = 2**24
 
 
 class _Choice(NamedTuple):
@@ -51,7 +54,8 @@ def use_forms(
         routing: "fused" (compiled kernels), "stored" (the votes of a run of examples) or
             "vote_free". With "fused", a layer that has no kernel raises an error that says why.
         tile_size: about how many numbers a tile of vote-free routing may hold.
-        backend: choose as for this back end, when lowering for another machine.
+        backend: choose as for this back end, when lowering for another machine. For "gpu", that
+            gives the CUDA kernels, as if they had passed their trial.
 
     Returns:
         A context manager. The forms give the same values but for rounding.
@@ -86,6 +90,13 @@ def with_plain_convolutions() -> AbstractContextManager[None]:
     return _choice(_choice.value._replace(conv="lax"))
 
 
+def with_routing(form: str, tile_size: int | None = None) -> AbstractContextManager[None]:
+    """Leaves the other choices as they are."""
+    return _choice(
+        _choice.value._replace(routing=form, tile_size=tile_size or _choice.value.tile_size)
+    )
+
+
 def as_now(function: Callable[..., T]) -> Callable[..., T]:
     """The same function, with the forms and precision of this moment whenever it is traced."""
     choice, precision = _choice.value, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
@@ -98,7 +109,16 @@ def as_now(function: Callable[..., T]) -> Callable[..., T]:
 
 
 def on_cpu() -> bool:
-    return (_choice.value.backend or jax.default_backend()) == "cpu"
+    return _backend() == "cpu"
+
+
+def has_the_device() -> bool:
+    """Whether the back end that is traced for is this machine's."""
+    return _backend().replace("cuda", "gpu") == jax.default_backend()
+
+
+def _backend() -> str:
+    return _choice.value.backend or jax.default_backend()
 
 
 def compute_dtype(name: str) -> jnp.dtype:
@@ -128,7 +148,7 @@ def convolves_in_planes(window: Window) -> bool:
 def fuses_conv(window: Window, positions: int, x: Array, kernel: Array) -> bool:
     """Whether to convolve by kernels. Like "winograd", "fused" holds only where it applies."""
     form = _choice.value.conv
-    if form not in ("auto", "fused") or not _winograd_applies(window, x.dtype):
+    if form not in ("auto", "fused") or not (on_cpu() and _winograd_applies(window, x.dtype)):
         return False
     has_work = positions * kernel.size >= _FEWEST_PRODUCTS_TO_CONVOLVE
     pays = has_work and x.shape[-1] >= 16 and min(window.sizes) > 1
@@ -156,37 +176,47 @@ def _winograd_applies(window: Window, dtype: DTypeLike) -> bool:
     return window.axes == 2 and is_short and jnp.finfo(dtype).bits >= 32
 
 
-def fuses_routing(obstacle: str | None, products: int, operands: PyTree) -> bool:
-    """Whether a layer routes by kernels, given any `obstacle` that its rule sets."""
-    form = _choice.value.routing
-    if form in ARRAY_FORMS or (form == "auto" and products < _FEWEST_PRODUCTS_TO_FUSE):
-        return False
-    obstacle = obstacle or why_no_kernel(operands)
-    if obstacle and form == "fused":
-        raise InputError(f'The routing form "fused" cannot be used: {obstacle}.')
-    return not obstacle
+def asked_routing_form() -> str:
+    return _choice.value.routing
+
+
+def is_worth_choosing_for(products: int, batch: int) -> bool:
+    """Whether a layer with so many products for one example gains by the best of its forms."""
+    if on_cpu():
+        return products >= _FEWEST_PRODUCTS_TO_FUSE
+    return isinstance(batch, int) and batch * products >= _FEWEST_PRODUCTS_TO_TRY
 
 
 def why_no_kernel(operands: PyTree) -> str | None:
-    """What, if anything, keeps kernels from taking these arrays."""
-    if not on_cpu():
-        return "its kernels are for a CPU"
-    for kind in (jax.typeof(x) for x in jax.tree.leaves(operands) if hasattr(x, "shape")):
-        # A type also shows a symbolic size, and the mesh axes over which an array is spread.
-        if not re.fullmatch(r"~?float32\[[\d,]*\]", kind.str_short()):
-            return f"its kernels take plain float32 arrays, not {kind.str_short()}"
+    """What, if anything, keeps the kernels of this back end from taking these arrays."""
+    if _backend() not in ("cpu", "gpu", "cuda"):
+        return "its kernels are for a CPU or an Nvidia GPU"
+    if unusual := unusual_type(operands):
+        return f"its kernels take plain {' or '.join(_kernel_types())} arrays, not {unusual}"
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     if any(name.startswith("jax2onnx.") for name in callers):
         return "ONNX cannot hold its kernels"
-    return compiler.why_unusable()
+    return compiler.why_unusable() if on_cpu() else launches.why_unusable()
 
 
-def fused_votes_are_stored(children: int, dim: int, window: Window) -> bool:
-    """For convolutional votes. With few children, forming them by Winograd's method costs least.
+def unusual_type(operands: PyTree) -> str | None:
+    """A type also shows a symbolic size, and the mesh axes over which an array is spread."""
+    kinds = (jax.typeof(x).str_short() for x in jax.tree.leaves(operands) if hasattr(x, "shape"))
+    plain = rf"~?({'|'.join(_kernel_types())})\[[\d,]*\]"
+    return next((kind for kind in kinds if not re.fullmatch(plain, kind)), None)
+
+
+def _kernel_types() -> tuple[str, ...]:
+    """A GPU's kernels widen bfloat16."""
+    return ("float32",) if on_cpu() else ("float32", "bfloat16")
+
+
+def fused_votes_are_stored(children: int, dim: int, axes: int) -> bool:
+    """For convolutional votes on a CPU. With few children, Winograd's method forms them cheaply.
 
     The kernel that does without them knows two axes only.
     """
-    return window.axes != 2 or (children <= 8 and dim >= 16)
+    return axes != 2 or (children <= 8 and dim >= 16)
 
 
 def dense_routing_form(child_dim: int, dim: int) -> str:
@@ -217,7 +247,7 @@ def stored_size() -> int:
 
 def fused_size() -> int:
     """The most numbers that kernels keep for a backward pass. Beyond it, they recompute."""
-    return 128 * tile_size()
+    return (128 if on_cpu() else 8) * tile_size()
 
 
 def unrolls(shape: Sequence[int], axis: int) -> bool:

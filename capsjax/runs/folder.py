@@ -41,6 +41,7 @@ class RunFolder:
         self.cases = path / "cases.csv"
         self._outcomes = path / "test_scores.npz"
         self._description = path / "config.json"
+        self._forms = path / "routing_forms.json"
         self._record = path / "image_digests.npz"
         self._result = path / "result.json"
 
@@ -79,6 +80,15 @@ class RunFolder:
     def write_record(self, record: Record) -> None:
         with replacing(self._record) as file:
             np.savez(file, **record)  # type: ignore[arg-type]
+
+    def forms(self) -> dict[str, str]:
+        """The form that each routed layer has had on an accelerator."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return dict(json.loads(self._forms.read_bytes()))
+        return {}
+
+    def write_forms(self, forms: dict[str, str]) -> None:
+        write_json(self._forms, forms)
 
     def outcomes(self, task: Task) -> Outcomes | None:
         """Those of the test images, if a classifier has finished and they are whole."""
@@ -148,7 +158,7 @@ class RunFolder:
         else:
             ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
             ours += [self._outcomes, self.predictions] if run.is_ensemble else [self._outcomes]
-            ours += [self.cases] if run.task.is_patched else []
+            ours += [self._forms, self.cases] if run.task.is_patched else [self._forms]
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""

@@ -20,12 +20,14 @@ from capsjax.files import PathLike, local_path
 from capsjax.inference.predictions import write_cases
 from capsjax.inference.scorer import outcomes_from
 from capsjax.messages import log, waiting
+from capsjax.ops.trials import verdicts
 from capsjax.runs.checkpoints import CannotRead
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
 from capsjax.tasks import calibration, measures
 from capsjax.training import memory
+from capsjax.training.agreed_forms import AgreedForms, agree_on_forms
 from capsjax.training.cross_validation import cross_validate
 from capsjax.training.logs import MetricsLog
 from capsjax.training.loop import Loop
@@ -74,29 +76,36 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
         require_apart_from_the_data(folder.path, plan.dataset.source)
     may_accumulate = "accumulation" in settings.undecided
     if settings.is_ensemble:
-        plan = plan if folder.description() else _fitted(plan, may_accumulate)[0]
+        plan = plan if folder.description() else _fitted(plan, may_accumulate, folder)[0]
         result = cross_validate(plan, preparer, folder, train)
     elif devices.hosts() == 1 and (finished := folder.result()):
         say(f"{folder.path} holds this run, finished.")
         _store_body(plan, folder)
         result = finished
     else:
-        plan, needed = _fitted(plan, may_accumulate)
-        result = _lead(plan, needed, folder) if devices.is_leader() else _finish(plan, needed, None)
+        plan, needed, agreed = _fitted(plan, may_accumulate, folder)
+        with verdicts.chooser(agreed):
+            if devices.is_leader():
+                result = _lead(plan, needed, agreed, folder)
+            else:
+                result = _finish(plan, needed, None)
     for line in conclusion(plan, result):
         say(line)
     return result
 
 
-def _lead(plan: Plan, needed: float, folder: RunFolder) -> dict[str, Any]:
+def _lead(plan: Plan, needed: float, agreed: AgreedForms, folder: RunFolder) -> dict[str, Any]:
     """What host 0 does besides training: it keeps the folder, and says what is going on."""
     is_new = not folder.checkpoints.steps
     _ = is_new and plan.inherited  # A fault in those weights shows before anything is written.
     parent = plan.origins.parent if is_new else None
     with folder.claim(plan.description):
         with contextlib.suppress(BrokenPipeError):  # The loop meets it again, and saves.
-            for line in summary(plan, needed, folder.path, fine_tunes=bool(parent)):
+            lines = summary(plan, needed, folder.path, fine_tunes=bool(parent))
+            for line in [*lines, *agreed.summary()]:
                 say(line)
+        if agreed.by_layer:
+            folder.write_forms(dict(agreed.by_layer))
         _record_images(plan, folder, parent.record if parent else None)
         _store_body(plan, folder)
         result = _finish(plan, needed, folder)
@@ -130,11 +139,13 @@ def _test_split(plan: Plan, record: digests.Record | None) -> Split:
     return leaks.with_seen_marked(test, record["test"], record) if record else test
 
 
-def _fitted(plan: Plan, may_accumulate: bool) -> tuple[Plan, float]:
+def _fitted(plan: Plan, may_accumulate: bool, folder: RunFolder) -> tuple[Plan, float, AgreedForms]:
+    earlier = folder.forms() if devices.is_leader() else {}
     while True:
+        agreed = agree_on_forms(plan.trainer, earlier)
         try:
-            with waiting("Compiling the training step"):
-                return plan, memory.require_room(plan.trainer, plan.feed)
+            with waiting("Compiling the training step"), verdicts.chooser(agreed):
+                return plan, memory.require_room(plan.trainer, plan.feed), agreed
         except memory.DoesNotFit as error:
             if not (may_accumulate and error.accumulation):
                 raise

@@ -6,7 +6,7 @@
 
 #include <sched.h>
 
-#include "xla/ffi/api/c_api.h"
+#include "metadata.h"
 
 // Hands out a call's buffers in order: the arguments, the results, and last the scratch memory.
 struct Buffers {
@@ -124,12 +124,7 @@ class Threads {
 
 template <class... Parameters>
 XLA_FFI_Error* handle(void (*kernel)(Parameters...), XLA_FFI_CallFrame* frame) {
-  auto* extension = frame->extension_start;  // The name of its type differs between JAX versions.
-  if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // XLA only asks the version.
-    ((XLA_FFI_Metadata_Extension*)extension)->metadata->api_version = {
-        XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
-    return nullptr;
-  }
+  if (gives_metadata(frame)) return nullptr;
   struct InOrder {  // Between braces, unlike between parentheses, arguments are made in order.
     InOrder(void (*kernel)(Parameters...), Parameters... parameters) { kernel(parameters...); }
   };

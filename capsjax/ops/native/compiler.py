@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shlex
@@ -19,7 +18,7 @@ import jaxlib
 import numpy as np
 
 from capsjax.errors import InputError
-from capsjax.files import cache_folder
+from capsjax.ops.native import cache
 
 Constant = int | np.ndarray
 
@@ -57,10 +56,19 @@ def why_unusable() -> str | None:
 
 
 def target(source: Path, function: str, constants: Mapping[str, Constant]) -> Target:
-    """Registers a function of a C++ file with XLA. The constants become macros, in capitals."""
-    macros = {"lanes": compiler().lanes, **constants}
-    definitions = tuple(f"-D{name.upper()}={_in_cpp(value)}" for name, value in macros.items())
+    """Registers a function of a C++ file with XLA. The constants become macros."""
+    definitions = as_macros({"lanes": compiler().lanes, **constants})
     return _target(compiler(), source, function, definitions)
+
+
+def library(source: Path) -> ctypes.CDLL:
+    """A C++ file that needs no constants."""
+    return _library(compiler(), source, source.stem)[1]
+
+
+def as_macros(constants: Mapping[str, Constant]) -> tuple[str, ...]:
+    """The flags that define each, under its name in capitals."""
+    return tuple(f"-D{name.upper()}={_in_cpp(value)}" for name, value in constants.items())
 
 
 def _in_cpp(value: Constant) -> str:
@@ -88,46 +96,39 @@ def _why_unusable(*_environment: str | None) -> str | None:
 
 @functools.cache
 def _target(compiler: Compiler, source: Path, function: str, definitions: Sequence[str]) -> Target:
-    files = [source, *sorted({*source.parent.glob("*.h"), *HERE.glob("*.h")})]
-    recipe = (compiler, jaxlib.__version__, function, definitions, *map(Path.read_bytes, files))
-    name = f"capsjax_{function}_{hashlib.sha256(repr(recipe).encode()).hexdigest()[:24]}"
-    try:
-        library = _from_cache(name)
-    except OSError:  # It is not there, or is damaged.
-        folders = (HERE, source.parent, jax.ffi.include_dir())
-        command = [*compiler.command, *definitions, *(f"-I{folder}" for folder in folders)]
-        library = _build(name, command, f'#include "{source.name}"\nEXPORT({function})\n')
+    name, library = _library(compiler, source, function, definitions, f"EXPORT({function})")
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.handler), platform="cpu")
     library.scratch_bytes.restype = ctypes.c_long
     return Target(name, library.scratch_bytes())
 
 
+def _library(
+    compiler: Compiler, source: Path, title: str, definitions: Sequence[str] = (), ending: str = ""
+) -> tuple[str, ctypes.CDLL]:
+    files = [source, *sorted({*source.parent.glob("*.h"), *HERE.glob("*.h")})]
+    recipe = (compiler, jaxlib.__version__, ending, definitions, *map(Path.read_bytes, files))
+    name = f"capsjax_{title}_{cache.digest_of(*recipe)}"
+    try:
+        return name, _from_cache(f"{name}.so")
+    except OSError:  # It is not there, or is damaged.
+        folders = (HERE, source.parent, jax.ffi.include_dir())
+        command = [*compiler.command, *definitions, *(f"-I{folder}" for folder in folders)]
+        return name, _build(f"{name}.so", command, f'#include "{source.name}"\n{ending}\n')
+
+
 def _from_cache(name: str) -> ctypes.CDLL:
-    """A library ends in its own digest, since loading half of one would crash the process."""
-    path = cache_folder("kernels") / f"{name}.so"
-    content = path.read_bytes()
-    if hashlib.sha256(content[:-32]).digest() != content[-32:]:
-        raise OSError(f"{path} is damaged.")
-    return ctypes.CDLL(str(path))
+    cache.read(name)  # Which refuses a damaged file.
+    return ctypes.CDLL(str(cache.path_of(name)))
 
 
 def _build(name: str, command: Sequence[str], code: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        built = Path(folder, f"{name}.so")
+        built = Path(folder, name)
         _run([*command, "-x", "c++", "-", "-o", str(built)], code)
         with contextlib.suppress(OSError):  # The cache may be read-only.
-            _keep(built)
+            cache.keep(name, built.read_bytes())
             return _from_cache(name)
         return ctypes.CDLL(str(built))
-
-
-def _keep(built: Path) -> None:
-    """By one rename, so that processes which compile at once each leave a whole file."""
-    cache, content = cache_folder("kernels"), built.read_bytes()
-    with tempfile.TemporaryDirectory(dir=cache) as folder:
-        copy = Path(folder, built.name)
-        copy.write_bytes(content + hashlib.sha256(content).digest())
-        copy.replace(cache / built.name)
 
 
 def _run(command: Sequence[str], code: str = "") -> str:

@@ -1,19 +1,20 @@
 """Kernels in place of array operations, wherever JAX can use them.
 
-A kernel has a forward and a backward pass on this CPU, and nothing else. So it is wrapped in a
-primitive that also holds the plain function. Under `jvp`, `vmap`, a second derivative or an export,
-that primitive turns into the plain function's operations, which JAX knows how to transform.
+A kernel has a forward and a backward pass on one kind of device, and nothing else. So it is wrapped
+in a primitive that also holds the plain function. Under `jvp`, `vmap`, a second derivative or an
+export, and on any other device, that primitive turns into the plain function's operations.
 """
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array, PyTree
 
 from capsjax.ops import forms
@@ -30,14 +31,15 @@ class _Ways:
     plain: Function
     types: Sequence[Any]
     fast: Function | None = None
+    platform: str | None = None  # Where the fast way runs.
     transposed: Callable[..., Sequence[Array | None]] | None = None
 
     def plainly(self, *arguments: Array) -> list[Array]:
         results = zip(self.plain(*arguments), self.types, strict=True)
         return [x.astype(kind.dtype) for x, kind in results]
 
-    def quickly(self, *arguments: Array) -> Sequence[Array]:
-        return (self.fast or self.plainly)(*arguments)
+    def on(self, platform: str | None) -> Function:
+        return self.fast if self.fast and platform == self.platform else self.plainly
 
 
 def substitute(
@@ -45,6 +47,7 @@ def substitute(
     plain: Callable[..., Any],
     operands: Sequence[PyTree],
     by_products: Collection[int] = (),
+    platform: str = "cpu",
 ) -> Sequence[Array]:
     """`plain(*operands)`, a sequence of float arrays, computed by `fast` where that is possible.
 
@@ -67,22 +70,25 @@ def substitute(
 
     @jax.custom_jvp
     def function(*arguments: Array) -> Sequence[Array]:
-        return _either(fast, plain, arguments)
+        return _either(fast, plain, platform, arguments)
 
-    function.defjvp(functools.partial(_derivative, fast, plain, by_products))
+    function.defjvp(functools.partial(_derivative, fast, plain, platform, by_products))
     return function(*(leaves[n] for n in places))
 
 
-def _either(fast: Function, plain: Function, arguments: Sequence[Array]) -> Sequence[Array]:
+def _either(
+    fast: Function, plain: Function, platform: str, arguments: Sequence[Array]
+) -> Sequence[Array]:
     """The kernels are compiled only if the program comes to be, and needs them."""
     with only_shapes(True):
         types = jax.make_jaxpr(fast)(*arguments).out_avals
-    return _either_p.bind(*arguments, ways=_Ways(plain, types, fast))
+    return _either_p.bind(*arguments, ways=_Ways(plain, types, fast, platform))
 
 
 def _derivative(
     fast: Function,
     plain: Function,
+    platform: str,
     by_products: Collection[int],
     arguments: Sequence[Array],
     tangents: Sequence[Array],
@@ -101,6 +107,10 @@ def _derivative(
     saved_shapes, pull_back_tree = jax.tree.flatten(pull_back_shapes)
     inputs, known, outputs = len(arguments), len(arguments) + len(saved_shapes), len(shapes)
     plainly = _Ways(plain, shapes).plainly
+    # An argument that no result depends on gets no gradient, since XLA would compute with zeros.
+    _, matters = partial_eval.dce_jaxpr(
+        traced.jaxpr, [n < outputs for n in range(len(traced.out_avals))]
+    )
 
     def plain_forward(*arguments: Array) -> list[Array]:
         """Saves nothing. Whatever makes this pass plain makes the backward pass plain too."""
@@ -119,22 +129,30 @@ def _derivative(
     def transposed(cotangents: Sequence[Any], *values: Any) -> list[Array | None]:
         operands = [*values[:known], *map(ad.instantiate_zeros, cotangents)]
         if all(isinstance(cotangents[n], ad.Zero) for n in by_products):
-            gradients = _either(fast_backward, plain_backward, operands)
+            gradients = _either(fast_backward, plain_backward, platform, operands)
         else:
             gradients = plain_backward(*operands)
-        wanted = zip(values[known:], gradients, strict=True)
-        return [None] * known + [x if ad.is_undefined_primal(of) else None for of, x in wanted]
+        wanted = map(operator.and_, matters, map(ad.is_undefined_primal, values[known:]))
+        return [None] * known + [x if y else None for x, y in zip(gradients, wanted, strict=True)]
 
-    both = _Ways(plain_forward, traced.out_avals, core.jaxpr_as_fun(traced))
+    both = _Ways(plain_forward, traced.out_avals, core.jaxpr_as_fun(traced), platform)
     results_and_saved = _either_p.bind(*arguments, ways=both)
     linear = _Ways(push_forward, traced.out_avals[:outputs], transposed=transposed)
     changes = _either_p.bind(*arguments, *results_and_saved[outputs:], *tangents, ways=linear)
     return results_and_saved[:outputs], changes
 
 
-def _lower_for_a_cpu(context: Any, *operands: Any, ways: _Ways) -> Any:
-    is_export = context.module_context.lowering_parameters.for_export
-    return mlir.lower_fun(ways.plainly if is_export else ways.quickly)(context, *operands)
+def _run(*arguments: Array, ways: _Ways) -> Sequence[Array]:
+    device, *others = set().union(*(jnp.asarray(x).devices() for x in arguments))
+    return ways.on(None if others else device.platform.replace("gpu", "cuda"))(*arguments)
+
+
+def _lower(platform: str | None, context: Any, *operands: Any, ways: _Ways) -> Any:
+    module = context.module_context
+    # Where the compiler spreads the work, it would have each device run a kernel on all of it.
+    is_spread = getattr(module.axis_context, "num_devices", 1) > 1
+    stays_plain = is_spread or module.lowering_parameters.for_export
+    return mlir.lower_fun(ways.on(None if stays_plain else platform))(context, *operands)
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, ways: _Ways) -> Any:
@@ -149,10 +167,10 @@ def _vmap(_: Any, arguments: Sequence[Array], axes: Sequence[int | None], *, way
 
 _either_p = core.Primitive(PRIMITIVE_NAME)
 _either_p.multiple_results = True
-_either_p.def_impl(lambda *arguments, ways: ways.quickly(*arguments))
+_either_p.def_impl(_run)
 _either_p.def_abstract_eval(lambda *_, ways: ways.types)
-mlir.register_lowering(_either_p, mlir.lower_fun(lambda *values, ways: ways.plainly(*values)))
-mlir.register_lowering(_either_p, _lower_for_a_cpu, platform="cpu")
+for _platform in (None, "cpu", "cuda"):
+    mlir.register_lowering(_either_p, functools.partial(_lower, _platform), platform=_platform)
 ad.primitive_jvps[_either_p] = _jvp
 ad.primitive_transposes[_either_p] = lambda *values, ways: ways.transposed(*values)
 batching.fancy_primitive_batchers[_either_p] = _vmap

@@ -1,1 +1,1 @@
-"""Fused routing on a CPU. docs/kernels.md explains the design."""
+"""Fused routing. docs/kernels.md explains the design."""

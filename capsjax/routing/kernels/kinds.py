@@ -1,28 +1,67 @@
 """Each kind of votes, laid out for the kernels. The array forms beside this folder define them."""
 
+import abc
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from einops import rearrange, repeat
+from einops import repeat
 from jaxtyping import Array, Float
 
-from capsjax.ops import forms
 from capsjax.ops.conv import convolve, convolve_transposed, zeros_before_transposed
-from capsjax.ops.native.calls import swap_axes
-from capsjax.ops.windows import Window, extract_windows
+from capsjax.ops.windows import Window
 from capsjax.routing import convolutional, windowed
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.competition import Reach
-from capsjax.routing.kernels.layout import Layout, Taps, pack_map
-from capsjax.routing.kernels.voters import Finished, OwnTransforms, SharedTransforms
+from capsjax.routing.kernels.layout import Taps
+from capsjax.routing.kernels.voters import Inputs, Voters
 from capsjax.routing.kernels.votes import FusedVotes
+
+Map = Float[Array, "batch *sides types child_dim"]
+Laid = tuple[Voters, Inputs]
+
+
+class Device(abc.ABC):
+    """Lays votes out for its kernels. `sides` are those of the parents' map."""
+
+    @property
+    @abc.abstractmethod
+    def platform(self) -> str:
+        """As JAX names it when it lowers."""
+
+    @abc.abstractmethod
+    def dense(
+        self,
+        poses: Float[Array, "batch children child_dim"],
+        block: Float[Array, "parents columns rows children"],
+        sizes: Sizes,
+    ) -> Laid:
+        """A `block` transforms one row of a matrix pose, or all of a vector."""
+
+    @abc.abstractmethod
+    def in_windows(
+        self,
+        poses: Map,
+        block: Float[Array, "children rows parents columns"],
+        sizes: Sizes,
+        window: Window,
+    ) -> Laid: ...
+
+    @abc.abstractmethod
+    def finished(self, votes: Float[Array, "batch *sides children parents dim"]) -> Laid: ...
+
+    @abc.abstractmethod
+    def vote_free(
+        self, poses: Map, kernel: convolutional.Kernel, taps: Sequence[Taps], sides: tuple[int, ...]
+    ) -> Laid | None:
+        """None where the votes had better be stored."""
 
 
 class Needs(NamedTuple):
     """What the kernels must know about the layer and its rule."""
 
+    device: Device
     passes: int
     formed_votes: bool  # The rule squares the votes, which no vote-free form can do.
     pose_rows: int  # Of a matrix pose. Its expanded transform repeats one block as often.
@@ -33,11 +72,8 @@ def dense(
 ) -> FusedVotes:
     parents, dim, child_dim, count = kernel.shape
     block = kernel[:, : dim // needs.pose_rows, : child_dim // needs.pose_rows]
-    transforms = swap_axes(block.reshape(1, -1, count))
-    layout = Layout.whole(len(children.poses))
-    voters = OwnTransforms(layout, Sizes(count, child_dim, parents, dim), needs.pose_rows)
-    inputs = layout.pack(children.poses), transforms
-    return FusedVotes.of(voters, inputs, needs.passes, children=children)
+    laid = needs.device.dense(children.poses, block, Sizes(count, child_dim, parents, dim))
+    return FusedVotes.of(*laid, needs.passes, children=children)
 
 
 def with_coordinates(
@@ -63,13 +99,10 @@ def in_windows(
 ) -> FusedVotes:
     count, child_dim, parents, dim = kernel.shape
     block = kernel[:, : child_dim // needs.pose_rows, :, : dim // needs.pose_rows]
-    sides = tuple(slide.stops for slide in window.slides(children.poses.shape[1:-2]))
-    layout = Layout.whole(len(children.poses), sides)
-    voters = OwnTransforms(layout, Sizes(count, child_dim, parents, dim), needs.pose_rows)
-    poses = extract_windows(layout.pack_strips(children.poses), window)
-    inputs = poses, rearrange(block, "i d j e -> i j e d")
+    sizes = Sizes(count, child_dim, parents, dim)
+    laid = needs.device.in_windows(children.poses, block, sizes, window)
     in_each = windowed.voters_of(children, window)
-    return FusedVotes.of(voters, inputs, needs.passes, children=in_each, reach=Reach(window))
+    return FusedVotes.of(*laid, needs.passes, children=in_each, reach=Reach(window))
 
 
 def convolved(
@@ -93,7 +126,7 @@ def transposed(
 
 
 def _shared(
-    poses: Float[Array, "batch *sides types child_dim"],
+    poses: Map,
     children: Capsules,
     kernel: convolutional.Kernel,
     needs: Needs,
@@ -103,14 +136,8 @@ def _shared(
     window: Window,
 ) -> FusedVotes:
     """Votes whose transforms all child types share."""
-    batch, *_, width, types, child_dim = poses.shape
-    sizes = Sizes(types, child_dim, *kernel.shape[-2:])
-    layout = Layout.in_strips(batch, sides, taps[0].dilation)
-    if needs.formed_votes or forms.fused_votes_are_stored(types, sizes.dim, window):
+    laid = None if needs.formed_votes else needs.device.vote_free(poses, kernel, taps, sides)
+    if laid is None:
         votes = convolutional.convolve_each_type(convolution, poses, kernel, window)
-        voters, inputs = Finished(layout, sizes), (layout.pack(votes), jnp.zeros(1, jnp.float32))
-        return FusedVotes.of(voters, inputs, needs.passes, children=children, reach=Reach())
-    down, across = taps
-    packed, lines = pack_map(layout, poses, down)
-    shared = SharedTransforms(layout, sizes, lines, across.sources(sides[1], 0, width))
-    return FusedVotes.of(shared, (packed, kernel), needs.passes, children=children, reach=Reach())
+        laid = needs.device.finished(votes)
+    return FusedVotes.of(*laid, needs.passes, children=children, reach=Reach())

@@ -7,15 +7,11 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jaxtyping import Int
 
-from capsjax.ops.native.calls import call
 from capsjax.routing.kernels.layout import Packed
 from capsjax.routing.kernels.ledger import Term
-from capsjax.routing.kernels.voters import HERE, Inputs, Voters
+from capsjax.routing.kernels.voters import Inputs, Voters
 
-_RIVALS = HERE / "rivals.cc"
 _with_backward = functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 
 
@@ -161,44 +157,3 @@ def _moments_backward(voters: Voters, saved: Any, d_sums: Polynomial) -> tuple[A
 
 quadratic.defvjp(_saving_the_operands(quadratic), _quadratic_backward)
 moments.defvjp(_moments_forward, _moments_backward)
-
-
-class Rivals(NamedTuple):
-    """Who competes with whom. A row of `groups` is as `rivals.cc` describes."""
-
-    groups: Int[np.ndarray, "count members"]
-    strips: int  # The lanes that compete too.
-    leaky: bool
-
-    def run(self, kernel: str, *arguments: Packed) -> Packed:
-        constants = _sizes_of(arguments[0]) | {"strips": self.strips, "leaky": self.leaky}
-        return call(_RIVALS, kernel, constants, [self.groups, *arguments], [arguments[0].shape])[0]
-
-
-def _sizes_of(weights: Packed) -> dict[str, int]:
-    return {"children": weights.shape[2], "parents": weights.shape[3], "dim": 1}
-
-
-@_with_backward
-def softmax(rivals: Rivals, logits: Packed) -> Packed:
-    return rivals.run("compete", logits)
-
-
-softmax.defvjp(
-    lambda rivals, logits: (couplings := softmax(rivals, logits), couplings),
-    lambda rivals, couplings, gradient: (rivals.run("compete_backward", couplings, gradient),),
-)
-
-
-@jax.custom_vjp
-def weigh(couplings: Packed, activations: Packed) -> Packed:
-    return couplings * activations[..., None, :]
-
-
-def _weigh_backward(saved: tuple[Packed, Packed], d_weights: Packed) -> tuple[Packed, ...]:
-    """XLA would take longer for this sum over the parents than the kernels for all the rest."""
-    constants, shapes = _sizes_of(d_weights) | {"strips": 1, "leaky": 0}, [x.shape for x in saved]
-    return tuple(call(_RIVALS, "weigh_backward", constants, [*saved, d_weights], shapes))
-
-
-weigh.defvjp(lambda *operands: (weigh(*operands), operands), _weigh_backward)

@@ -7,8 +7,6 @@ from typing import Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Int
 
 from capsjax.errors import InputError
 from capsjax.routing.capsules import Couplings, Poses
@@ -17,8 +15,6 @@ from capsjax.routing.kernels.layout import Packed
 from capsjax.routing.kernels.ledger import Term, blank_terms
 from capsjax.routing.kernels.voters import Inputs, Voters
 from capsjax.routing.votes import Gaussians, Moments, Votes
-
-_FAR_BELOW_ANY_LOGIT = -1e30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +67,7 @@ class FusedVotes(Votes):
             square = pack(-0.5 / gaussians.variance)
             factors = passes.Polynomial(pack(gaussians.peak), jnp.zeros_like(square), square)
             couplings = self._softmax(self._run(passes.quadratic, pack(gaussians.mean), factors))
-        weights = passes.weigh(couplings, pack(self.children.activations))
+        weights = self.voters.layout.weigh(couplings, pack(self.children.activations))
         sums = self._run(passes.moments, pack(centre), weights)
         return Moments(*map(unpack, sums)), unpack(couplings)
 
@@ -90,33 +86,4 @@ class FusedVotes(Votes):
         return jnp.broadcast_to(by_position, self.voters.weights_shape)
 
     def _softmax(self, logits: Packed) -> Packed:
-        layout, competition = self.voters.layout, self.competition
-        if competition.stop_gradients:
-            logits = jax.lax.stop_gradient(logits)
-        if layout.sides and layout.strips * layout.height > layout.sides[0]:
-            on_the_map = layout.pack(jnp.ones((layout.batch, *layout.sides, 1, 1))) > 0
-            logits = jnp.where(on_the_map, logits, _FAR_BELOW_ANY_LOGIT)
-        strips = layout.strips if competition.reach else 1
-        rivals = passes.Rivals(self._groups(), strips, competition.leaky)
-        return passes.softmax(rivals, logits)
-
-    def _groups(self) -> Int[np.ndarray, "count members"]:
-        """For each child, the numbers of its voters, filled up with −1."""
-        layout, reach = self.voters.layout, self.competition.reach
-        numbers = np.arange(layout.positions * self.voters.sizes.children, dtype=np.int32)
-        if not reach:
-            return numbers[:, None]
-        if not reach.window:
-            return numbers.reshape(layout.positions, -1).T.copy()
-        # The capsule of the padded map that each voter is.
-        sizes, strides = reach.window.sizes, reach.window.strides
-        types = self.voters.sizes.children // reach.window.offsets
-        *indices, kind = (x.ravel() for x in np.indices((*layout.sides, *sizes, types)))
-        stops, offsets = np.split(np.array(indices), 2)
-        places = *(stops * np.array(strides)[:, None] + offsets), kind
-        capsules = np.ravel_multi_index(places, [axis.max() + 1 for axis in places])
-        order = np.argsort(capsules, kind="stable")
-        _, starts, counts = np.unique(capsules[order], return_index=True, return_counts=True)
-        members = np.arange(counts.max())
-        listed = order.take(starts[:, None] + members, mode="clip")
-        return np.where(members < counts[:, None], listed, -1).astype(np.int32)
+        return self.voters.layout.softmax(logits, self.competition)

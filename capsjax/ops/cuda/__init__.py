@@ -1,0 +1,1 @@
+"""Compiling CUDA kernels, and launching them from JAX."""

@@ -1,0 +1,1 @@
+"""Choosing a form by trying the candidates on the device at hand."""

@@ -1,0 +1,1 @@
+"""The routing kernels of a CPU, in C++."""

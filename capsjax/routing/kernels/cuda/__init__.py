@@ -1,0 +1,1 @@
+"""The routing kernels of an Nvidia GPU, in CUDA."""
