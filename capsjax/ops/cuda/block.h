@@ -50,12 +50,13 @@ void share_out(Task task) {
 // tile[n][line][column] = start(n)[line · STRIDE + column], or 0 where start(n) is null.
 template <int COLUMNS, int STRIDE = COLUMNS, int COUNT, int LINES, class Start>
 void fetch(Tile<COUNT, LINES, COLUMNS>& tile, Start start) {
-  for (int n = threadIdx.x / WARP; n < COUNT; n += THREADS / WARP) {
-    In from = start(n);
-#pragma unroll 4
-    for (int k = threadIdx.x % WARP; k < LINES * COLUMNS; k += WARP) {
-      tile[n][k / COLUMNS][k % COLUMNS] = from ? from[k / COLUMNS * STRIDE + k % COLUMNS] : 0;
-    }
+  constexpr int CREW = THREADS / COUNT / 8 * 8;  // Eight numbers in a row are one read of memory.
+  int n = threadIdx.x / CREW;
+  if (n >= COUNT) return;
+  In from = start(n);
+  EACH(round, divide_up(LINES * COLUMNS, CREW)) {  // Unrolled, all of these reads wait at once.
+    int k = round * CREW + threadIdx.x % CREW, line = k / COLUMNS, column = k % COLUMNS;
+    if (line < LINES) tile[n][line][column] = from ? from[line * STRIDE + column] : 0;
   }
 }
 

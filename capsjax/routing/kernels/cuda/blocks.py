@@ -55,6 +55,9 @@ class FormedBackward(NamedTuple):
     line_parts: int
     column_parts: int
     square: int = _WARP
+    threads: int = (
+        THREADS // 2
+    )  # Fewer threads have larger patches, and read less for each product.
 
     @classmethod
     def of(cls, rows: int, sizes: Sizes, pose_rows: int) -> Self | None:

@@ -37,24 +37,31 @@ inline void backward(In u, In w, VoteGradient gradient, Out d_u, Out d_w) {
     return (child(n) * D + d) * COLUMNS + smaller(column, COLUMNS - 1);
   };
 
+  // A run of columns, which belong to one parent and so share their weights.
+  constexpr int RUN = F % 4 ? 2 - F % 2 : 4;
   auto form = [&](int top, int left, int y, int x) {
     int line = top + y, column = left + x, row = line / R, j = column / F;
-    float sum[FEW] = {}, vote[FEW] = {};
+    float sum[FEW][RUN] = {}, vote[FEW][RUN] = {}, offset[RUN], slope[RUN] = {};
     if (line < LINES && column < COLUMNS) {
       int entry = (row * J + j) * E + line % R * F + column % F;
-      for (int d = 0; SLOPES && d < D; d++) {
-        EACH(n, FEW) vote[n] += poses[n][y][d] * transforms[n][d][x];
+#pragma unroll 4
+      for (int d = 0; d < (SLOPES ? D : 0); d++) {
+        EACH(n, FEW) EACH(k, RUN) vote[n][k] += poses[n][y][d] * transforms[n][d][x + k];
       }
-      EACH(n, FEW) sum[n] = gradient.common[entry];
-#pragma unroll 6
+      read(gradient.common + entry, offset);
+      EACH(n, FEW) EACH(k, RUN) sum[n][k] = offset[k];
+#pragma unroll 5
       for (int t = 0; t < TERMS; t++) {
-        float offset = gradient.offsets[t][entry],
-              slope = t < SLOPES ? gradient.slopes[t][entry] : 0;
-        In weights = gradient.weights[t] + row * I * J + j;
-        EACH(n, FEW) sum[n] += weights[child(n) * J] * (SLOPES ? offset + slope * vote[n] : offset);
+        read(gradient.offsets[t] + entry, offset);
+        if (t < SLOPES) read(gradient.slopes[t] + entry, slope);
+        EACH(n, FEW) {
+          float weight = gradient.weights[t][(row * I + child(n)) * J + j];
+          EACH(k, RUN)
+          sum[n][k] += weight * (t < SLOPES ? offset[k] + slope[k] * vote[n][k] : offset[k]);
+        }
       }
     }
-    EACH(n, FEW) d_votes[n][y][x] = sum[n];
+    EACH(n, FEW) EACH(k, RUN) d_votes[n][y][x + k] = sum[n][k];
   };
 
 #pragma unroll 1
@@ -68,7 +75,7 @@ inline void backward(In u, In w, VoteGradient gradient, Out d_u, Out d_w) {
           [&](int y, int k) { poses[k / D][y][k % D] = u[in_u(k / D, top + y, k % D)]; });
       if (SLOPES) __syncthreads();
 #pragma unroll 1
-      for (int n = threadIdx.x; n < SQUARE * SQUARE; n += THREADS) {
+      for (int n = threadIdx.x * RUN; n < SQUARE * SQUARE; n += THREADS * RUN) {
         form(top, left, n / SQUARE, n % SQUARE);
       }
       __syncthreads();

@@ -99,7 +99,10 @@ class OwnTransforms(_OfFormedVotes):
         i, d, j, e = inputs[1].shape
         written = (j, e, d, i) if is_dense else (i, d, j, e)
         shapes = (cut.column_parts, *inputs[0].shape), (cut.line_parts, *written)
-        source, grid = HERE / "formed_backward.cu", (cut.blocks(self.sizes.children), THREADS)
+        source, grid = (
+            HERE / "formed_backward.cu",
+            (cut.blocks(self.sizes.children), constants.pop("threads")),
+        )
         poses, transforms = call(source, "backward", constants, [*inputs, gradient], shapes, *grid)
         transforms = transforms.sum(0)
         # XLA cancels this with the transpose that leads back to the layer's weights.
