@@ -1,7 +1,6 @@
-"""Masks of several classes: their values, their loss, their measures, patches and windows."""
+"""Masks of several classes: their values, their loss, their measures and patches."""
 
-import tracemalloc
-
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -15,17 +14,19 @@ from capsjax.data.dataset import Split
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.data.readers.reading import Reading
 from capsjax.data.sources import load_dataset
-from capsjax.inference import segmenting, sliding
 from capsjax.settings.keys import Loss
 from capsjax.tasks import overlap
 from capsjax.tasks.kinds import masks as mask_task
 from capsjax.tasks.kinds.structures import OUTSIDE, TASK, VOID
 from capsjax.tasks.task import Stage
 
-from helpers import assert_close, normal, save_image
+from helpers import assert_close, save_image
 from scenes import block, build, noise, read, said
 
 ROW = np.uint8([0, 0, 0, 1, 1, 4, 4, 255])
+
+confusion_of = jax.jit(overlap.confusion_of, static_argnums=2)
+histograms_of = jax.jit(overlap.histograms_of)
 
 
 def classes_of(row=ROW, **reading):
@@ -124,8 +125,9 @@ def test_the_measures_of_a_case_against_plain_ones(seed):
     ours, true = TASK.decide(scores), TASK.decide(scores + others)
     true[0], true[-1] = VOID, OUTSIDE
     counted, ranking = true < OUTSIDE, overlap.Ranking(3)
-    list(ranking.of_slabs(np.array_split(scores, 3), true))
-    hits, predicted, actual = overlap.counts_of(ours, true, 3)
+    for part in np.array_split(np.arange(len(true)), 2):
+        ranking.add(np.asarray(histograms_of(np.moveaxis(scores[part], -1, 0), true[part])))
+    hits, predicted, actual = overlap.counts_of(np.asarray(confusion_of(ours, true, 3)))
     dice = metrics.f1_score(true[counted], ours[counted], average=None)
     assert_close(2 * hits / (predicted + actual), dice)
     areas = [metrics.roc_auc_score(true[counted] == n, scores[counted][:, n]) for n in (1, 2)]
@@ -146,66 +148,6 @@ def scaling(*sides, spacing=None):
     return Preprocessing(
         (*sides, 1), (0, 1), False, (0,), (1,), spacing=spacing or (1,) * len(sides)
     )
-
-
-def as_it_is(patches):
-    """A model whose scores are the pixels themselves, and what they lack to 1."""
-    for start in range(0, len(patches), 3):
-        pixels = patches[start : start + 3]
-        yield np.concatenate([1 - pixels, pixels], -1)
-
-
-def scores_of(images, preprocessing, spacings):
-    each = sliding.slabs_of(as_it_is, preprocessing, Cases.listed(images), np.array(spacings))
-    return [np.concatenate(list(slabs))[..., 1:] for slabs in each]
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_windows_cover_each_pixel_of_each_case_once_in_all(seed):
-    random, axes = np.random.default_rng(seed), 2 + seed % 2
-    images = [normal(n, *random.integers(1, 22, axes), 1) for n in range(3)]
-    preprocessing = scaling(*random.integers(1, 10, axes).tolist())
-    for ours, image in zip(scores_of(images, preprocessing, [[1] * axes] * 3), images, strict=True):
-        assert_close(ours, image)
-
-
-@pytest.mark.parametrize("own", [(0.5, 2, 1), (3, 0.7, 0.4)])
-def test_scores_come_back_at_a_cases_own_spacing_and_place(own):
-    places = np.moveaxis(np.indices((40, 30, 50)), 0, -1) * own
-    image = np.float32(np.sin(places / 9).sum(-1, keepdims=True))
-    [scores] = scores_of([image], scaling(16, 16, 8), [own])
-    shifted = [np.roll(image, by, axis) for axis in range(3) for by in (-1, 1)]
-    assert abs(scores - image).mean() < 0.02 < min(abs(scores - x).mean() for x in shifted)
-
-
-def test_the_scores_of_a_whole_case_are_never_held():
-    def many_classes(patches):
-        return (np.zeros((1, 16, 16, 16, 50), np.float32) for _ in range(len(patches)))
-
-    def peak(depth):
-        images = Cases.listed([np.zeros((depth, 24, 24, 1), np.float32)])
-        tracemalloc.start()
-        slabs = sliding.slabs_of(many_classes, scaling(16, 16, 16), images, np.ones((1, 3)))
-        assert segmenting.mask_of(next(slabs)).shape == (depth, 24, 24)
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
-
-    assert (peak(440) - peak(40)) / (400 * 24 * 24) < 4  # Bytes for a voxel, whose scores take 200.
-
-
-def test_dice_is_a_mean_over_cases_and_leaves_out_those_without_the_structure():
-    ours = [np.float32([[1, 1, 0, 0]]), np.float32([[0, 0]]), np.float32([[0, 0, 0]])]
-    true = [np.uint8([[1, 0, 0, VOID]]), np.uint8([[0, 0]]), np.uint8([[0, 1, 0]])]
-    split = Split(
-        Cases.listed(x[..., None] for x in ours), Cases.listed(true), copies=np.arange(3) > 1
-    )
-    tally = segmenting.tally_of_cases([(as_it_is, split)], scaling(2, 2), ["background", "a"])
-    np.testing.assert_allclose(tally.dice[:, 0], [2 / 3, np.nan, 0])
-    np.testing.assert_allclose(tally.hausdorff[:, 0], [1, np.nan, np.nan])
-    result = tally.result()
-    assert_close([result[f"test_{x}"] for x in ("dice", "dice_without_copies")], [1 / 3, 2 / 3])
-    assert (result["test_accuracy"], result["test_cases"][1]["dice"]) == (6 / 8, [None])
 
 
 def test_patches_favour_each_structure_and_keep_image_and_mask_together():

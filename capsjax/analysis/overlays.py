@@ -118,7 +118,7 @@ def _masks(model: Classifier, split: Split, numbers: list[int]) -> Iterator[tupl
     for number in numbers:
         [(judge, case)] = model.judges_of(split.take(np.array([number])))
         images, spacings = cast(Cases, case.images), case.pixel_sizes
-        [slabs] = sliding.slabs_of(judge.score_batches, judge.preprocessing, images, spacings)
+        slabs = sliding.slabs_of(judge.score_patches, judge.preprocessing, images, spacings)
         yield number, segmenting.mask_of(slabs)
 
 

@@ -92,7 +92,7 @@ class Classifier:
             (1, 10)
         """
         if self.description.task.is_patched:
-            each = ((x, np.concatenate(list(self._slabs(x)))) for x in self._cases_in(images))
+            each = ((x, segmenting.scores_of(self._slabs(x))) for x in self._cases_in(images))
             return together([case.as_stored(scores) for case, scores in each])
         if inputs.are_paths(given := inputs.listed(images)):
             results = self.predict_files(inputs.find_files(given, self.description))
@@ -119,8 +119,8 @@ class Classifier:
         return [self.mask_of(case) for case in self._cases_in(images)]
 
     def mask_of(self, case: case_inputs.Given) -> np.ndarray:
-        values, decide = palette(self.description.mask_values), self.description.task.decide
-        return case.as_stored(np.concatenate([values[decide(x)] for x in self._slabs(case)]))
+        values = palette(self.description.mask_values)
+        return case.as_stored(values[segmenting.mask_of(self._slabs(case))])
 
     def _cases_in(self, images: Input | Iterable[Input]) -> Iterator[case_inputs.Given]:
         if not inputs.are_paths(given := inputs.listed(images)):
@@ -129,9 +129,9 @@ class Classifier:
         paths = inputs.find_files(given, self.description)
         return (case_inputs.of_file(path, self.description) for path in paths)
 
-    def _slabs(self, case: case_inputs.Given) -> Iterator[sliding.Slab]:
+    def _slabs(self, case: case_inputs.Given) -> Iterator[tuple[sliding.Slab, sliding.Sums]]:
         images, spacings = Cases.listed([case.image]), np.array([case.spacing])
-        return next(sliding.slabs_of(self.score_batches, self.preprocessing, images, spacings))
+        return sliding.slabs_of(self.score_patches, self.preprocessing, images, spacings)
 
     def probabilities(self, images: Input | Iterable[Input]) -> Scores:
         """The calibrated probability of each class, in the same order of merit as the scores.
@@ -169,6 +169,9 @@ class Classifier:
 
     def score_batches(self, images: Rows | Images) -> Iterator[Scores]:
         return self._scorer.batches(self.variables, images)
+
+    def score_patches(self, patches: Iterator[sliding.Patch]) -> Iterator[sliding.PatchScores]:
+        return Scorer.of_patches([(x._scorer, x.variables) for x in self.members], patches)
 
     def conform(self, images: ArrayLike) -> Images:
         """At least one image, checked, in the shape that the module takes."""
@@ -247,7 +250,7 @@ class Classifier:
         """
         split = data if isinstance(data, Split) else self.test_split(data)
         if self.description.task.is_patched:
-            parts = [(model.score_batches, part) for model, part in self.judges_of(split)]
+            parts = [(model.score_patches, part) for model, part in self.judges_of(split)]
             return segmenting.tally_of_cases(parts, self.preprocessing, self.class_names)
         batches = (
             x for model, part in self.judges_of(split) for x in model.score_batches(part.images)

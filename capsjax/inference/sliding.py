@@ -1,100 +1,134 @@
-"""Scoring cases of any size through overlapping windows.
+"""Scoring cases of any size through overlapping windows, on the devices.
 
 A window is a box of the case's own pixels, which is resampled to the model's patch. Its scores are
-resampled back, and given out a slab at a time, so that those of a whole case are never held.
+resampled back and added up. Only the rows of one layer of windows are held, so that the scores of a
+whole case never are. The devices share the patches of a batch, and each does all the rest.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, Shaped
 
+from capsjax import devices
 from capsjax.cases import Cases
 from capsjax.data import boxes
 from capsjax.data.preprocessing import Preprocessing
-from capsjax.rows import Rows
+from capsjax.inference.stops import Resampling, Stop, axes_of
 
-Slab = Float[np.ndarray, "_rows *sides classes"]
-Score = Callable[[Rows], Iterable[np.ndarray]]  # Batches of scores, for patches.
+Patch = Float[Array, "*patch channels"]
+PatchScores = Float[Array, "*patch classes"]
+Window = tuple[Stop, ...]
+Sums = Float[Array, "classes *room"]
+Score = Callable[[Iterator[Patch]], Iterator[PatchScores]]
 
-_LEAST_OVERLAP = 1 / 3
-_SPREAD = 1 / 6  # Of the Gaussian that weights a window's pixels, as a share of its side.
-
-
-class Stop(NamedTuple):
-    """A window's place along one axis, with its share in each pixel of the case that it covers."""
-
-    start: int
-    side: int
-    weights: Float[np.ndarray, " covered"]
+on_all = functools.cache(devices.OnAll)  # Not at import, which may come before the hosts join.
 
 
-def stops_along(whole: int, side: int) -> list[Stop]:
-    """Evenly spread. A window is trusted most at its centre, and each pixel's shares sum to 1."""
-    if whole <= side:
-        return [Stop((whole - side) // 2, side, np.ones(whole, np.float32))]
-    count = math.ceil((whole - side) / max(int(side * (1 - _LEAST_OVERLAP)), 1)) + 1
-    starts = np.linspace(0, whole - side, count).round().astype(int).tolist()
-    bell = np.exp(-np.square((np.arange(side) - (side - 1) / 2) / (_SPREAD * side)) / 2)
-    total = np.zeros(whole)
-    for start in starts:
-        total[start : start + side] += bell
-    return [Stop(x, side, (bell / total[x : x + side]).astype(np.float32)) for x in starts]
+class Slab(NamedTuple):
+    """Some rows of a case, along its first axis, and where they lie in arrays of sides `room`."""
+
+    case: int
+    rows: range
+    plane: Sequence[int]
+    room: tuple[int, ...]
+
+    def read(self, cases: Cases, elsewhere: int = 0) -> Shaped[np.ndarray, "*room"]:
+        part = cases.read(self.case, [slice(self.rows.start, self.rows.stop)])
+        held = np.full((*self.room, *part.shape[len(self.room) :]), elsewhere, part.dtype)
+        held[self._places] = part
+        return held
+
+    def taken_from(self, held: Shaped[np.ndarray, "*room"]) -> Shaped[np.ndarray, "*sides"]:
+        return held[self._places]
+
+    @property
+    def _places(self) -> tuple[np.ndarray | slice, ...]:
+        return (np.array(self.rows) % self.room[0], *map(slice, self.plane))
 
 
 def slabs_of(
     score: Score, preprocessing: Preprocessing, images: Cases, spacings: np.ndarray
-) -> Iterator[Iterator[Slab]]:
-    """For each case, its scores in slabs along its first axis. All of them must be read in turn."""
+) -> Iterator[tuple[Slab, Sums]]:
+    """Each slab whose scores are finished, with sums that hold them until the next is asked for."""
     patch, shapes = preprocessing.shape[:-1], images.shapes[:, :-1].tolist()
-    stops = [
-        list(map(stops_along, whole, boxes.covered(patch, preprocessing.spacing, own)))
-        for whole, own in zip(shapes, spacings, strict=True)
-    ]
-    windows = [(n, _box(x)) for n, each in enumerate(stops) for x in itertools.product(*each)]
+    sides = [boxes.covered(patch, preprocessing.spacing, own) for own in spacings]
 
-    def read(numbers: np.ndarray) -> np.ndarray:
-        cut = (box.of_image(images, case) for case, box in map(windows.__getitem__, numbers))
-        patches = [boxes.resized(preprocessing.as_floats(x), patch) for x in cut]
-        return np.array(patches, np.float32).reshape(-1, *preprocessing.shape)
+    def layers() -> Iterator[tuple[Slab, Slab, Iterator[Window]]]:
+        """The slab that each layer covers, the one that it finishes, and its windows."""
+        for case, whole in enumerate(shapes):
+            first, *others = axes_of(whole, sides[case], patch)
+            room = tuple(axis.room for axis in (first, *others))
+            for stop, *rows in zip(first.stops, first.covered, first.finished, strict=True):
+                covered, finished = (Slab(case, x, whole[1:], room) for x in rows)
+                yield covered, finished, itertools.product([stop], *(x.stops for x in others))
 
-    batches = score(Rows.of(np.arange(len(windows))).map(read))
-    scores = itertools.chain.from_iterable(batches)
-    return (_blended(scores, each, whole) for each, whole in zip(stops, shapes, strict=True))
+    def patches() -> Iterator[Patch]:
+        for slab, _, windows in layers():
+            read = slab.read(images)
+            scale = preprocessing.as_floats(np.ones(1, read.dtype))
+            pixels = on_all(_on_the_devices)(read)  # Once, for all the windows of the layer.
+            yield from (on_all(_cut)(pixels, scale, window) for window in windows)
 
-
-def _box(window: tuple[Stop, ...]) -> boxes.Box:
-    return boxes.Box([x.start for x in window], [x.side for x in window])
-
-
-def _blended(
-    scores: Iterator[np.ndarray], stops: list[list[Stop]], whole: list[int]
-) -> Iterator[Slab]:
-    """Takes one case's windows from `scores`. Rows are done once no later window reaches them."""
-    layers, *others = stops
-    sums: Slab | None = None
-    for layer, following in itertools.pairwise([*layers, None]):
-        assert layer
-        for window in itertools.product([layer], *others):
-            weighted = _weighted(next(scores), window, whole)
-            if sums is None:
-                sums = np.zeros((len(weighted), *whole[1:], weighted.shape[-1]), np.float32)
-            sums[:, *_box(window).inside(whole)[1:]] += weighted
+    each, sums = score(patches()), None
+    for _, slab, windows in layers():
+        for window, scores in zip(windows, each, strict=False):
+            if sums is None or sums.shape[1:] != slab.room:
+                sums = _zeros((scores.shape[-1], *slab.room))()
+            sums = on_all(_blend, donate_first=True)(sums, scores, window)
         assert sums is not None
-        done = following.start - layer.start if following else len(sums)
-        yield sums[:done].copy()
-        sums[: len(sums) - done] = sums[done:]
-        sums[len(sums) - done :] = 0
+        yield slab, sums
 
 
-def _weighted(scores: np.ndarray, window: tuple[Stop, ...], whole: list[int]) -> np.ndarray:
-    """A window's share in the scores of the case's pixels that it covers."""
-    box = _box(window)
-    ends = zip(box.overhang(whole), box.sides, strict=True)
-    inside = (slice(before, side - after) for (before, after), side in ends)
-    weights = functools.reduce(np.multiply.outer, (x.weights for x in window))
-    return np.asarray(boxes.resized(scores, box.sides)[*inside] * weights[..., None])
+def _on_the_devices(pixels: Shaped[Array, "*room channels"]) -> Shaped[Array, "*room channels"]:
+    return pixels
+
+
+@functools.cache
+def _zeros(shape: tuple[int, ...]) -> devices.OnAll[Sums]:
+    return devices.OnAll(lambda: jnp.zeros(shape, jnp.float32))
+
+
+def _cut(
+    pixels: Shaped[Array, "*room channels"], scale: Float[Array, " 1"], window: Window
+) -> Patch:
+    starts, resamplings, _, weights, _ = zip(*window, strict=True)
+    spans = (*map(len, weights), pixels.shape[-1])
+    box = jax.lax.dynamic_slice(pixels, (*starts, np.int32(0)), spans)
+    box = jnp.moveaxis(box, -1, 0).astype(jnp.float32) * scale
+    return jnp.moveaxis(_resampled(box, resamplings), 0, -1)
+
+
+def _blend(sums: Sums, scores: PatchScores, window: Window) -> Sums:
+    """The first window to reach a pixel overwrites its place, so the sums are never cleared."""
+    starts, _, resamplings, weights, are_first = zip(*window, strict=True)
+    corner = (np.int32(0), *starts)
+    scores = _resampled(jnp.moveaxis(scores, -1, 0).astype(jnp.float32), resamplings)
+    earlier = jnp.where(_outer(are_first), 0, jax.lax.dynamic_slice(sums, corner, scores.shape))
+    return jax.lax.dynamic_update_slice(sums, earlier + scores * _outer(weights), corner)
+
+
+def _outer(vectors: Sequence[Shaped[Array, " _side"]]) -> Shaped[Array, "*sides"]:
+    return functools.reduce(lambda outer, inner: outer[..., None] * inner, vectors)
+
+
+def _resampled(
+    x: Float[Array, "channels ..."], resamplings: Sequence[Resampling]
+) -> Float[Array, "channels ..."]:
+    for axis, how in enumerate(resamplings, 1):
+        if how.ndim == 1:
+            x = jnp.take(x, how, axis, mode="clip")
+        elif axis == x.ndim - 1:
+            x = jnp.matmul(x, how.T, precision="highest")
+        else:  # In a batch of products, which needs no transposing.
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            lines = x.reshape(math.prod(before), x.shape[axis], -1)
+            each = jnp.broadcast_to(how, (len(lines), *how.shape))
+            x = jnp.matmul(each, lines, precision="highest").reshape(*before, -1, *after)
+    return x

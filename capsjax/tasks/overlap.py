@@ -1,12 +1,14 @@
 """How one predicted mask agrees with the true one: in its pixels, its surface and its ranking."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
-from scipy import ndimage, spatial, special
+from jaxtyping import Array, Bool, Float, Int, UInt8
+from scipy import ndimage, spatial
 
-from capsjax.tasks.kinds.structures import OUTSIDE, VOID
+from capsjax.tasks.kinds.structures import OUTSIDE
 from capsjax.tasks.task import Counts, PerClass
 
 Mask = UInt8[np.ndarray, "*sides"]
@@ -14,13 +16,35 @@ Mask = UInt8[np.ndarray, "*sides"]
 _LEVELS, _LARGEST_LOGIT = 4096, 20
 
 
-def counts_of(said: Mask, true: Mask, classes: int) -> Counts:
-    """For every class, the background too. Void pixels count for none."""
-    pairs = np.zeros((VOID + 1) * classes, int)
-    for ours, theirs in zip(said, true, strict=True):
-        pairs += np.bincount((theirs.astype(int) * classes + ours).ravel(), minlength=len(pairs))
-    confusion = pairs.reshape(-1, classes)[:classes]
+def confusion_of(
+    said: UInt8[Array, "*sides"], true: UInt8[Array, "*sides"], classes: int
+) -> Int[Array, "classes classes"]:
+    """A row for each true class, the background too. Void pixels count for none."""
+    return _histogram(true.astype(jnp.int32) * classes + said, classes**2).reshape(classes, -1)
+
+
+def counts_of(confusion: Int[np.ndarray, "classes classes"]) -> Counts:
     return Counts(confusion.diagonal(), confusion.sum(0), confusion.sum(1))
+
+
+def histograms_of(
+    scores: Float[Array, "classes ..."], true: UInt8[Array, "*sides"]
+) -> Int[Array, "structures 2 levels"]:
+    """Those of each structure's scores, outside it and inside it."""
+
+    def of_one(number: Int[Array, ""]) -> Int[Array, "2 levels"]:
+        logits = jax.scipy.special.logit(scores[number].clip(0, 1))
+        shares = (logits / (2 * _LARGEST_LOGIT) + 0.5).clip(0, 1)
+        levels = (shares * (_LEVELS - 1)).astype(jnp.int32) + _LEVELS * (true == number)
+        counted = jnp.where(true < OUTSIDE, levels, 2 * _LEVELS)
+        return _histogram(counted, 2 * _LEVELS).reshape(2, -1)
+
+    return jax.lax.map(of_one, jnp.arange(1, len(scores)))
+
+
+def _histogram(values: Int[Array, "..."], length: int) -> Int[Array, " length"]:
+    """Values from `length` on are left out."""
+    return jnp.bincount(values.ravel(), length=length)
 
 
 def hausdorff(
@@ -51,21 +75,8 @@ class Ranking:
     def __init__(self, classes: int) -> None:
         self._histograms = np.zeros((classes - 1, 2, _LEVELS), int)
 
-    def add(self, scores: Float[np.ndarray, "*sides classes"], true: Mask) -> None:
-        counted = true < OUTSIDE
-        for number, histograms in enumerate(self._histograms, 1):
-            logits = special.logit(scores[..., number][counted].clip(0, 1))
-            shares = (logits / (2 * _LARGEST_LOGIT) + 0.5).clip(0, 1)
-            levels = (shares * (_LEVELS - 1)).astype(int) + _LEVELS * (true[counted] == number)
-            histograms += np.bincount(levels, minlength=2 * _LEVELS).reshape(2, -1)
-
-    def of_slabs(self, slabs: Iterable[np.ndarray], true: Mask) -> Iterator[np.ndarray]:
-        """Adds a case's scores as they pass, in slabs along its first axis."""
-        start = 0
-        for slab in slabs:
-            self.add(slab, true[start : start + len(slab)])
-            start += len(slab)
-            yield slab
+    def add(self, histograms: Int[np.ndarray, "structures 2 levels"]) -> None:
+        self._histograms += histograms
 
     @property
     def areas(self) -> PerClass:
