@@ -42,7 +42,9 @@ def route(
 
 
 def total_length(transforms: Array, children: Array, passes: int) -> Array:
-    return jnp.linalg.norm(route(make_votes(children, transforms), passes), axis=-1).sum()
+    # With the positions on an axis of their own, JAX 0.12.1 does not finish compiling for a GPU.
+    votes = jax.lax.collapse(make_votes(children, transforms), 0, 2)[:, None]
+    return jnp.linalg.norm(route(votes, passes), axis=-1).sum()
 
 
 def paper_loss(
