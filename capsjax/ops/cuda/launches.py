@@ -45,8 +45,8 @@ def call(
     """
     arrays, numbers = jax.tree.leaves(arguments), itertools.count()
     spelled = ", ".join(_in_cpp(x, numbers) for x in (*arguments, *[None] * len(results)))
-    macros = compiler.as_macros(constants)
-    kernel = Kernel(source, function, macros, spelled, len(arrays), len(results), blocks, threads)
+    counts = map(int, (len(arrays), len(results), blocks, threads))  # ctypes refuses NumPy's.
+    kernel = Kernel(source, function, compiler.as_macros(constants), spelled, *counts)
     _traced[kernel.name] = kernel
     if not only_shapes.value:
         load(kernel)
