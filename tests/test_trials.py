@@ -16,6 +16,7 @@ from capsjax.ops.cuda import launches
 from capsjax.ops.trials import apart, contest, verdicts
 from capsjax.ops.trials.contest import Verdict
 from capsjax.routing import dense
+from capsjax.routing.trial import Trial
 from capsjax.training.agreed_forms import agree_on_forms
 
 import emulated_gpu
@@ -117,6 +118,26 @@ def test_a_failure_is_kept_only_if_it_would_recur(trial, warnings, lasts, trials
             assert not uses_kernels()
     assert trial.call_count == trials
     assert ["To try them again, delete" in line for line in warnings] == [lasts] * 2
+
+
+def test_a_trial_that_cannot_start_costs_one_line(warnings, monkeypatch):
+    monkeypatch.setattr(Trial, "contest", mock.Mock(side_effect=OSError("No space left")))
+    with emulated_gpu.with_trials():
+        assert not uses_kernels()
+    assert warnings == [
+        "Routing runs without its kernels, since their trial failed (No space left)."
+    ]
+
+
+def test_a_run_says_why_a_layer_has_no_kernels(trial, monkeypatch):
+    trial.return_value = Verdict({"stored": 2, "vote_free": 1})
+    monkeypatch.setenv("CXX", "none")
+    with emulated_gpu.with_trials():
+        trainer = plan_of(tiny_config("", "capsnet"), easy_images(60, side=20)).trainer
+        assert agree_on_forms(trainer, {}).summary() == [
+            "Routing takes the vote_free form in 1 layer.",
+            "A layer has no kernels: there is no C++ compiler called none.",
+        ]
 
 
 def test_first_weights_and_hosts_outside_a_run_hold_no_trial(trial, monkeypatch):

@@ -22,6 +22,7 @@ from capsjax.ops.squash import normalize, with_full_range
 from capsjax.ops.trials import verdicts
 from capsjax.ops.windows import Padding, PerAxis, Window
 from capsjax.routing.capsules import Capsules, Sizes
+from capsjax.routing.choice import in_the_best_form
 from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
 from capsjax.routing.dense import route_dense
@@ -98,7 +99,7 @@ class RoutedCaps(nn.Module):
         pose_rows = math.isqrt(self.dim) if self.matrices else 1
         routing = Routing(voting, self.rule, self.iterations, competition, pose_rows)
         route = functools.partial(
-            routing, kernel=with_full_range(kernel), bias=bias, options=options
+            in_the_best_form, routing, kernel=with_full_range(kernel), bias=bias, options=options
         )
         # First weights are made once, and for one example. A trial would be time lost.
         chooser = verdicts.without_kernels if self.is_initializing() else verdicts.chooser.value

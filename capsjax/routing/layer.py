@@ -2,19 +2,12 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from capsjax.errors import InputError
 from capsjax.ops import forms
-from capsjax.ops.native.calls import only_shapes
-from capsjax.ops.native.substitution import substitute
-from capsjax.ops.trials import verdicts
-from capsjax.ops.trials.verdicts import Question
 from capsjax.routing import tiling
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.competition import Competition
@@ -23,11 +16,10 @@ from capsjax.routing.kernels.cuda.device import Card
 from capsjax.routing.kernels.kinds import Device, Needs
 from capsjax.routing.kernels.votes import FusedVotes
 from capsjax.routing.registry import get_rule
-from capsjax.routing.trial import Bias, Operands, Trial, shapes_of
 from capsjax.routing.votes import Votes
 
-_MOST_PASSES_ON_A_CARD = 64  # Each adds up to six buffers to a kernel, which may take 512.
-_COUPLINGS = Capsules._fields.index("couplings")
+Bias = Float[Array, "parents dim"] | float
+Operands = tuple[Capsules, Array, Bias, Mapping[str, Any]]  # The last are the rule's options.
 
 
 class Voting(NamedTuple):
@@ -61,80 +53,11 @@ class Routing:
     competition: Competition
     pose_rows: int
 
-    def __call__(
-        self, children: Capsules, kernel: Array, bias: Bias, options: Mapping[str, Any]
-    ) -> Capsules:
-        operands = children, kernel, bias, dict(options)
-        if (form := self._form(operands)) != "fused":
-            with forms.with_routing(form):
-                return self._by_arrays(*operands)
-        ways = self._by_kernels, self._by_arrays
-        return Capsules(*substitute(*ways, operands, [_COUPLINGS], _device().platform))
-
-    def _form(self, operands: Operands) -> str:
-        """With "auto", the layer takes the array form that is usual for its sizes."""
-        asked, (children, kernel, *_) = forms.asked_routing_form(), operands
-        if asked in forms.ARRAY_FORMS or not self.voting.fused:
-            return asked.replace("fused", "auto")
-        products, insists = self._products(children, kernel), asked == "fused"
-        if not (insists or forms.is_worth_choosing_for(products, children.poses.shape[0])):
-            return "auto"
-        obstacle = self._obstacle(operands)
-        if obstacle and insists:
-            raise InputError(f'The routing form "fused" cannot be used: {obstacle}.')
-        if forms.on_cpu() or not forms.has_the_device():
-            return "auto" if obstacle else "fused"
-        if obstacle and (len(self.voting.array_forms) == 1 or forms.unusual_type(operands)):
-            return "auto"
-        trial = Trial(
-            shapes_of(operands),
-            self.voting.summed * kernel.shape[self.voting.axes.index("e")] // self.pose_rows,
-            self.voting.array_forms,
-            self._by_arrays,
-            None if obstacle else self._by_kernels,
-        )
-        question = Question(
-            self._name(operands), not obstacle, insists, forms.as_now(trial.contest)
-        )
-        return verdicts.chooser.value(question)
-
-    def _products(self, children: Capsules, kernel: Array) -> int:
-        """About how many one example needs, beyond what XLA computes well."""
-        rule = get_rule(self.rule)
-        if rule.kernels != "moments" and (self.iterations == 1 or not rule.iterates):
-            return 0  # One pass with equal couplings is a single product.
-        # Each number of each child meets about this many weights.
-        transforms = self.voting.sizes.get("i", 1) * self.voting.repeats
-        weights = kernel.size // (children.poses.shape[-1] * transforms)
-        return math.prod(children.poses.shape[1:]) * weights
-
-    def _obstacle(self, operands: Operands) -> str | None:
-        if not get_rule(self.rule).kernels:
-            return f'the rule "{self.rule}" has no kernel'
-        if (obstacle := forms.why_no_kernel(operands)) or forms.on_cpu():
-            return obstacle
-        if self.iterations > _MOST_PASSES_ON_A_CARD:
-            return f"{self.iterations} passes are too many for its kernels"
-        found: list[str | None] = []
-        with only_shapes(True):
-            jax.eval_shape(
-                lambda *x: found.append(self._fused_votes(*x).voters.obstacle), *operands[:2]
-            )
-        return found[0]
-
-    def _name(self, operands: Operands) -> str:
-        poses, kernel = (jax.typeof(x).str_short() for x in (operands[0].poses, operands[1]))
-        precision = jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
-        return (
-            f"{self.voting.kind}: {poses} by {kernel} in {self.pose_rows} rows, at {precision} "
-            f"precision; {self.rule}, {self.iterations} passes, {self.competition}"
-        )
-
-    def _by_arrays(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
+    def by_arrays(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
         return self.voting.route(lambda votes: self._apply_rule(votes, *rest), children, kernel)
 
-    def _by_kernels(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
-        votes_of = functools.partial(self._fused_votes, kernel=kernel)
+    def by_kernels(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
+        votes_of = functools.partial(self.fused_votes, kernel=kernel)
         votes, batch = votes_of(children), len(children.poses)
         most = batch * forms.fused_size() // votes.kept_numbers(self.iterations)
         if most >= batch:
@@ -142,10 +65,10 @@ class Routing:
         most = votes.voters.layout.examples_in_whole_blocks(most)
         return tiling.over_examples(lambda x: self._apply_rule(votes_of(x), *rest), children, most)
 
-    def _fused_votes(self, children: Capsules, kernel: Array) -> FusedVotes:
+    def fused_votes(self, children: Capsules, kernel: Array) -> FusedVotes:
         assert self.voting.fused
         squares = get_rule(self.rule).kernels == "moments"
-        needs = Needs(_device(), self.iterations, squares, self.pose_rows)
+        needs = Needs(device(), self.iterations, squares, self.pose_rows)
         return self.voting.fused(children, kernel, needs)
 
     def _apply_rule(self, votes: Votes, bias: Bias, options: Mapping[str, Any]) -> Capsules:
@@ -153,5 +76,5 @@ class Routing:
         return get_rule(self.rule).function(votes, self.iterations, **options)
 
 
-def _device() -> Device:
+def device() -> Device:
     return Processor() if forms.on_cpu() else Card()

@@ -2,21 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, PyTree
 
 from capsjax.ops import forms
 from capsjax.ops.trials.contest import Contest, Program
 from capsjax.routing.capsules import Capsules
+from capsjax.routing.layer import Operands, Routing
 
-Bias = Float[Array, "parents dim"] | float
-Operands = tuple[Capsules, Array, Bias, Mapping[str, Any]]  # The last are the rule's options.
 Way = Callable[..., Capsules]
 
 _MOST_NUMBERS = 2**28
@@ -25,18 +24,23 @@ _SMALL_TILE = 2**22  # The plain form must fit in what memory a run has left.
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """The ways in which a layer can route.
+    """The `operands` are as `shapes_of` gives them."""
 
-    Attributes:
-        operands: as `shapes_of` gives them.
-        squared_norm: of a vote, if the poses are of length 1 and the weights of variance 1.
-    """
-
+    routing: Routing
     operands: Operands
-    squared_norm: int
-    array_forms: Sequence[str]
-    by_arrays: Way
-    by_kernels: Way | None
+    has_kernels: bool
+
+    @property
+    def name(self) -> str:
+        """It differs between any two layers that might get unlike verdicts on one device."""
+        routing, (children, kernel, *_) = self.routing, self.operands
+        precision = jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
+        return (
+            f"{routing.voting.kind}: {kernel.dtype} poses {children.poses.shape} of "
+            f"{routing.pose_rows} rows by {kernel.shape}, at {precision} precision, in tiles of "
+            f"{forms.tile_size()}; {routing.iterations} passes of {routing.rule}, "
+            f"{routing.competition}"
+        )
 
     def contest(self) -> Contest:
         """Values are compared in float32, and times in the layer's own type."""
@@ -47,15 +51,15 @@ class Trial:
             return Program.of(both, arguments)
 
         timed, checked = {}, None
-        for form in self.array_forms:
+        for form in self.routing.voting.array_forms:
             with forms.with_routing(form):
-                timed[form] = program(self.by_arrays, dtype, results=2)
-        if self.by_kernels:
-            timed["fused"] = program(self.by_kernels, dtype, results=2)
+                timed[form] = program(self.routing.by_arrays, dtype, results=2)
+        if self.has_kernels:
+            timed["fused"] = program(self.routing.by_kernels, dtype, results=2)
             with jax.default_matmul_precision("highest"):
-                fused = program(self.by_kernels, jnp.float32, results=3)
+                fused = program(self.routing.by_kernels, jnp.float32, results=3)
                 with forms.with_routing("stored", _SMALL_TILE):
-                    checked = fused, program(self.by_arrays, jnp.float32, results=3)
+                    checked = fused, program(self.routing.by_arrays, jnp.float32, results=3)
         return Contest(jax.tree.leaves(arguments), timed, checked)
 
     def _arguments(self) -> tuple[PyTree, ...]:
@@ -63,7 +67,8 @@ class Trial:
         (poses, activations, _), kernel, bias, options = self.operands
         if poses.size + kernel.size > _MOST_NUMBERS:
             raise MemoryError("the layer is too large to hold twice")
-        random = np.random.default_rng(0)
+        random, voting = np.random.default_rng(0), self.routing.voting
+        entries = kernel.shape[voting.axes.index("e")] // self.routing.pose_rows
 
         def normal(like: Any, variance: float) -> Any:
             return np.asarray(random.normal(0, variance**0.5, like.shape), np.float32)
@@ -75,7 +80,7 @@ class Trial:
             if isinstance(x, jax.ShapeDtypeStruct)
         }
         others = {name: 0.5 + normal(x, 0.01) for name, x in learned.items()}
-        return children, normal(kernel, 1 / self.squared_norm), others
+        return children, normal(kernel, 1 / (voting.summed * entries)), others
 
     def _with_gradients(
         self, way: Way, dtype: DTypeLike, results: int, *arguments: PyTree

@@ -21,6 +21,7 @@ class AgreedForms:
     """A chooser for `verdicts`. Other shapes, as of a small validation split, get no trial."""
 
     by_layer: tuple[tuple[str, str], ...] = ()
+    obstacles: tuple[str, ...] = ()  # Why some layers have no kernels.
 
     def __call__(self, question: Question) -> str:
         return dict(self.by_layer).get(question.layer, "auto")
@@ -28,7 +29,8 @@ class AgreedForms:
     def summary(self) -> list[str]:
         counts = collections.Counter(form.replace("auto", "array") for _, form in self.by_layer)
         said = (f"the {form} form in {counted(n, 'layer')}" for form, n in counts.items())
-        return [f"Routing takes {', and '.join(said)}."] if counts else []
+        reasons = [f"A layer has no kernels: {obstacle}." for obstacle in self.obstacles]
+        return [f"Routing takes {', and '.join(said)}.", *reasons] if counts else []
 
 
 def agree_on_forms(trainer: Trainer, earlier: Mapping[str, str]) -> AgreedForms:
@@ -38,14 +40,16 @@ def agree_on_forms(trainer: Trainer, earlier: Mapping[str, str]) -> AgreedForms:
     """
     if forms.on_cpu():
         return AgreedForms()
-    own = {x.layer: _preferences(x, earlier.get(x.layer)) for x in _questions(trainer)}
+    questions = _questions(trainer)
+    own = {x.layer: _preferences(x, earlier.get(x.layer)) for x in questions}
     agreed = {}
     for layer, preferences in json.loads(devices.text_from_leader(json.dumps(own))).items():
         fails_somewhere = devices.on_any_host("fused" not in own.get(layer, ()))
         agreed[layer] = next(x for x in preferences if not (x == "fused" and fails_somewhere))
     if any(earlier.get(layer, form) != form for layer, form in agreed.items()):
         log.warning("Routing changes its form, so the run goes on with other rounding.")
-    return AgreedForms(tuple(agreed.items()))
+    obstacles = dict.fromkeys(x.obstacle for x in questions if x.obstacle)
+    return AgreedForms(tuple(agreed.items()), tuple(obstacles))
 
 
 def _preferences(question: Question, earlier: str | None) -> list[str]:

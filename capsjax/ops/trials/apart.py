@@ -58,9 +58,7 @@ def main() -> None:
         has_the_device = bool(jax.devices(backend))  # A card may admit one process only.
         verdict = contest.hold()
     except Exception as error:
-        lasts = has_the_device and not devices.is_out_of_memory(error)
-        cause = str(error).strip().partition("\n")[0][:200]
-        verdict = Verdict(trouble=f"their trial failed ({cause})", lasts=lasts)
+        verdict = Verdict.of_an_error(error, has_the_device and not devices.is_out_of_memory(error))
     (folder / _VERDICT).write_text(json.dumps(verdict))
 
 

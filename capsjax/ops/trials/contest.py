@@ -33,6 +33,11 @@ class Verdict(NamedTuple):
     trouble: str = ""
     lasts: bool = True
 
+    @classmethod
+    def of_an_error(cls, error: Exception, lasts: bool) -> "Verdict":
+        cause = str(error).strip().partition("\n")[0][:200]
+        return cls(trouble=f"their trial failed ({cause})", lasts=lasts)
+
     @property
     def ranking(self) -> list[str]:
         """The fastest first."""

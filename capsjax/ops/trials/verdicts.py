@@ -30,17 +30,19 @@ class Question(NamedTuple):
 
     Attributes:
         layer: names its rule, shapes and types.
+        obstacle: why it has no kernels, if it has none.
         insists: the user wants kernels even if they are slower.
+        contest: makes one, if the layer has several forms.
     """
 
     layer: str
-    has_kernels: bool
+    obstacle: str | None
     insists: bool
-    contest: Callable[[], Contest]
+    contest: Callable[[], Contest] | None
 
     def preferences(self) -> list[str]:
         """The forms that work on this device, the best first. The first time, it holds a trial."""
-        ranking = [*verdict_on(self).ranking, "auto"]
+        ranking = [*verdict_on(self).ranking, "auto"] if self.contest else ["auto"]
         return sorted(ranking, key=lambda form: not (self.insists and form == "fused"))
 
 
@@ -55,7 +57,7 @@ def without_kernels(_: Question) -> str:
 
 def on_trust(question: Question) -> str:
     """For a benchmark, which compares and times the forms itself."""
-    return "fused" if question.has_kernels else "auto"
+    return "auto" if question.obstacle else "fused"
 
 
 # Within `with chooser(function)`, that function answers.
@@ -63,12 +65,12 @@ chooser = jax.make_user_context(by_trial)
 
 
 def verdict_on(question: Question) -> Verdict:
-    device, software = jax.local_devices()[0], launches.software() if question.has_kernels else ()
+    device, software = jax.local_devices()[0], () if question.obstacle else launches.software()
     machine = device.device_kind, device.client.platform_version, jaxlib.__version__, software
     name = f"verdict_{cache.digest_of(question.layer, machine, _digest_of_the_code())}.json"
     if name in _known:
         return _known[name]
-    if question.has_kernels and any(x.trouble and x.lasts for x in _known.values()):
+    if not question.obstacle and any(x.trouble and x.lasts for x in _known.values()):
         return Verdict()  # Each further trial might hang for as long.
     try:
         verdict = Verdict(*json.loads(cache.read(name)))
@@ -78,7 +80,8 @@ def verdict_on(question: Question) -> Verdict:
         if verdict.lasts:
             with contextlib.suppress(OSError):
                 cache.keep(name, json.dumps(verdict).encode())
-    if verdict.trouble and not any(x.trouble == verdict.trouble for x in _known.values()):
+    is_news = verdict.trouble not in ("", *(x.trouble for x in _known.values()))
+    if is_news and not question.obstacle:
         again = f" To try them again, delete {cache.path_of(name)}." if verdict.lasts else ""
         log.warning(f"Routing runs without its kernels, since {verdict.trouble}.{again}")
     _known[name] = verdict
@@ -86,12 +89,13 @@ def verdict_on(question: Question) -> Verdict:
 
 
 def _tried(question: Question) -> Verdict:
+    assert question.contest
     try:
         contest = _outside_the_trace(question.contest)
         # A TPU admits one process only, and array forms cannot crash it.
-        return apart.hold(contest) if question.has_kernels else _outside_the_trace(contest.hold)
-    except (OSError, MemoryError) as error:
-        return Verdict(trouble=f"their trial could not start ({error})", lasts=False)
+        return _outside_the_trace(contest.hold) if question.obstacle else apart.hold(contest)
+    except Exception as error:  # The usual array form needs no trial, so the work can go on.
+        return Verdict.of_an_error(error, lasts=False)
 
 
 def _outside_the_trace(function: Callable[[], T]) -> T:
