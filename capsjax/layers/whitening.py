@@ -1,16 +1,35 @@
 """A first layer that is computed from the images, and not trained."""
 
+from contextlib import AbstractContextManager
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from capsjax.ops.maps import repeat_edges
 from capsjax.ops.windows import Window, shifted_maps
 
 _LEAST_VARIANCE = 5e-4  # Limits how much a direction that barely varies is magnified.
+
+_is_known_to_be_fitted = jax.make_user_context(False)
+
+
+def already_fitted() -> AbstractContextManager[None]:
+    """Layers traced in this block keep their filters, without asking whether they have any yet.
+
+    To take a branch, a GPU must stop and tell the host.
+    """
+    return _is_known_to_be_fitted(True)
+
+
+def whitening_variables(variables: PyTree) -> dict[tuple[str, ...], Array]:
+    """Those of all a model's whitening layers, by path."""
+    flat = traverse_util.flatten_dict(variables)
+    return {path: x for path, x in flat.items() if (*path[:-1], "is_fitted") in flat}
 
 
 class Whitening(nn.Module):
@@ -33,9 +52,13 @@ class Whitening(nn.Module):
         patches = jnp.concatenate(shifted_maps(x, Window(2, 1, "VALID", axes)), -1)
         filters = self.variable("batch_stats", "filters", jnp.eye, patches.shape[-1])
         is_fitted = self.variable("batch_stats", "is_fitted", jnp.zeros, ())
-        if train and not self.is_initializing():
-            fitted = _whitening(self._covariance(jax.lax.stop_gradient(patches)))
-            filters.value = jnp.where(is_fitted.value > 0, filters.value, fitted)
+        if train and not self.is_initializing() and not _is_known_to_be_fitted.value:
+            filters.value = jax.lax.cond(
+                is_fitted.value > 0,
+                lambda _: filters.value.astype(jnp.float32),
+                lambda patches: _whitening(self._covariance(patches)),
+                jax.lax.stop_gradient(patches),
+            )
             is_fitted.value = jnp.ones(())
         both_signs = jnp.concatenate([filters.value, -filters.value], 1)
         return jnp.matmul(*promote_dtype(patches, both_signs, dtype=self.dtype))

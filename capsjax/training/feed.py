@@ -36,7 +36,10 @@ class Resident:
             return trainer.step(state, data[0][chosen], data[1][chosen])
 
         self.step = devices.OnAll(step, donate_first=True)
-        self._trainer, self._data = trainer, (split.images, split.labels)
+        self._trainer, self._split, self._data = trainer, split, (split.images, split.labels)
+
+    def first_batch(self) -> tuple[np.ndarray, ...]:
+        return Streamed(self._trainer, self._split).first_batch()
 
     def shapes(self) -> Inputs:
         data = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._data)
@@ -55,6 +58,10 @@ class Streamed:
     def __init__(self, trainer: Trainer, split: Split) -> None:
         self.step = devices.OnAll(trainer.step, donate_first=True)
         self._trainer, self._split = trainer, split
+
+    def first_batch(self) -> tuple[np.ndarray, ...]:
+        """This host's share of the images and labels of a run's first step."""
+        return self._read(np.asarray(self._trainer.shuffle(0)), 0, 0).own
 
     def shapes(self) -> Inputs:
         return self._read(np.zeros((1, self._trainer.settings.batch_size), int), 0, 0)

@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 from flax import traverse_util
+from jaxtyping import ArrayLike
 
 from capsjax import devices
 from capsjax.data import patches
@@ -15,6 +16,7 @@ from capsjax.data.dataset import Dataset, Split
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
 from capsjax.inference.scorer import Scorer
+from capsjax.layers.whitening import whitening_variables
 from capsjax.models.layout import head_of, layers_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops.counting import round_up
@@ -102,10 +104,17 @@ class Plan:
         )
 
     def first_state(self) -> State:
+        """With what it inherits, and with any whitening fitted to the first batch."""
         state = devices.OnAll(self.trainer.initial_state)()
-        if not self.inherited:
-            return state
-        variables = traverse_util.flatten_dict(state.variables) | self.inherited
+        if self.inherited:
+            state = self._starting_with(state, self.inherited)
+        if whitening_variables(state.variables):
+            fit = devices.OnAll(self.trainer.whitening_for)
+            state = self._starting_with(state, fit(state, own=self.feed.first_batch()))
+        return state
+
+    def _starting_with(self, state: State, by_path: Mapping[tuple[str, ...], ArrayLike]) -> State:
+        variables = {**traverse_util.flatten_dict(state.variables), **by_path}
         start = devices.OnAll(self.trainer.state_from)
         return start(state.step, traverse_util.unflatten_dict(variables))
 

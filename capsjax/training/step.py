@@ -15,6 +15,7 @@ from capsjax import devices
 from capsjax.data.augment import augment, move
 from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
+from capsjax.layers import whitening
 from capsjax.models.contract import SIDE_SCORES, Images, Labels, Model, Output
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
@@ -122,6 +123,20 @@ class Trainer:
         images = self.preprocessing.to_unit_range(images)
         return self.update(state, *self.augmented(state.step, images, labels))
 
+    def whitening_for(
+        self, state: State, images: Shaped[Array, "batch *sides channels"], labels: Labels
+    ) -> dict[tuple[str, ...], Array]:
+        """The variables of the whitening layers, once fitted to what `step` would show them.
+
+        Steps take those layers as fitted. One that is so already stays as it is.
+        """
+        images = self.preprocessing.to_unit_range(images)
+        whole = self.mixed(state.step, Part(*self.augmented(state.step, images, labels)))
+        first = jax.tree.map(lambda x: x[0], self._in_parts(whole))
+        with forms.as_configured(self.settings.routing_form, self.model.dtype):
+            _, statistics = self._apply(state.variables, state.step, first)
+        return whitening.whitening_variables(statistics)
+
     def augmented(self, step: Array, images: Images, labels: Labels) -> tuple[Images, Labels]:
         # One key for each place in the whole batch, so that the device count changes nothing.
         keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
@@ -155,7 +170,8 @@ class Trainer:
     def _descend(self, state: State, part: Part) -> tuple[State, Metrics]:
         params = state.variables["params"]
         with forms.as_configured(self.settings.routing_form, self.model.dtype):
-            gradients, statistics, metrics = self._gradients(state, part)
+            with whitening.already_fitted():
+                gradients, statistics, metrics = self._gradients(state, part)
             gradients, metrics = devices.mean((gradients, metrics))
             updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
         variables = {**statistics, "params": optax.apply_updates(params, updates)}
@@ -175,33 +191,42 @@ class Trainer:
             gradients, (statistics, metrics) = gradients_of(statistics, part)
             return (optax.tree.add_scale(total, 1 / count, gradients), statistics), metrics
 
-        def cut(x: Array) -> Array:
-            """Interleaved, a part is the same images on any number of devices."""
-            return rearrange(x, "(batch parts) ... -> parts batch ...", parts=count)
-
         start = optax.tree.zeros_like(params), statistics
-        parts = Part(*jax.tree.map(cut, whole[:-1]))._replace(number=jnp.arange(count))
-        (gradients, statistics), metrics = jax.lax.scan(add_part, start, parts)
+        (gradients, statistics), metrics = jax.lax.scan(add_part, start, self._in_parts(whole))
         return gradients, statistics, jax.tree.map(jnp.mean, metrics)
 
-    def _loss(
-        self, params: PyTree, step: Array, statistics: PyTree, part: Part
-    ) -> tuple[Array, tuple[PyTree, Metrics]]:
-        images, labels, other_labels, blend, number = part
+    def _in_parts(self, whole: Part) -> Part:
+        """Stacked. Since they interleave, a part is the same images on any number of devices."""
+        count = self.settings.accumulation
+
+        def cut(x: Array) -> Array:
+            return rearrange(x, "(batch parts) ... -> parts batch ...", parts=count)
+
+        return Part(*jax.tree.map(cut, whole[:-1]))._replace(number=jnp.arange(count))
+
+    def _apply(self, variables: PyTree, step: Array, part: Part) -> tuple[list[Output], PyTree]:
+        """The model's output and those of any other heads, and its new batch statistics."""
         # Unlike the routing's draw, which a batch shares, dropout's must differ for each image.
-        dropout = jax.random.fold_in(self.key("dropout", step), number)
+        dropout = jax.random.fold_in(self.key("dropout", step), part.number)
         rngs = {"routing": self.key("routing", step), "dropout": devices.own_key(dropout)}
         sown, side_scores = SIDE_SCORES
         with remat_each_layer() if self.settings.remat else contextlib.nullcontext():
             output, changed = self.model.apply(
-                statistics | {"params": params},
-                self.preprocessing.standardize(images),
-                labels,
+                variables,
+                self.preprocessing.standardize(part.images),
+                part.labels,
                 train=True,
                 rngs=rngs,
-                mutable=[*statistics, sown],
+                mutable=[*(name for name in variables if name != "params"), sown],
             )
         others = [Output(scores) for scores in changed.pop(sown, {}).get(side_scores, ())]
+        return [output, *others], dict(changed)
+
+    def _loss(
+        self, params: PyTree, step: Array, statistics: PyTree, part: Part
+    ) -> tuple[Array, tuple[PyTree, Metrics]]:
+        images, labels, other_labels, blend, _ = part
+        (output, *others), statistics = self._apply(statistics | {"params": params}, step, part)
         weights = jnp.array(self.class_weights or (1.0,) * self.num_classes)
         stage = Stage(step >= self.timetable.phase_steps, step / self.timetable.steps)
 
@@ -215,7 +240,7 @@ class Trainer:
             losses += blend * (loss_of(other_labels) - losses)
         accuracy = self.task.correct(output.scores, labels).mean()
         spread = jnp.ptp(devices.gather(jax.lax.stop_gradient(output.scores)), axis=0).max()
-        return losses.mean(), (dict(changed), Metrics(losses.mean(), accuracy, spread))
+        return losses.mean(), (statistics, Metrics(losses.mean(), accuracy, spread))
 
     def _require_the_contract(self, output: object, images: Images) -> None:
         name = self.settings.model.name
