@@ -2,10 +2,12 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import capsjax
 from capsjax.settings.keys import Optimizer
+from capsjax.training.muon import scale_by_muon
 from capsjax.training.optimizer import make_optimizer
 
 from helpers import assert_close, normal, read_rows, tiny_config
@@ -59,6 +61,32 @@ def test_muon_takes_only_the_convolution_kernels_and_evens_out_their_updates():
         "norm": {"scale": 0.5},
     }
     assert_close(update, jax.tree.map(lambda x, rate: -rate * np.sign(x), gradients, rates), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "steps", "momentum"), [("cpu", 5, 0.9), ("gpu", 3, 0.6), ("gpu", 1, 0.0)]
+)
+def test_muon_in_batches_has_the_updates_and_the_state_of_optax(backend, steps, momentum):
+    # Alike, taller, wider, wider and alike once turned, and square.
+    shapes = [(3, 3, 4, 6), (3, 3, 4, 6), (3, 3, 7, 6), (1, 1, 2, 9), (1, 2, 3, 36), (1, 1, 5, 5)]
+    matrices = [optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)] * len(shapes)
+    plain = optax.contrib.scale_by_muon(
+        ns_steps=steps, beta=momentum, weight_dimension_numbers=matrices
+    )
+    gradients = [
+        [normal(9 * step + n, *x, scale=3.0**-n) for n, x in enumerate(shapes)] for step in range(3)
+    ]
+    gradients[0][1] *= 0
+
+    def history(optimizer):
+        state, update, found = optimizer.init(gradients[0]), jax.jit(optimizer.update), {}
+        for step, gradient in enumerate(gradients):
+            direction, state = update(gradient, state)
+            found[step] = direction, state._asdict()
+        return found
+
+    with capsjax.use_forms(backend=backend):
+        assert_close(history(scale_by_muon(steps, momentum)), history(plain), 1e-4)
 
 
 def test_clipping_scales_the_whole_gradient_and_only_a_large_one():

@@ -4,11 +4,12 @@ from typing import Any
 
 import jax
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from capsjax.models.on_backbone import BODY
 from capsjax.ops.counting import divide_up
 from capsjax.settings.keys import Optimizer
+from capsjax.training.muon import scale_by_muon
 
 _HALVINGS = 10
 
@@ -50,15 +51,7 @@ def make_optimizer(
         rate = optax.scale_by_learning_rate(lambda step: rate_factor * schedule(step))
         return optax.chain(direction, optax.add_decayed_weights(decay), rate)
 
-    def as_matrices(kernels: PyTree) -> PyTree:
-        inputs_by_outputs = optax.contrib.MuonDimensionNumbers(tuple(range(axes + 1)), axes + 1)
-        return jax.tree.map(lambda _: inputs_by_outputs, kernels)
-
-    muon = optax.contrib.scale_by_muon(
-        ns_steps=settings.muon_steps,
-        beta=settings.muon_momentum,
-        weight_dimension_numbers=as_matrices,
-    )
+    muon = scale_by_muon(settings.muon_steps, settings.muon_momentum)
     groups = {
         "weights": descend(optax.scale_by_adam(), 1, settings.weight_decay),
         "biases": descend(optax.scale_by_adam(), settings.bias_rate_factor, 0),
