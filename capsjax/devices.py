@@ -116,5 +116,21 @@ def gather(x: Array) -> Array:
     return jnp.reshape(jax.lax.all_gather(x, AXIS), (-1, *x.shape[1:]))
 
 
+def rolled(x: Array) -> Array:
+    """`share(jnp.roll(gather(x), 1, 0))`, for which each device sends one row."""
+    size = jax.lax.axis_size(AXIS)
+    before = jax.lax.ppermute(x[-1:], AXIS, [(n, (n + 1) % size) for n in range(size)])
+    return jnp.concatenate([before, x[:-1]])
+
+
+def is_alone() -> bool:
+    """Whether this device has the whole batch."""
+    return jax.lax.axis_size(AXIS) == 1
+
+
+def largest(tree: T) -> T:
+    return jax.lax.pmax(tree, AXIS)
+
+
 def mean(tree: Any) -> Any:
     return jax.lax.pmean(tree, AXIS)

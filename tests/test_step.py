@@ -9,8 +9,9 @@ import pytest
 
 from capsjax import devices
 from capsjax.layers.whitening import Whitening, whitening_variables
+from capsjax.training.spread import spread_of
 
-from helpers import assert_close, easy_images, plan_of, tiny_config
+from helpers import assert_close, easy_images, normal, plan_of, tiny_config
 
 pytestmark = pytest.mark.usefixtures("plain_convolutions")
 
@@ -21,11 +22,11 @@ def primitives_of_a_step(plan):
     return set(re.findall(r"= (\w+)", str(traced)))
 
 
-def test_a_step_neither_fits_the_whitening_nor_asks_whether_to():
-    config = tiny_config("", model__whitening=True, remat=True)
+def test_a_step_has_no_eigendecomposition_no_branch_and_no_gathered_batch():
+    config = tiny_config("", model__whitening=True, remat=True, augment__mixup=1)
     found = primitives_of_a_step(plan_of(config, easy_images(60)))
     assert "conv_general_dilated" in found
-    assert not found & {"eigh", "cond"}
+    assert not found & {"eigh", "cond", "all_gather"}
 
 
 def test_a_run_starts_with_the_whitening_of_its_first_batch():
@@ -46,3 +47,36 @@ def test_a_run_starts_with_the_whitening_of_its_first_batch():
     other = 255 - train.images[first], train.labels[first]
     again = devices.OnAll(trainer.whitening_for)(state, own=other)
     chex.assert_trees_all_equal(again, whitening_variables(state.variables))
+
+
+def on_devices(function, x, count):
+    mapped = jax.vmap(function, axis_name=devices.AXIS)
+    return np.asarray(jax.jit(mapped)(x.reshape(count, -1, *x.shape[1:])))
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_the_spread_of_a_classifier_is_that_of_the_whole_batch(count):
+    scores = normal(0, 8, 10)
+    assert_close(on_devices(spread_of, scores, count), np.full(count, np.ptp(scores, 0).max()))
+
+
+def test_one_pixel_that_has_moved_on_one_device_is_no_collapse_and_rounding_is():
+    masks = np.zeros((4, 300, 301), bool)
+    masks[:, 20:200, 30:100] = masks[:3, 250, 300] = masks[3, 250, 299] = True
+    scores = np.float32(np.stack([masks, ~masks], -1))
+    noise = normal(0, *scores.shape, scale=1e-5)
+    assert_close(on_devices(spread_of, scores + noise, 4), np.ones(4), 1e-3)
+    assert on_devices(spread_of, scores[:1] + noise, 4).max() < 1e-3
+
+
+def test_devices_exchange_a_few_numbers_however_many_scores_they_have():
+    scores = jax.ShapeDtypeStruct((1, 128, 128, 128, 14), np.float32)
+    steps = jax.make_jaxpr(spread_of, axis_env=[(devices.AXIS, 8)])(scores).eqns
+    exchanges = [x for x in steps if devices.AXIS in str(x.params)]
+    assert 0 < sum(x.aval.size for step in exchanges for x in step.outvars) < 2500
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_a_batch_rolls_by_one_across_devices(count):
+    x = normal(0, 8, 3)
+    assert_close(on_devices(devices.rolled, x, count).reshape(8, 3), np.roll(x, 1, 0), 0)

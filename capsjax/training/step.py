@@ -27,6 +27,7 @@ from capsjax.tasks.task import Stage, Task
 from capsjax.training import averaging
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
+from capsjax.training.spread import spread_of
 from capsjax.training.timetable import Timetable
 
 # A new stream goes last, so that old runs keep their draws.
@@ -161,7 +162,7 @@ class Trainer:
             return part
         draws = jax.random.beta(self.key("mixup", step), alpha, alpha, (self.settings.batch_size,))
         blend = devices.share(jnp.minimum(draws, 1 - draws))
-        others, labels = (devices.share(jnp.roll(devices.gather(x), 1, 0)) for x in part[:2])
+        others, labels = map(devices.rolled, part[:2])
         images = part.images + jnp.expand_dims(blend, range(1, others.ndim)) * (
             others - part.images
         )
@@ -239,7 +240,7 @@ class Trainer:
         if other_labels is not None and blend is not None:
             losses += blend * (loss_of(other_labels) - losses)
         accuracy = self.task.correct(output.scores, labels).mean()
-        spread = jnp.ptp(devices.gather(jax.lax.stop_gradient(output.scores)), axis=0).max()
+        spread = spread_of(output.scores)
         return losses.mean(), (statistics, Metrics(losses.mean(), accuracy, spread))
 
     def _require_the_contract(self, output: object, images: Images) -> None:
