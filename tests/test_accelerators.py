@@ -59,7 +59,7 @@ def test_running_out_of_memory_later_is_no_lost_host(npz, tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(
     ("capability", "dtype"),
-    [("6.0", "float32"), ("7.5", "float32"), ("8.0", "bfloat16"), ("12.0", "bfloat16")],
+    [("6.0", "float32"), ("7.5", "float16"), ("8.0", "bfloat16"), ("12.0", "bfloat16")],
 )
 def test_a_gpu_gets_a_type_that_it_computes_in(monkeypatch, capability, dtype):
     card = types.SimpleNamespace(compute_capability=capability)

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--passes", nargs="+", type=int, default=[1, 3], help="default: 1 3")
     add("--batch", type=int, default=64, help="default: 64")
     add("--no-sweeps", action="store_true", help="skip the layers up to ten times as large")
-    add("--dtype", default="auto", help="float32 or bfloat16 (default: as in training)")
+    add("--dtype", default="auto", help="float32, bfloat16 or float16 (default: as in training)")
     add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS), help="default: all")
     add("--no-checks", action="store_true", help="skip the comparison with the plain form")
     add("--seconds", type=float, default=0.5, help="the least time spent timing each case")

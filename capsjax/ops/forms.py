@@ -122,19 +122,20 @@ def _backend() -> str:
 
 
 def compute_dtype(name: str) -> jnp.dtype:
-    """Resolves "auto" to bfloat16 on a device that multiplies in it, and else to float32."""
-    auto = "bfloat16" if _computes_in_bfloat16() else "float32"
-    dtypes = {"auto": auto, "float32": "float32", "bfloat16": "bfloat16"}
+    """Resolves "auto" to the shortest type that the device has units for."""
+    dtypes = {"auto": _fastest_dtype()} | {x: x for x in ("float32", "bfloat16", "float16")}
     return jnp.dtype(look_up(dtypes, name, "dtype"))
 
 
-def _computes_in_bfloat16() -> bool:
-    """An Nvidia GPU does from compute capability 8 on. Colab's T4 has 7.5."""
+def _fastest_dtype() -> str:
+    """An Nvidia GPU has float16 from compute capability 7 on, and bfloat16 from 8. A T4 has 7.5."""
     if on_cpu():
-        return False
+        return "float32"
     capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
     major = capability.partition(".")[0]
-    return not major.isdecimal() or int(major) >= 8  # AMD's are named like gfx90a.
+    if not major.isdecimal() or int(major) >= 8:  # AMD's are named like gfx90a.
+        return "bfloat16"
+    return "float16" if int(major) == 7 else "float32"
 
 
 def convolves_in_planes(window: Window) -> bool:

@@ -48,6 +48,8 @@ class Checkpoints:
         arrays["optimizer"] = _by_path(state.optimizer)
         record = {"format_version": FORMAT_VERSION, "best": dataclasses.asdict(best)}
         record["recent"] = list(recent)
+        if state.scale_exponent is not None:
+            record["scale_exponent"] = float(state.scale_exponent)
         record["digests"] = {name: _digest(tree) for name, tree in arrays.items()}
         items = {name: ocp.args.PyTreeSave(tree) for name, tree in arrays.items()}
         try:
@@ -133,7 +135,8 @@ def _read(folder: Path, names: Sequence[str]) -> Saved | None:
         read = _checkpointer().restore(folder, args=items)
         record, arrays = read["record"], {name: read[name] for name in names}
         if all(_digest(arrays[name]) == record["digests"][name] for name in names):
-            return Saved(int(folder.name), Best(**record["best"]), arrays, record.get("recent", ()))
+            optional = {key: record[key] for key in ("recent", "scale_exponent") if key in record}
+            return Saved(int(folder.name), Best(**record["best"]), arrays, **optional)
     except MemoryError:
         raise
     except Exception as error:  # Each kind of damage brings its own kind of error.

@@ -4,15 +4,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 
 class State(NamedTuple):
-    """All that a step changes. Every random draw follows from the seed and the step."""
+    """All that a step changes. Every random draw follows from the seed and the step.
+
+    Attributes:
+        scale_exponent: that of the loss's scale, in float16 only.
+    """
 
     step: Int[Array, ""]
     variables: dict[str, PyTree]
     optimizer: PyTree
+    scale_exponent: Float[Array, ""] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,3 +39,4 @@ class Saved(NamedTuple):
     best: Best
     arrays: dict[str, PyTree]
     recent: Sequence[Sequence[float]] = ()  # The steps that the next logged row may average.
+    scale_exponent: float | None = None

@@ -173,9 +173,10 @@ class Settings(Section, frozen=True):
     """How often the run saves. It also saves whenever it validates best."""
     log_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 20
     """How often a row is logged, and how many steps each row averages."""
-    dtype: Annotated[Literal["auto", "float32", "bfloat16"], Trait.MAY_CHANGE] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Trait.MAY_CHANGE] = "auto"
     """The type of the products. With auto it is bfloat16 on a TPU, and on a GPU of compute
-    capability 8 or more. Weights, norms and softmax stay float32."""
+    capability 8 or more; one of 7, such as a T4, trains in float16. Weights, norms and softmax stay
+    float32."""
     routing_form: Annotated[Literal["auto", RoutingForm], Trait.MAY_CHANGE] = "auto"
     """How routing is computed, which changes only speed and rounding."""
     accumulation: Annotated[Count, Trait.DECIDED_BY_RUN] = 1
@@ -213,8 +214,11 @@ class Settings(Section, frozen=True):
         """Whether these stand for all folds of a cross-validation, which hold the weights."""
         return bool(self.data.folds and not self.data.fold)
 
-    def build_model(self, task: str, num_classes: int) -> Model:
+    def build_model(self, task: str, num_classes: int, to_train: bool = False) -> Model:
         dtype = compute_dtype(self.dtype)
+        if self.dtype == "auto" and dtype == "float16" and not to_train:
+            # Its weights may be from a type of wider range, and no watchdog would see an overflow.
+            dtype = compute_dtype("float32")
         return self.model.build(task, num_classes, axis_name=devices.AXIS, dtype=dtype)
 
 

@@ -28,4 +28,6 @@ def follow(mean: dict[str, PyTree], latest: State, decay: float) -> State:
         return (new + kept * (old - new)).astype(new.dtype) if is_float else new
 
     variables = jax.tree.map(blend, mean, latest.variables)
-    return State(latest.step, variables, Behind(latest.variables, latest.optimizer))
+    return latest._replace(
+        variables=variables, optimizer=Behind(latest.variables, latest.optimizer)
+    )

@@ -15,6 +15,7 @@ from capsjax import devices
 from capsjax.data.cache import Facts, Store, decode_once
 from capsjax.data.dataset import Split
 from capsjax.data.preprocessing import Preprocessing
+from capsjax.errors import InputError
 from capsjax.messages import hides_bars
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
@@ -106,6 +107,10 @@ class FrozenBody:
                 starts, devices.one_behind(map(start_batch, starts)), strict=True
             ):
                 for features in np.asarray(batch)[: len(places) - start]:
+                    if self.model.dtype == np.float16 and not np.isfinite(features).all():
+                        raise InputError(
+                            "The body's values outgrow float16. Try --config.dtype=float32."
+                        )
                     store.append("features", features)
                     bar.advance()
         return {}

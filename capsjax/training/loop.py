@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -18,6 +19,7 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import Row
 from capsjax.runs.state import Best, Saved, State
 from capsjax.signals import HeldSignals
+from capsjax.training import loss_scale
 from capsjax.training.logs import MetricsLog, Recent
 from capsjax.training.plan import Plan
 from capsjax.training.progress import Progress
@@ -68,7 +70,12 @@ class Loop:
         resumed = self._folder.checkpoints.resume(shapes) if self._folder else None
         leader_resumes = devices.on_any_host(bool(resumed))
         if resumed:
-            return resumed
+            state, saved = resumed
+            if self._plan.trainer.scales_the_loss:  # It may have been saved in another type.
+                stored = saved.scale_exponent
+                exponent = loss_scale.FIRST_EXPONENT if stored is None else stored
+                state = state._replace(scale_exponent=jnp.float32(exponent))
+            return state, saved
         if leader_resumes:  # Its arrays will take the place of these.
             state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         else:

@@ -18,7 +18,7 @@ _EPSILON = 1e-8
 class MuonState(NamedTuple):
     """Checkpoints know these by the names that Optax's Muon gives them."""
 
-    count: Int[Array, ""]
+    count: Int[Array, ""]  # type: ignore[assignment]
     mu: PyTree
     ns_coeffs: Float[Array, " 3"]
 
@@ -54,7 +54,7 @@ def _orthogonalized(kernels: Sequence[Array], steps: int) -> list[Array]:
     for number, matrix in enumerate(matrices):
         # Rows of zeros change no value. A CPU would pay for them, and an accelerator for launches.
         batches[matrix.shape if forms.on_cpu() else matrix.shape[1], matrix.dtype].append(number)
-    done = {}
+    done: dict[int, Array] = {}
     for numbers in batches.values():
         rows = max(len(matrices[n]) for n in numbers)
         batch = [jnp.pad(matrices[n], [(0, rows - len(matrices[n])), (0, 0)]) for n in numbers]

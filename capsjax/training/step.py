@@ -20,11 +20,12 @@ from capsjax.models.contract import SIDE_SCORES, Images, Labels, Model, Output
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ops.counting import divide_up
+from capsjax.ops.squash import at_least_float32
 from capsjax.runs.state import State
 from capsjax.settings.keys import Settings
 from capsjax.tasks.losses import objective
 from capsjax.tasks.task import Stage, Task
-from capsjax.training import averaging
+from capsjax.training import averaging, loss_scale
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
 from capsjax.training.spread import spread_of
@@ -70,7 +71,9 @@ class Trainer:
 
     @functools.cached_property
     def model(self) -> Model:
-        model = self.settings.build_model(self.task.name_for_models, self.num_classes)
+        model = self.settings.build_model(
+            self.task.name_for_models, self.num_classes, to_train=True
+        )
         return model.clone(takes_features=True) if self.on_features else model
 
     @functools.cached_property
@@ -92,6 +95,10 @@ class Trainer:
         return jax.eval_shape(self.initial_state)
 
     @property
+    def scales_the_loss(self) -> bool:
+        return self.model.dtype == jnp.float16
+
+    @property
     def parameters(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.state_shapes.variables["params"]))
 
@@ -109,8 +116,9 @@ class Trainer:
         """With an optimiser that starts anew."""
         optimizer = self.optimizer.init(variables["params"])
         if self.settings.optimizer.averaging:
-            return State(step, variables, averaging.Behind(variables, optimizer))
-        return State(step, variables, optimizer)
+            optimizer = averaging.Behind(variables, optimizer)
+        exponent = jnp.float32(loss_scale.FIRST_EXPONENT) if self.scales_the_loss else None
+        return State(step, variables, optimizer, exponent)
 
     def shuffle(self, epoch: int | Array) -> Int[Array, "steps batch"]:
         """An epoch's batches. The last is filled from the first, so that no image is left out."""
@@ -153,7 +161,7 @@ class Trainer:
         part = self.mixed(state.step, Part(images, labels))
         if not (decay := self.settings.optimizer.averaging):
             return self._descend(state, part)
-        latest, metrics = self._descend(State(state.step, *state.optimizer), part)
+        latest, metrics = self._descend(state._replace(**state.optimizer._asdict()), part)
         return averaging.follow(state.variables, latest, decay), metrics
 
     def mixed(self, step: Array, part: Part) -> Part:
@@ -169,20 +177,29 @@ class Trainer:
         return Part(images, part.labels, labels, blend)
 
     def _descend(self, state: State, part: Part) -> tuple[State, Metrics]:
-        params = state.variables["params"]
+        params, exponent = state.variables["params"], state.scale_exponent
         with forms.as_configured(self.settings.routing_form, self.model.dtype):
             with whitening.already_fitted():
                 gradients, statistics, metrics = self._gradients(state, part)
             gradients, metrics = devices.mean((gradients, metrics))
+            if exponent is not None:
+                gradients = loss_scale.unscaled(gradients, exponent)
             updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
-        variables = {**statistics, "params": optax.apply_updates(params, updates)}
-        return State(state.step + 1, variables, optimizer), metrics
+        after = optax.apply_updates(params, updates), optimizer
+        if exponent is not None:
+            skips, exponent = loss_scale.judge(gradients, exponent)
+            after = optax.tree.where(skips, (params, state.optimizer), after)
+        params, optimizer = after
+        return State(state.step + 1, {**statistics, "params": params}, optimizer, exponent), metrics
 
     def _gradients(self, state: State, whole: Part) -> tuple[PyTree, PyTree, Metrics]:
         """Those of this device's share, with the batch statistics and metrics that it leaves."""
         params, count = state.variables["params"], self.settings.accumulation
         statistics = {name: x for name, x in state.variables.items() if name != "params"}
-        gradients_of = functools.partial(jax.grad(self._loss, has_aux=True), params, state.step)
+        scale = 1 if state.scale_exponent is None else loss_scale.scale_of(state.scale_exponent)
+        gradients_of = functools.partial(
+            jax.grad(self._loss, has_aux=True), params, state.step, scale
+        )
         if count == 1:
             gradients, (statistics, metrics) = gradients_of(statistics, whole)
             return gradients, statistics, metrics
@@ -221,10 +238,11 @@ class Trainer:
                 mutable=[*(name for name in variables if name != "params"), sown],
             )
         others = [Output(scores) for scores in changed.pop(sown, {}).get(side_scores, ())]
-        return [output, *others], dict(changed)
+        # A sum over the pixels would overflow in float16.
+        return jax.tree.map(at_least_float32, [output, *others]), dict(changed)
 
     def _loss(
-        self, params: PyTree, step: Array, statistics: PyTree, part: Part
+        self, params: PyTree, step: Array, scale: ArrayLike, statistics: PyTree, part: Part
     ) -> tuple[Array, tuple[PyTree, Metrics]]:
         images, labels, other_labels, blend, _ = part
         (output, *others), statistics = self._apply(statistics | {"params": params}, step, part)
@@ -241,7 +259,7 @@ class Trainer:
             losses += blend * (loss_of(other_labels) - losses)
         accuracy = self.task.correct(output.scores, labels).mean()
         spread = spread_of(output.scores)
-        return losses.mean(), (statistics, Metrics(losses.mean(), accuracy, spread))
+        return losses.mean() * scale, (statistics, Metrics(losses.mean(), accuracy, spread))
 
     def _require_the_contract(self, output: object, images: Images) -> None:
         name = self.settings.model.name

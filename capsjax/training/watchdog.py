@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from capsjax.errors import TrainingError
+from capsjax.ops.forms import compute_dtype
 from capsjax.settings.keys import Settings
 
 # A healthy loss passes through the values of a collapsed one, so the scores are the evidence.
@@ -50,9 +51,10 @@ class Watchdog:
             raise self._diverged(f"The weights became NaN or infinite at step {step}")
 
     def _diverged(self, symptom: str) -> TrainingError:
-        return TrainingError(
-            f"{symptom}. The learning rate is likely too high: {self._lower_rate()}"
-        )
+        message = f"{symptom}. The learning rate is likely too high: {self._lower_rate()}"
+        if compute_dtype(self._settings.dtype) == "float16":
+            message += " Or a value has outgrown float16: carry on with --config.dtype=float32."
+        return TrainingError(message)
 
     def _lower_rate(self) -> str:
         rate = min(self._settings.optimizer.learning_rate / 10, 1e-3)
