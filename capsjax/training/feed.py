@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from capsjax import devices
 from capsjax.data.dataset import Split
 from capsjax.data.patches import Patches
+from capsjax.ops.counting import divide_up
 from capsjax.runs.state import State
 from capsjax.training.step import Metrics, Trainer
 
 Order = Int[np.ndarray, "steps batch"]
+Data = tuple[Array, Array]  # All training images, and their labels.
 
 
 class Inputs(NamedTuple):
@@ -28,14 +31,27 @@ class Inputs(NamedTuple):
 
 
 class Resident:
-    """The step picks its own batch, so the host does nothing but start it."""
+    """The step picks its own batch, so the host does nothing but start it.
 
-    def __init__(self, trainer: Trainer, split: Split) -> None:
-        def step(state: State, data: tuple[Array, Array], order: Array) -> tuple[State, Metrics]:
-            chosen = devices.share(order[state.step % len(order)])
+    `steps` makes `steps_at_once` of them from the inputs of the first, and stacks their metrics.
+    """
+
+    def __init__(self, trainer: Trainer, split: Split, steps_at_once: int = 1) -> None:
+        def step_on(data: Data, state: State, batch: Array) -> tuple[State, Metrics]:
+            chosen = devices.share(batch)
             return trainer.step(state, data[0][chosen], data[1][chosen])
 
+        def step(state: State, data: Data, order: Array) -> tuple[State, Metrics]:
+            return step_on(data, state, order[state.step % trainer.timetable.steps_per_epoch])
+
+        def steps(state: State, data: Data, order: Array) -> tuple[State, Metrics]:
+            """Their number is a constant, or a GPU would wait for the host after each."""
+            first = state.step % trainer.timetable.steps_per_epoch
+            batches = jax.lax.dynamic_slice_in_dim(order, first, steps_at_once)
+            return jax.lax.scan(functools.partial(step_on, data), state, batches)
+
         self.step = devices.OnAll(step, donate_first=True)
+        self.steps, self.steps_at_once = devices.OnAll(steps, donate_first=True), steps_at_once
         self._trainer, self._split, self._data = trainer, split, (split.images, split.labels)
 
     def first_batch(self) -> tuple[np.ndarray, ...]:
@@ -43,20 +59,28 @@ class Resident:
 
     def shapes(self) -> Inputs:
         data = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._data)
-        return Inputs((data, jax.eval_shape(self._trainer.shuffle, 0)))
+        return Inputs((data, jax.eval_shape(self._order, 0)))
 
     def inputs(self, start: int) -> Iterator[Inputs]:
         data = devices.replicate(tuple(map(np.asarray, self._data)))
-        order_in = functools.lru_cache(maxsize=1)(devices.OnAll(self._trainer.shuffle))
+        order_in = functools.lru_cache(maxsize=1)(devices.OnAll(self._order))
         for step in range(start, self._trainer.timetable.steps):
             yield Inputs((data, order_in(step // self._trainer.timetable.steps_per_epoch)))
+
+    def _order(self, epoch: int | Array) -> Int[Array, "steps batch"]:
+        """An epoch's batches, and those of any later ones that steps begun in it can reach."""
+        later = divide_up(self.steps_at_once - 1, self._trainer.timetable.steps_per_epoch)
+        orders = jax.vmap(self._trainer.shuffle)(epoch + jnp.arange(1 + later))
+        return jax.lax.collapse(orders, 0, 2)
 
 
 class Streamed:
     """Grain reads this host's share of each batch, a few steps ahead."""
 
+    steps_at_once = 1
+
     def __init__(self, trainer: Trainer, split: Split) -> None:
-        self.step = devices.OnAll(trainer.step, donate_first=True)
+        self.step = self.steps = devices.OnAll(trainer.step, donate_first=True)
         self._trainer, self._split = trainer, split
 
     def first_batch(self) -> tuple[np.ndarray, ...]:

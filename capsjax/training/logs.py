@@ -23,15 +23,16 @@ class Recent:
     def __init__(self, count: int, steps: Iterable[Sequence[float]] = ()) -> None:
         self.steps = collections.deque(steps, count)  # The loss and the accuracy of each.
         self._seconds = collections.deque[float](maxlen=count)
-        self._last_compiled = False
+        self._has_a_stand_in = False
 
     def add(self, loss: float, accuracy: float, seconds: float, compiled: bool) -> None:
         """The time of a step that had to be `compiled` stands in only until there is another."""
-        if self._last_compiled:
-            self._seconds.clear()
         self.steps.append((loss, accuracy))
-        self._seconds.append(seconds)
-        self._last_compiled = compiled
+        if self._has_a_stand_in:
+            self._seconds.clear()
+        self._has_a_stand_in = compiled and not self._seconds
+        if self._has_a_stand_in or not compiled:
+            self._seconds.append(seconds)
 
     def means(self, batch_size: int) -> Row:
         loss, accuracy = map(statistics.fmean, zip(*self.steps, strict=True))

@@ -37,7 +37,7 @@ class Loop:
         self._plan, self._folder = plan, folder
         self._timetable, self._validation = plan.trainer.timetable, plan.splits["validation"]
         self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
-        self._is_compiled = False
+        self._compiled: set[int] = set()  # The programs that have run, by their number of steps.
         with waiting("Compiling the first weights"):
             state, saved = self._starting_point()
         self._best, self._recent = saved.best, Recent(plan.settings.log_every_steps, saved.recent)
@@ -86,16 +86,20 @@ class Loop:
         while self.step < self._timetable.steps and not self._has_lost_patience():
             if self.step == self._timetable.phase_steps:
                 self._start_hard_phase()
-            with waiting("Training" if self._is_compiled else "Compiling", has_a_bar=True):
-                row = self._train_until(self._timetable.next_stop(self.step), progress)
-            row |= self._validate_if_due()
-            if log:
-                log.write(row)
-            progress.show_row(row)
+            before = self.step
+            with waiting("Training" if self._compiled else "Compiling", has_a_bar=True):
+                rows = self._train_until(self._timetable.next_stop(before), progress)
+            rows[-1] |= self._validate_if_due()
+            for row in rows:
+                if log:
+                    log.write(row)
+                progress.show_row(row)
             if devices.on_any_host(bool(self._signals.caught or progress.failure)):
                 self._stop_early(progress)
                 return
-            is_due = self._timetable.saves_at(self.step) or self._best.step == self.step
+            is_due = (
+                self._timetable.saves_between(before, self.step) or self._best.step == self.step
+            )
             if (is_due or self._has_lost_patience()) and self._is_worth_keeping():
                 self._save()
 
@@ -106,32 +110,56 @@ class Loop:
         is_over = self._timetable.is_past_patience(self._best.since, self.step)
         return devices.on_any_host(devices.is_leader() and self._best.step is not None and is_over)
 
-    def _train_until(self, stop: int, progress: Progress) -> Row:
-        """Gives the row of the last step. Time spent compiling is left out of the speed."""
-        first, before = self.step + 1, time.perf_counter()
-        started = self._start_steps(stop)
-        # The step that compiles is waited for at once, so that its time is no other step's.
-        compiling = itertools.islice(started, 0 if self._is_compiled else 1)
-        finished = itertools.chain(compiling, devices.one_behind(started))
-        for step, metrics in enumerate(finished, first):
-            loss, accuracy, spread = map(float, metrics)
-            self._watchdog.check_step(step, loss, spread)
-            now = time.perf_counter()
-            self._recent.add(loss, accuracy, now - before, compiled=not self._is_compiled)
-            before, self._is_compiled = now, True
-            row = {"step": step, "epoch": step / self._timetable.steps_per_epoch}
-            row |= self._recent.means(self._plan.settings.batch_size)
-            progress.show_step(row)
-        return row
+    def _train_until(self, stop: int, progress: Progress) -> list[Row]:
+        """Goes on to the end of the call that holds this step.
 
-    def _start_steps(self, stop: int) -> Iterator[Metrics]:
-        while self.step < stop:
-            whole, own = next(self._inputs)
-            self._state, metrics = self._plan.feed.step(self._state, *whole, own=own)
-            self.step += 1
+        Gives the rows that have fallen due on the way, and in any case that of the last step.
+        """
+        rows = []
+        while True:
+            for row in self._train_in(self._steps_in_next_call(), stop):
+                progress.show_step(row)
+                if self._timetable.stops_at(int(row["step"])):
+                    rows.append(row)
+            if self.step >= stop or self._is_interrupted():
+                return rows if rows and rows[-1] is row else [*rows, row]
+
+    def _train_in(self, at_once: int, stop: int) -> Iterator[Row]:
+        """The row of each step, while calls make this many. Compiling is left out of the speed."""
+        step, before = self.step, time.perf_counter()
+        started = self._start_steps(at_once, stop)
+        # The call that compiles is waited for at once, so that its time is no other step's.
+        compiling = itertools.islice(started, 0 if at_once in self._compiled else 1)
+        for metrics in itertools.chain(compiling, devices.one_behind(started)):
+            of_each_step = np.column_stack(jax.device_get(metrics)).tolist()
+            now = time.perf_counter()
+            for loss, accuracy, spread in of_each_step:
+                step += 1
+                self._watchdog.check_step(step, loss, spread)
+                seconds = (now - before) / at_once
+                self._recent.add(loss, accuracy, seconds, compiled=at_once not in self._compiled)
+                row = {"step": step, "epoch": step / self._timetable.steps_per_epoch}
+                yield row | self._recent.means(self._plan.settings.batch_size)
+            before = now
+            self._compiled.add(at_once)
+
+    def _start_steps(self, at_once: int, stop: int) -> Iterator[Metrics]:
+        start = self._plan.feed.step if at_once == 1 else self._plan.feed.steps
+        while self.step < stop and self._steps_in_next_call() == at_once:
+            (whole, own), *_ = itertools.islice(self._inputs, at_once)
+            self._state, metrics = start(self._state, *whole, own=own)
+            self.step += at_once
             yield metrics
-            if self._signals.caught and devices.hosts() == 1:  # Several must agree on a step.
+            if self._is_interrupted():
                 return
+
+    def _steps_in_next_call(self) -> int:
+        several = self._plan.feed.steps_at_once
+        return several if self._timetable.joins_steps(self.step, several) else 1
+
+    def _is_interrupted(self) -> bool:
+        """Several hosts must agree on a step, and so carry on to the next row."""
+        return bool(self._signals.caught) and devices.hosts() == 1
 
     def _validate_if_due(self) -> Row:
         """Gives the measures, and notes whether they are the best so far."""

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 from capsjax import devices
 from capsjax.data.dataset import Split
 from capsjax.errors import InputError
+from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.settings.keys import Settings
 from capsjax.training.feed import Feed, InPatches, Resident, Streamed
@@ -17,6 +18,8 @@ from capsjax.training.step import Trainer
 
 _GIB = 2**30
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_STEPS_AT_ONCE = 10  # It divides the usual intervals between rows and between checkpoints.
+_MOST_NUMBERS_IN_A_SMALL_STEP, _FEWEST_STEPS_TO_JOIN = 2**21, 2000
 
 
 class DoesNotFit(InputError):
@@ -47,7 +50,20 @@ def choose_feed(trainer: Trainer, split: Split) -> Feed:
     if stream is None:
         room = min(device_bytes(trainer.settings), host_bytes()) / (32 if forms.on_cpu() else 4)
         stream = devices.hosts() > 1 or split.images.nbytes + split.labels.nbytes > room
-    return (Streamed if stream else Resident)(trainer, split)
+    return Streamed(trainer, split) if stream else Resident(trainer, split, steps_at_once(trainer))
+
+
+def steps_at_once(trainer: Trainer) -> int:
+    """An accelerator ends a small step before the host can start the next.
+
+    Several steps are a second program to compile, which a short run would not earn back. Large
+    steps would gain nothing, and keep Ctrl-C waiting.
+    """
+    runs_a_body = isinstance(trainer.model, OnBackbone) and not trainer.on_features
+    numbers = trainer.settings.batch_size * math.prod(trainer.preprocessing.shape) / devices.count()
+    is_small = numbers <= _MOST_NUMBERS_IN_A_SMALL_STEP and not runs_a_body
+    pays = is_small and trainer.timetable.steps >= _FEWEST_STEPS_TO_JOIN and not forms.on_cpu()
+    return _STEPS_AT_ONCE if pays else 1
 
 
 def require_room(trainer: Trainer, feed: Feed) -> float:

@@ -40,18 +40,30 @@ class Timetable:
     def is_past_patience(self, improved_at: int, step: int) -> bool:
         return step - improved_at >= self.settings.patience * self._validation_interval
 
-    def saves_at(self, step: int) -> bool:
-        return step % self.settings.checkpoint_every_steps == 0 or step == self.steps
+    def saves_between(self, before: int, step: int) -> bool:
+        """Whether a checkpoint falls due after one step, and by another."""
+        due = round_up(before + 1, self.settings.checkpoint_every_steps)
+        return min(due, self.steps) <= step
+
+    def joins_steps(self, step: int, count: int) -> bool:
+        """Whether the next `count` steps are made in one call.
+
+        Such a call rounds otherwise than single steps do. So the answer must not depend on where a
+        run has resumed, or on how often it logs and saves, which may change when it does.
+        """
+        return step % count == 0 and step + count <= self._next_validation(step)
+
+    def stops_at(self, step: int) -> bool:
+        return self.next_stop(step - 1) == step
 
     def next_stop(self, step: int) -> int:
         """The first step after this one at which anything is due."""
-        intervals = (
-            self._validation_interval,
-            self.settings.checkpoint_every_steps,
-            self.settings.log_every_steps,
-        )
-        stops = [round_up(step + 1, interval) for interval in intervals]
-        return min(stop for stop in (*stops, self.phase_steps, self.steps) if stop > step)
+        intervals = self.settings.checkpoint_every_steps, self.settings.log_every_steps
+        return min(self._next_validation(step), *(round_up(step + 1, x) for x in intervals))
+
+    def _next_validation(self, step: int) -> int:
+        stops = round_up(step + 1, self._validation_interval), self.phase_steps, self.steps
+        return min(stop for stop in stops if stop > step)
 
     @property
     def _validation_interval(self) -> int:
