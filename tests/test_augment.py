@@ -9,7 +9,7 @@ from capsjax.data.augment import augment
 from capsjax.settings.keys import Augment
 from capsjax.training.step import Part
 
-from helpers import assert_close, easy_images, plan_of, tiny_config
+from helpers import assert_close, easy_images, normal, plan_of, tiny_config
 
 HEIGHT, WIDTH = 21, 31
 # Each pixel holds its own row and column, which interpolation keeps exact.
@@ -122,3 +122,12 @@ def test_averaging_follows_the_weights_and_does_not_steer_them():
         kept = min(0.4, before / (before + 10))
         mean = jax.tree.map(lambda a, b, kept=kept: kept * a + (1 - kept) * b, mean, latest)
     assert_close(list(variables_by_step(optimizer__averaging=0.4))[-1], mean, 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(9, 12, 3), (4, 7, 6, 2)])
+@pytest.mark.parametrize("moves", [{}, {"zoom": 0.3, "crop": 0.5}])
+def test_gathers_move_an_image_as_the_matrices_of_a_tpu_do(shape, moves, monkeypatch):
+    image, moves = normal(0, *shape), {"shift": 0.4, "flip": True} | moves
+    gathered = many(image, **moves)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *xs, tpu, default: tpu(*xs))
+    assert_close(gathered, many(image, **moves))

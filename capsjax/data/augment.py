@@ -1,5 +1,6 @@
 """Random changes to one training image or volume, on the device."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from capsjax.settings.keys import Augment
 
 Image = Float[Array, "*sides channels"]
 PerAxis = Float[Array, " axes"]
+Sources = Float[Array, " side"]  # Along one axis, where each new pixel lies in the old image.
 
 _MOST_STRETCH = 4 / 3  # How much more a crop may enlarge one axis than the other.
 
@@ -71,9 +73,31 @@ def move(key: PRNGKeyArray, image: Image, settings: Augment) -> Image:
     sources = [centres[n] + offset + moves[n] for n, offset in enumerate(offsets)]
     if settings.rotation:
         return _turned(image, sources)
-    # Matrices that interpolate each axis need no gather, which a TPU does slowly.
-    along_each = "yh,xw,hwc->yxc" if len(sides) == 2 else "zd,yh,xw,dhwc->zyxc"
+    # A gather fuses with all that surrounds it, but a TPU does it slowly.
+    gathered = _interpolated if settings.zoom or settings.crop else _picked
+    return jax.lax.platform_dependent(image, sources, tpu=_by_matrices, default=gathered)
+
+
+def _by_matrices(image: Image, sources: Sequence[Sources]) -> Image:
+    along_each = "yh,xw,hwc->yxc" if len(sources) == 2 else "zd,yh,xw,dhwc->zyxc"
     return jnp.einsum(along_each, *map(_interpolation, sources), image, precision="highest")
+
+
+def _picked(image: Image, sources: Sequence[Sources]) -> Image:
+    """For sources that are whole numbers."""
+    return functools.reduce(lambda x, pair: _take(x, *pair), enumerate(sources), image)
+
+
+def _interpolated(image: Image, sources: Sequence[Sources]) -> Image:
+    for axis, places in enumerate(sources):
+        before = jnp.floor(places)
+        share = jnp.expand_dims(places - before, range(1, image.ndim - axis))
+        image = (1 - share) * _take(image, axis, before) + share * _take(image, axis, before + 1)
+    return image
+
+
+def _take(image: Image, axis: int, places: Sources) -> Image:
+    return jnp.take(image, places.astype(jnp.int32), axis, mode="clip")
 
 
 def _turned(image: Image, sources: Sequence[Array]) -> Image:
