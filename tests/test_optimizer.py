@@ -69,6 +69,7 @@ def test_muon_takes_only_the_convolution_kernels_and_evens_out_their_updates():
 def test_muon_in_batches_has_the_updates_and_the_state_of_optax(backend, steps, momentum):
     # Alike, taller, wider, wider and alike once turned, and square.
     shapes = [(3, 3, 4, 6), (3, 3, 4, 6), (3, 3, 7, 6), (1, 1, 2, 9), (1, 2, 3, 36), (1, 1, 5, 5)]
+    shapes += [(3, 3, 230, 2), (3, 3, 240, 2), (1, 1, 2, 2100)]  # Too long to count as small.
     matrices = [optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)] * len(shapes)
     plain = optax.contrib.scale_by_muon(
         ns_steps=steps, beta=momentum, weight_dimension_numbers=matrices

@@ -1,11 +1,13 @@
 """Muon (Jordan et al., 2024), which here treats the kernels of like shape as one batch."""
 
 import collections
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PyTree
 
@@ -13,6 +15,7 @@ from capsjax.ops import forms
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _EPSILON = 1e-8
+_SMALL_LONG, _SMALL_SHORT, _MOST_PADDING = 2048, 128, 4
 
 
 class MuonState(NamedTuple):
@@ -49,35 +52,51 @@ def scale_by_muon(steps: int, momentum: float) -> optax.GradientTransformation:
 
 
 def _orthogonalized(kernels: Sequence[Array], steps: int) -> list[Array]:
-    matrices = [_upright(kernel) for kernel in kernels]
+    matrices = [_as_matrix(kernel) for kernel in kernels]
     batches = collections.defaultdict(list)
     for number, matrix in enumerate(matrices):
-        # Rows of zeros change no value. A CPU would pay for them, and an accelerator for launches.
-        batches[matrix.shape if forms.on_cpu() else matrix.shape[1], matrix.dtype].append(number)
-    done: dict[int, Array] = {}
+        batches[_size_class(*matrix.shape), matrix.dtype].append(number)
     for numbers in batches.values():
-        rows = max(len(matrices[n]) for n in numbers)
-        batch = [jnp.pad(matrices[n], [(0, rows - len(matrices[n])), (0, 0)]) for n in numbers]
-        done |= dict(zip(numbers, _newton_schulz(jnp.stack(batch), steps), strict=True))
-    return [_as_kernel(done[n][: len(matrices[n])], x.shape) for n, x in enumerate(kernels)]
+        batch = _newton_schulz(_padded_alike([matrices[n] for n in numbers]), steps)
+        for number, padded in zip(numbers, batch, strict=True):
+            matrices[number] = padded[*map(slice, matrices[number].shape)]
+    return [_as_kernel(x, kernel.shape) for x, kernel in zip(matrices, kernels, strict=True)]
 
 
-def _upright(kernel: Float[Array, "*inputs outputs"]) -> Float[Array, "long short"]:
+def _size_class(short: int, long: int) -> Hashable:
+    """Matrices of one class are padded with zeros, which change no value, to make one batch.
+
+    A CPU pays for every product, and an accelerator for every launch.
+    """
+    if forms.on_cpu():
+        return short, long
+    if long <= _SMALL_LONG and short <= _SMALL_SHORT:
+        return "small"
+    return math.ceil(math.log(long / short, _MOST_PADDING)), short
+
+
+def _padded_alike(matrices: Sequence[Array]) -> Float[Array, "batch short long"]:
+    shape = np.max([x.shape for x in matrices], 0)
+    return jnp.stack([jnp.pad(x, [(0, n) for n in shape - x.shape]) for x in matrices])
+
+
+def _as_matrix(kernel: Float[Array, "*inputs outputs"]) -> Float[Array, "short long"]:
+    """Mostly the outputs come first, as they do in the memory of a GPU's convolutions."""
     matrix = jax.lax.collapse(kernel, 0, -1)
-    return matrix if len(matrix) >= kernel.shape[-1] else matrix.T
+    return matrix.T if len(matrix) >= kernel.shape[-1] else matrix
 
 
-def _as_kernel(matrix: Float[Array, "long short"], shape: tuple[int, ...]) -> Array:
-    return (matrix if matrix.shape[1] == shape[-1] else matrix.T).reshape(shape)
+def _as_kernel(matrix: Float[Array, "short long"], shape: tuple[int, ...]) -> Array:
+    return (matrix.T if len(matrix) == shape[-1] else matrix).reshape(shape)
 
 
 def _newton_schulz(
-    x: Float[Array, "batch long short"], steps: int
-) -> Float[Array, "batch long short"]:
-    """X ← X (a + b A + c A²), with A = XᵀX, moves each singular value below 1 towards 1."""
+    x: Float[Array, "batch short long"], steps: int
+) -> Float[Array, "batch short long"]:
+    """X ← (a + b A + c A²) X, with A = X Xᵀ, moves each singular value below 1 towards 1."""
     a, b, c = _COEFFICIENTS
     x /= jnp.linalg.norm(x, axis=(1, 2), keepdims=True) + _EPSILON
     for _ in range(steps):
-        gram = x.mT @ x
-        x @= a * jnp.eye(x.shape[2], dtype=x.dtype) + b * gram + c * (gram @ gram)
+        gram = x @ x.mT
+        x = (a * jnp.eye(x.shape[1], dtype=x.dtype) + b * gram + c * (gram @ gram)) @ x
     return x
