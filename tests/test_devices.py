@@ -101,7 +101,7 @@ print(capsjax.load(".").predict(helpers.easy_images(3)[0]).tolist())
 def test_devices_share_batch_statistics():
     script = """
 import flax.linen as nn, jax, numpy as np
-from capsjax.layers.conv import batch_norm
+from capsjax.layers.norm import batch_norm
 from capsjax import devices
 
 class Norm(nn.Module):

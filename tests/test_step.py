@@ -1,17 +1,22 @@
 """What the compiled training step holds, and what it leaves out."""
 
+import functools
 import re
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
+import capsjax
 from capsjax import devices
+from capsjax.layers.norm import batch_norm
 from capsjax.layers.whitening import Whitening, whitening_variables
+from capsjax.ops.maps import max_pool
 from capsjax.training.spread import spread_of
 
-from helpers import assert_close, easy_images, normal, plan_of, tiny_config
+from helpers import assert_close, easy_images, normal, plan_of, tiny_config, with_gradients
 
 pytestmark = pytest.mark.usefixtures("plain_convolutions")
 
@@ -80,3 +85,39 @@ def test_devices_exchange_a_few_numbers_however_many_scores_they_have():
 def test_a_batch_rolls_by_one_across_devices(count):
     x = normal(0, 8, 3)
     assert_close(on_devices(devices.rolled, x, count).reshape(8, 3), np.roll(x, 1, 0), 0)
+
+
+class Normed(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return batch_norm(x, True, devices.AXIS)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 3, 4, 5, 6), "float32"), ((2, 4, 6), "float16")])
+def test_an_accelerators_batch_norm_is_that_of_flax(shape, dtype):
+    x = (300 * normal(0, *shape) + 200).astype(dtype)
+
+    def found_on(backend):
+        def apply(params, x):
+            variables = first | {"params": params}
+            normalise = functools.partial(Normed().apply, variables, mutable="batch_stats")
+            y, changed = jax.vmap(normalise, axis_name=devices.AXIS)(x)
+            assert y.dtype == dtype
+            return y.astype(np.float32), changed
+
+        with capsjax.use_forms(backend=backend):
+            first = Normed().init(jax.random.key(0), x[0])
+            params = {"norm": {"scale": normal(1, 6), "bias": normal(2, 6)}}
+            forward = jax.jit(lambda *xs: jax.jvp(apply, xs, xs))(params, x)
+            return first, with_gradients(apply, params, x), forward
+
+    assert_close(found_on("gpu"), found_on("cpu"), 1e-4 if dtype == "float32" else 2e-3)
+
+
+@pytest.mark.parametrize(("sides", "sizes"), [((4, 6), (2, 2)), ((5, 3, 7), (2, 1, 3))])
+def test_an_accelerator_pools_alike_also_where_values_tie(sides, sizes):
+    x = normal(0, 3, *sides, 4).round()
+    plain = with_gradients(lambda x: max_pool(x, sizes), x)
+    with capsjax.use_forms(backend="gpu"):
+        assert_close(with_gradients(lambda x: max_pool(x, sizes), x), plain)
+        assert_close(max_pool(x, sizes), plain[0], 0)

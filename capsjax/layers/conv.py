@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import require_count, require_examples
 from capsjax.layers.common import MAP_RANKS, as_capsules, normal
+from capsjax.layers.norm import batch_norm
 from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import SQUARED_GAIN, length, squash
@@ -46,12 +47,6 @@ class Conv(nn.Module):
             bias = self.param("bias", nn.initializers.zeros, shape[-1:], self.param_dtype)
             y += (jax.lax.stop_gradient(bias) if self.before_norm else bias).astype(y.dtype)
         return y
-
-
-def batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
-    # Flax's momentum of 0.99 would leave the initial statistics in a short run's model.
-    norm = nn.BatchNorm(not train, momentum=0.9, axis_name=axis_name, dtype=x.dtype, name="norm")
-    return norm(x)
 
 
 def overlapping_max_pool(x: Array, padding: str) -> Array:

@@ -11,7 +11,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Shaped
 
 from capsjax.errors import require_count
-from capsjax.layers.conv import Conv, batch_norm
+from capsjax.layers.conv import Conv
+from capsjax.layers.norm import batch_norm
 from capsjax.ops.counting import divide_up
 from capsjax.ops.losses import presence
 from capsjax.ops.maps import resize

@@ -7,8 +7,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from capsjax.errors import InputError
-from capsjax.layers.conv import batch_norm
 from capsjax.layers.group import AlignedPooling, edge_capsules
+from capsjax.layers.norm import batch_norm
 from capsjax.layers.steered import SteeredConv
 from capsjax.models.contract import SIDE_SCORES, Images, Labels, Model, Output
 from capsjax.models.padding import padded

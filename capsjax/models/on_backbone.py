@@ -11,7 +11,7 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count
-from capsjax.layers.conv import batch_norm
+from capsjax.layers.norm import batch_norm
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.backbones import published
 from capsjax.models.backbones.body import Body

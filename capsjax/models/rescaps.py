@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers.common import identity
-from capsjax.layers.conv import Conv, ConvNorm, ConvSquash, batch_norm
+from capsjax.layers.conv import Conv, ConvNorm, ConvSquash
 from capsjax.layers.decoder import ApartDecoder, ConvDecoder, Decoder, select_capsule
+from capsjax.layers.norm import batch_norm
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.layers.routed_conv import RoutedConvSquash
 from capsjax.layers.whitening import Whitening

@@ -1,14 +1,19 @@
 """Padding and resizing maps. JAX's own functions for these do not convert to ONNX."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
+
+from capsjax.ops import forms
 
 Map = Float[Array, "batch *_sides channels"]
+Blocks = Float[Array, "batch *_blocks_and_places channels"]  # Two axes for each of a map's.
 
 
 def repeat_edges(x: Map, *widths: tuple[int, int]) -> Map:
@@ -48,10 +53,42 @@ def average_to(x: Map, side: int) -> Map:
 def max_pool(x: Map, sizes: Sequence[int]) -> Map:
     """The largest value in each block of these sides. The last blocks may be cut short."""
     x = repeat_edges(x, *((0, -side % n) for side, n in zip(x.shape[1:-1], sizes, strict=True)))
+    if not forms.on_cpu():
+        cut = itertools.chain(
+            *((side // n, n) for side, n in zip(x.shape[1:-1], sizes, strict=True))
+        )
+        return _largest_in_blocks(x.reshape(x.shape[0], *cut, x.shape[-1]))
     for axis, size in enumerate(sizes, 1):
         blocks = x.reshape(*x.shape[:axis], x.shape[axis] // size, size, *x.shape[axis + 1 :])
         x = functools.reduce(_larger, jnp.unstack(blocks, axis=axis + 1))
     return x
+
+
+@jax.custom_jvp
+def _largest_in_blocks(blocks: Blocks) -> Map:
+    return _largest_and_its_place(blocks)[0]
+
+
+@_largest_in_blocks.defjvp
+def _largest_in_blocks_jvp(primals: tuple[Blocks], tangents: tuple[Blocks]) -> tuple[Map, Map]:
+    """The backward pass is then one masked broadcast. Through slices, each axis costs a copy."""
+    (blocks,), (tangent,) = primals, tangents
+    largest, place = _largest_and_its_place(blocks)
+    within = range(2, blocks.ndim, 2)
+    sizes = [size if axis in within else 1 for axis, size in enumerate(blocks.shape)]
+    places = jnp.arange(math.prod(sizes), dtype=place.dtype).reshape(sizes, order="F")
+    return largest, jnp.where(jnp.expand_dims(place, within) == places, tangent, 0).sum(within)
+
+
+def _largest_and_its_place(blocks: Blocks) -> tuple[Map, Int[Array, "batch *_sides channels"]]:
+    """Places count along the first axis first, so that a tie goes as it does axis by axis."""
+    parts = [blocks]
+    for axis in reversed(range(2, blocks.ndim - 1, 2)):
+        parts = [x for part in parts for x in jnp.unstack(part, axis=axis)]
+    largest, place = parts[0], jnp.zeros(parts[0].shape, np.min_scalar_type(len(parts)))
+    for number, other in enumerate(parts[1:], 1):
+        largest, place = _larger(largest, other), jnp.where(largest >= other, place, number)
+    return largest, place
 
 
 def global_max_pool(x: Map) -> Float[Array, "batch channels"]:
