@@ -1,5 +1,6 @@
 """Training on a pretrained body, frozen or not, and using the result."""
 
+import dataclasses
 import json
 import shutil
 from unittest import mock
@@ -250,3 +251,10 @@ def test_folds_that_scale_their_images_differently_keep_their_features_side_by_s
     with mock.patch.object(features.FrozenBody, "_compute") as compute:
         plans[0].ready()
     assert not compute.called
+
+
+def test_features_that_overflow_float16_are_refused(npz, tmp_path):
+    plan = plan_of(on_body(bodies.write_dinov2(tmp_path), npz, dtype="float16"))
+    huge = jax.tree.map(lambda x: 1e6 * x, plan.frozen.variables())
+    with pytest.raises(capsjax.InputError, match="outgrow float16.*dtype=float32"):
+        dataclasses.replace(plan.frozen, variables=lambda: huge, digest="huge").splits(plan.data)
