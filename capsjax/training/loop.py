@@ -132,10 +132,11 @@ class Loop:
         compiling = itertools.islice(started, 0 if at_once in self._compiled else 1)
         for metrics in itertools.chain(compiling, devices.one_behind(started)):
             of_each_step = np.column_stack(jax.device_get(metrics)).tolist()
+            for number, (loss, _, spread) in enumerate(of_each_step, step + 1):
+                self._watchdog.check_step(number, loss, spread)
             now = time.perf_counter()
-            for loss, accuracy, spread in of_each_step:
+            for loss, accuracy, _ in of_each_step:
                 step += 1
-                self._watchdog.check_step(step, loss, spread)
                 seconds = (now - before) / at_once
                 self._recent.add(loss, accuracy, seconds, compiled=at_once not in self._compiled)
                 row = {"step": step, "epoch": step / self._timetable.steps_per_epoch}
