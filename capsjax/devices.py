@@ -40,6 +40,7 @@ class OnAll(Generic[T]):
     """
 
     def __init__(self, function: Callable[..., T], donate_first: bool = False) -> None:
+        self.function = function
         # pmap maps keyword arguments. Given by position with `in_axes=(0, None, None)`, `own` would
         # be misread whenever the arguments happen to hold three arrays in all.
         self._mapped = jax.pmap(

@@ -15,7 +15,7 @@ _MOMENTUM, _EPSILON = 0.9, 1e-5
 
 
 def batch_norm(x: Array, train: bool, axis_name: str | None) -> Array:
-    if train and not forms.on_cpu():
+    if train and forms.on_gpu():
         return _InFewLaunches(axis_name, name="norm")(x)
     return nn.BatchNorm(
         not train,

@@ -112,6 +112,10 @@ def on_cpu() -> bool:
     return _backend() == "cpu"
 
 
+def on_gpu() -> bool:
+    return _backend() in ("gpu", "cuda")
+
+
 def has_the_device() -> bool:
     """Whether the back end that is traced for is this machine's."""
     return _backend().replace("cuda", "gpu") == jax.default_backend()
@@ -190,7 +194,7 @@ def is_worth_choosing_for(products: int, batch: int) -> bool:
 
 def why_no_kernel(operands: PyTree) -> str | None:
     """What, if anything, keeps the kernels of this back end from taking these arrays."""
-    if _backend() not in ("cpu", "gpu", "cuda"):
+    if not (on_cpu() or on_gpu()):
         return "its kernels are for a CPU or an Nvidia GPU"
     if unusual := unusual_type(operands):
         return f"its kernels take plain {' or '.join(_kernel_types())} arrays, not {unusual}"

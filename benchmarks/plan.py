@@ -1,0 +1,116 @@
+"""Compiles layers and whole steps for GPUs that need not be there, and prints what they would do.
+
+The figures are counts, and no times. Bytes are those of each launch's operands and results, so they
+leave out what a launch reads twice.
+"""
+
+import argparse
+import functools
+import os
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from tabulate import tabulate
+
+import capsjax
+from benchmarks import plain_jax
+from benchmarks.cards import CARDS, Card
+from benchmarks.training import on_noise
+from capsjax.bench.routing import Case
+from capsjax.messages import only_warnings
+
+Row = dict[str, Any]
+
+# The kernels were written with these in view.
+_KNOWN = {"1152x8-10x16": 256, "256x8-100x16": 256, "4x4x32x8-8x32": 256, "14x14x10x8-12x8": 64}
+
+
+def drawn(seed: int, count: int) -> Iterator[Case]:
+    """So many dense layers, and as many convolutional ones."""
+    random = np.random.default_rng(seed)
+
+    def one_of(*numbers: int) -> int:
+        return int(random.choice(numbers))
+
+    def between(least: int, most: int) -> int:
+        return round(np.exp(random.uniform(np.log(least), np.log(most))))
+
+    for _ in range(count):
+        children = between(128, 2048), one_of(4, 6, 8, 12, 16)
+        parents = between(4, 100), one_of(8, 12, 16, 24, 32)
+        yield Case((), *children, *parents, one_of(64, 128, 256), votes="dense")
+    for _ in range(count):
+        children, parents = (between(4, 32), one_of(4, 8, 16)), (between(4, 16), one_of(8, 16, 32))
+        yield Case((between(4, 16),) * 2, *children, *parents, one_of(64, 128, 256))
+
+
+def layer(case: Case, card: Card) -> Row:
+    """Three passes of dynamic routing, forward and backward, in float32, beside plain JAX."""
+    variables, children = case.shapes()
+    with capsjax.use_forms(backend="gpu", routing="fused"):
+        ours = card.counts(case.work(backward=True), variables, children)
+    work = jax.value_and_grad(functools.partial(plain_jax.total_length, passes=3), (0, 1))
+    plain = card.counts(work, variables["params"]["transforms"], children)
+    shares = {f"{x}_share": ours[f"{x}_mib"] / plain[f"{x}_mib"] for x in ("moved", "temporary")}
+    return {"votes": case.votes, "size": case.size, "batch": case.batch, **ours, **shares}
+
+
+def step(name: str, card: Card) -> Row:
+    """One step of a config, from choosing its batch to the new weights."""
+    config = capsjax.get_config(name)
+    config.dtype = card.dtype
+    if config.augment.flip is None:  # As on the real data.
+        config.augment.flip = config.data.source == "cifar10"
+    with capsjax.use_forms(backend="gpu"), only_warnings():
+        plan = on_noise(config, 8 * config.batch_size)
+        whole, own = plan.feed.shapes()
+        arguments = plan.trainer.state_shapes, *whole, *own
+        counts = card.counts(plan.feed.step.function, *arguments, donated=(0,))
+    return {"config": name, "dtype": card.dtype, **counts}
+
+
+def means(rows: Sequence[Row]) -> Iterator[Row]:
+    for votes in dict.fromkeys(row["votes"] for row in rows):
+        for share in ("moved_share", "temporary_share"):
+            values = [row[share] for row in rows if row["votes"] == votes]
+            mean = statistics.geometric_mean(values)
+            yield {"votes": votes, "of": share, "geometric_mean": mean, "worst": max(values)}
+
+
+def show(title: str, rows: Sequence[Row]) -> None:
+    if rows:
+        table = tabulate(rows, "keys", floatfmt=".3f", missingval="-")
+        print(f"\n{title}\n{table}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.plan", description=__doc__)
+    add = parser.add_argument
+    add("--cards", nargs="+", choices=CARDS, default=list(CARDS))
+    add("--sizes", nargs="*", help="as for capsjax bench: dense, or by 3D convolution")
+    add("--batch", type=int, default=256, help="for those sizes")
+    add("--drawn", type=int, default=8, help="how many random layers of each kind")
+    add("--seed", type=int, default=0)
+    add("--configs", nargs="*", default=["cifar10_pooled", "cifar10"], help="for whole steps")
+    options = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
+    os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.
+    sizes = _KNOWN if options.sizes is None else dict.fromkeys(options.sizes, options.batch)
+    print(f"JAX {jax.__version__}. A share is of what plain JAX needs.")
+    try:
+        for card in map(CARDS.__getitem__, options.cards):
+            named = [layer(Case.parse(size, batch=batch), card) for size, batch in sizes.items()]
+            show(f"{card.name}: layers", named)
+            rows = [layer(case, card) for case in drawn(options.seed, options.drawn)]
+            show(f"{card.name}: layers drawn with seed {options.seed}", rows)
+            show(f"{card.name}: their means", list(means(rows)))
+            show(f"{card.name}: steps", [step(name, card) for name in options.configs])
+    except capsjax.InputError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()
