@@ -67,7 +67,10 @@ class Card(NamedTuple):
     def counts(
         self, function: Callable[..., Any], *arguments: Any, donated: tuple[int, ...] = ()
     ) -> dict[str, Any]:
-        """Autotuning is off, since it would need the card. The last three are of our kernels."""
+        """Autotuning is off, since it would need the card.
+
+        The last four are of our kernels. Each reads all transforms once for `block_rows` rows.
+        """
         mesh = jax.sharding.Mesh([self.device()], [devices.AXIS])
         place = jax.sharding.NamedSharding(mesh, jax.P())
         shapes = jax.tree.map(
@@ -82,12 +85,15 @@ class Card(NamedTuple):
         text, memory = program.as_text(), program.memory_analysis()
         assert text and memory
         moved = list(bytes_of_each_launch(text))
-        kernels = [nvrtc.compile_for(x, self.capability) for x in launches.kernels_in(text)]
+        launched = launches.kernels_in(text)
+        kernels = [nvrtc.compile_for(x, self.capability) for x in launched]
+        rows = re.findall(r"BLOCK_ROWS=(\d+)", " ".join(y for x in launched for y in x.macros))
         return {
             "launches": len(moved),
             "moved_mib": sum(moved) / 2**20,
             "temporary_mib": memory.temp_size_in_bytes / 2**20,
             "kernels": len(kernels),
+            "block_rows": min(map(int, rows), default=None),
             "registers": max((x.registers for x in kernels), default=None),
             "spilled_bytes": max((x.spilled_bytes for x in kernels), default=None),
         }

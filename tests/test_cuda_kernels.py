@@ -56,6 +56,7 @@ def dense_in_parts_both_ways():
 CASES = {
     "dense em": lambda: compare_dense(3, 9, 4, 3, 5, FUSED, rule="em", iterations=3, leaky=True),
     "in parts": dense_in_parts_both_ways,
+    "more parents than a block": lambda: compare_dense(5, 3, 2, 131, 9, FUSED, leaky=True),
     "convolutional em": lambda: compare_conv((2, 3, 4, 3, 2), 3, 4, FUSED, rule="em"),
     "windowed": lambda: compare_windowed(
         (2, 4, 3, 2, 3), 3, 4, FUSED, rule="dynamic3d", stop_gradients=True
@@ -71,7 +72,8 @@ CASES = {
 RARER_CASES = {
     "coordinates": lambda: compare_with_coordinates(FUSED),
     "recomputed": lambda: compare_dense(5, 9, 4, 3, 5, [FUSED[0] | {"tile_size": 60}]),
-    "many parents": lambda: compare_dense(3, 3, 2, 150, 16, FUSED, rule="inverted"),
+    "many parents": lambda: compare_dense(3, 3, 2, 120, 16, FUSED, rule="inverted"),
+    "more parents in em": lambda: compare_dense(2, 6, 2, 261, 2, FUSED, rule="em"),
     "many passes": lambda: compare_dense(2, 3, 2, 3, 4, FUSED, iterations=9),
     "long children": lambda: compare_conv((1, 3, 2, 2, 34), 3, 4, FUSED, kernel_size=2),
     "too wide to be vote-free": lambda: compare_conv((1, 2, 1, 80, 1), 90, 2, FUSED, kernel_size=1),
@@ -159,8 +161,8 @@ def test_a_machine_with_no_gpu_lowers_to_the_kernels_and_runs_the_array_form():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Case.parse("64x8-1000x16"), "1000 parents of dimension 16 are too many"),
-        (Case.parse("64x200-10x16"), "dimension 200 are too long"),
+        (Case.parse("64x8-2x3000"), "parents of dimension 3000 are too long"),
+        (Case.parse("64x200-10x16"), "children of dimension 200 are too long"),
         (Case.parse("4000x2-300x2", batch=1000), "too large for the indices"),
         (Case.parse("256x8-10x16", passes=65), "65 passes are too many"),
     ],
@@ -240,6 +242,7 @@ WATCHED = [
     Case.parse("50x3-3x11", batch=67, passes=2),
     Case.parse("3x2x3x2-3x5", batch=3, passes=2),
     Case.parse("5x4-3x8", batch=5, passes=2, rule="em"),
+    Case.parse("2x2-131x9", batch=5, passes=2, rule="em"),
     Case.parse("windowed:2x3x1x4-2x4", batch=1, passes=2, rule="dynamic3d"),
     Case.parse("transposed:2x1x3x18-2x3", batch=1, passes=2, rule="dynamic3d"),
     Case.parse("2x3x3x2-3x4", batch=1, passes=2, rule="em"),

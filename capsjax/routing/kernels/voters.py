@@ -68,6 +68,11 @@ class Voters(abc.ABC):
         return 1
 
     @property
+    def sees_all_parents(self) -> bool:
+        """Whether one kernel can take a softmax over them, between its other work."""
+        return True
+
+    @property
     def poses_shape(self) -> Shape:
         return self.layout.shape(self.sizes.parents, self.sizes.dim)
 

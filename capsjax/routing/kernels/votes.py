@@ -50,7 +50,7 @@ class FusedVotes(Votes):
 
     def agreeing_sum(self, poses: Poses) -> tuple[Poses, Couplings]:
         layout, competition = self.voters.layout, self.competition
-        if competition.reach:
+        if competition.reach or not self.voters.sees_all_parents:
             couplings = self._softmax(self._run(passes.agreement, layout.pack(poses)))
             sums = self._run(passes.combine, couplings)
         else:

@@ -21,31 +21,32 @@ class Formed(NamedTuple):
     slice: int
     thread_rows: int
     block_rows: int
+    block_parents: int
     parts: int
     threads: int
+    blocks: int
 
     @classmethod
     def of(cls, rows: int, sizes: Sizes, pose_rows: int) -> Self | None:
-        """None if the parents of one row are too many for a block."""
+        """None if one parent is too long for a block."""
         entries = sizes.dim // pose_rows
         slices = divide_up(entries, 8)
-        columns = sizes.parents * pose_rows * slices
-        if columns > 2 * THREADS:
+        if (of_a_parent := pose_rows * slices) > THREADS:
             return None
-        # A larger block leaves each thread fewer registers.
-        thread_rows = min(4 if columns <= THREADS else 2, rows)
+        # With all of very many parents, a block would read the transforms for only a row or two.
+        has_all = sizes.parents * of_a_parent <= THREADS
+        parents = sizes.parents if has_all else max(_WARP // of_a_parent, 1)
+        columns, thread_rows = parents * of_a_parent, min(rows, 4)
         # Small blocks take turns on a core, so that one computes while another waits.
-        wanted = THREADS // 2 if columns <= _WARP else THREADS
-        groups = max(min(wanted // columns, divide_up(rows, thread_rows)), 1)
-        block_rows = groups * thread_rows
+        wanted = THREADS // 2 if has_all and columns <= _WARP else THREADS
+        groups = min(wanted // columns, divide_up(rows, thread_rows))
+        block_rows, threads = groups * thread_rows, round_up(groups * columns, _WARP)
+        blocks = divide_up(rows, block_rows) * divide_up(sizes.parents, parents)
         # Each part writes sums as large as one child's votes, so it should have many children.
-        parts = min(divide_up(_ENOUGH_BLOCKS, divide_up(rows, block_rows)), sizes.children // 24)
-        threads = round_up(groups * columns, _WARP)
+        parts = min(divide_up(_ENOUGH_BLOCKS, blocks), sizes.children // 24)
         parts = _without_empty_ones(parts, sizes.children)
-        return cls(divide_up(entries, slices), thread_rows, block_rows, parts, threads)
-
-    def blocks(self, rows: int) -> int:
-        return divide_up(rows, self.block_rows) * self.parts
+        width = divide_up(entries, slices)
+        return cls(width, thread_rows, block_rows, parents, parts, threads, blocks * parts)
 
 
 class FormedBackward(NamedTuple):

@@ -4,29 +4,32 @@
 // and its vote is pose · transform. The poses u are [ROWS][I][R][D], and the transforms w are
 // [I][D][J][F]. With STORED, u holds finished votes, [ROWS][I][J][E].
 //
-// A block takes BLOCK_ROWS rows through one of the PARTS of the children, and leaves that part's
-// sums for the caller to add. A thread has one slice of one parent's entries, in a few of the rows,
-// so that each weight that it reads serves several products.
+// A block takes BLOCK_ROWS rows and BLOCK_PARENTS parents through one of the PARTS of the children,
+// and leaves that part's sums for the caller to add. A thread has one slice of one parent's
+// entries, in a few of the rows, so that each weight that it reads serves several products.
 #include "layer.h"
 
 constexpr int R = POSE_ROWS, D = CHILD_DIM / R, F = E / R;
 constexpr int SLICES_OF_A_ROW = divide_up(F, SLICE), SLICES = R * SLICES_OF_A_ROW;
-constexpr int PART = divide_up(I, PARTS);
+constexpr int PART = divide_up(I, PARTS), PARENT_PARTS = divide_up(J, BLOCK_PARENTS);
 
 using Patch = float[THREAD_ROWS][SLICE];
 
 // A thread's place. One that lies past an edge repeats the work at that edge, and writes nothing.
 struct Place {
-  int first_row = blockIdx.x / PARTS * BLOCK_ROWS, part = blockIdx.x % PARTS;
+  int first_row = blockIdx.x / (PARTS * PARENT_PARTS) * BLOCK_ROWS, part = blockIdx.x % PARTS;
   int first_child = part * PART, end_child = smaller(first_child + PART, I);
-  int group = threadIdx.x / (J * SLICES), j = threadIdx.x / SLICES % J,
-      slice = threadIdx.x % SLICES;
+  int first_parent = blockIdx.x / PARTS % PARENT_PARTS * BLOCK_PARENTS;
+  int group = threadIdx.x / (BLOCK_PARENTS * SLICES), slice = threadIdx.x % SLICES;
+  int parent = threadIdx.x / SLICES % BLOCK_PARENTS, j = smaller(first_parent + parent, J - 1);
   int pose_row = slice / SLICES_OF_A_ROW, first_entry = slice % SLICES_OF_A_ROW * SLICE;
 
   bool is_in_the_block() const { return group * THREAD_ROWS < BLOCK_ROWS; }
   int in_block(int r) const { return smaller(group * THREAD_ROWS, BLOCK_ROWS - THREAD_ROWS) + r; }
   int row(int r) const { return smaller(first_row + in_block(r), ROWS - 1); }
-  bool owns(int r) const { return is_in_the_block() && first_row + in_block(r) < ROWS; }
+  bool owns(int r) const {
+    return is_in_the_block() && first_row + in_block(r) < ROWS && first_parent + parent < J;
+  }
 
   // Of F numbers in a row.
   void read_slice(In from, float (&to)[SLICE]) const {
@@ -83,8 +86,8 @@ struct Place {
 
 // The weights of one child in the block's rows, in shared memory.
 struct Exchange {
-  Tile<BLOCK_ROWS, J, SLICES> by_slice;
-  float weights[BLOCK_ROWS][J | 1];
+  Tile<BLOCK_ROWS, BLOCK_PARENTS, SLICES> by_slice;
+  float weights[BLOCK_ROWS][BLOCK_PARENTS | 1];
 
   // weights = change(Σ_e term(r, e)), over all entries of a parent. They are written to `out` too.
   template <class Term, class Change>
@@ -92,19 +95,24 @@ struct Exchange {
     EACH(r, THREAD_ROWS) {
       float sum = 0;
       EACH(e, SLICE) sum += term(r, e);
-      if (at.is_in_the_block()) by_slice[at.in_block(r)][at.j][at.slice] = sum;
+      if (at.is_in_the_block()) by_slice[at.in_block(r)][at.parent][at.slice] = sum;
     }
     __syncthreads();
-    in_teams<BLOCK_ROWS, J>(smaller(BLOCK_ROWS, ROWS - at.first_row), [&](auto team, int r) {
-      int child = (at.first_row + r) * I + i;
-      team.each([&](int j) {
-        float sum = 0;
-        for (int slice = 0; slice < SLICES; slice++) sum += by_slice[r][j][slice];
-        weights[r][j] = sum;
-      });
-      change(team, child, weights[r]);
-      team.each([&](int j) { out[child * J + j] = weights[r][j]; });
-    });
+    in_teams<BLOCK_ROWS, BLOCK_PARENTS>(smaller(BLOCK_ROWS, ROWS - at.first_row),
+                                        [&](auto team, int r) {
+                                          int child = (at.first_row + r) * I + i;
+                                          team.each([&](int j) {
+                                            float sum = 0;
+                                            for (int slice = 0; slice < SLICES; slice++)
+                                              sum += by_slice[r][j][slice];
+                                            weights[r][j] = sum;
+                                          });
+                                          change(team, child, weights[r]);
+                                          team.each([&](int j) {
+                                            if (at.first_parent + j < J)
+                                              out[child * J + at.first_parent + j] = weights[r][j];
+                                          });
+                                        });
     __syncthreads();
   }
 };
@@ -136,6 +144,7 @@ inline void combine(In u, In w, In weights, Out sums) {
 }
 
 // weights[i] = change(⟨vote[i,j], poses[j]⟩), and then sums[j] = Σ_i weights[i,j] · vote[i,j]
+// A softmax needs all the parents in one block.
 template <class Change>
 void sweep(In u, In w, In poses, Change change, Out weights, Out sums) {
   Place at;
@@ -144,7 +153,7 @@ void sweep(In u, In w, In poses, Change change, Out weights, Out sums) {
   auto weigh = [&](int i, const Patch& votes) {
     exchange.weigh(at, i, [&](int r, int e) { return votes[r][e] * pose[r][e]; }, change, weights);
   };
-  auto weight = [&](int, int r) { return exchange.weights[at.in_block(r)][at.j]; };
+  auto weight = [&](int, int r) { return exchange.weights[at.in_block(r)][at.parent]; };
   add_votes(at, u, w, weigh, weight, sums);
 }
 
@@ -166,7 +175,8 @@ inline void quadratic(In u, In w, In centres, In constants, In linears, In squar
   Patch centre, linear, square;
   at.read_patch(centres, centre), at.read_patch(linears, linear), at.read_patch(squares, square);
   auto add_constants = [=](auto team, int child, float* x) {
-    team.each([&](int j) { x[j] += constants[child / I * J + j]; });
+    team.each(
+        [&](int j) { x[j] += constants[child / I * J + smaller(at.first_parent + j, J - 1)]; });
   };
   at.for_votes(u, w, [&](int i, const Patch& votes) {
     auto term = [&](int r, int e) {

@@ -47,14 +47,17 @@ class _OfFormedVotes(_InCuda):
 
     @property
     def obstacle(self) -> str | None:
-        _, _, parents, dim = self.sizes
         if not Formed.of(self.rows, self.sizes, self.pose_rows):
-            return f"{parents} parents of dimension {dim} are too many for its kernels"
+            return f"parents of dimension {self.sizes.dim} are too long for its kernels"
         return super().obstacle
 
     @property
     def parts(self) -> int:
         return self._cut.parts
+
+    @property
+    def sees_all_parents(self) -> bool:
+        return self._cut.block_parents == self.sizes.parents
 
     @functools.cached_property
     def _cut(self) -> Formed:
@@ -72,7 +75,7 @@ class _OfFormedVotes(_InCuda):
     ) -> list[Array]:
         own = {"rows": self.rows, "pose_rows": self.pose_rows, "stored": self.stored}
         own |= self._cut._asdict()
-        grid = self._cut.blocks(self.rows), own.pop("threads")
+        grid = own.pop("blocks"), own.pop("threads")
         operands = [*inputs, *arguments]
         return call(HERE / "formed.cu", kernel, {**constants, **own}, operands, results, *grid)
 
