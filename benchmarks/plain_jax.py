@@ -6,6 +6,8 @@ from einops import rearrange
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from ml_collections import ConfigDict
 
+from capsjax.ops import forms
+
 # With the children next to the pose, each sum of routing is a batched matrix product.
 Votes = Float[Array, "batch positions parents children dim"]
 
@@ -42,8 +44,9 @@ def route(
 
 
 def total_length(transforms: Array, children: Array, passes: int) -> Array:
-    # With the positions on an axis of their own, JAX 0.12.1 does not finish compiling for a GPU.
-    votes = jax.lax.collapse(make_votes(children, transforms), 0, 2)[:, None]
+    votes = make_votes(children, transforms)
+    if forms.on_gpu():  # With an axis for the positions, JAX 0.12.1 does not finish compiling.
+        votes = jax.lax.collapse(votes, 0, 2)[:, None]
     return jnp.linalg.norm(route(votes, passes), axis=-1).sum()
 
 

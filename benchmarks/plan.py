@@ -50,10 +50,10 @@ def drawn(seed: int, count: int) -> Iterator[Case]:
 def layer(case: Case, card: Card) -> Row:
     """Three passes of dynamic routing, forward and backward, in float32, beside plain JAX."""
     variables, children = case.shapes()
+    work = jax.value_and_grad(functools.partial(plain_jax.total_length, passes=3), (0, 1))
     with capsjax.use_forms(backend="gpu", routing="fused"):
         ours = card.counts(case.work(backward=True), variables, children)
-    work = jax.value_and_grad(functools.partial(plain_jax.total_length, passes=3), (0, 1))
-    plain = card.counts(work, variables["params"]["transforms"], children)
+        plain = card.counts(work, variables["params"]["transforms"], children)
     shares = {f"{x}_share": ours[f"{x}_mib"] / plain[f"{x}_mib"] for x in ("moved", "temporary")}
     return {"votes": case.votes, "size": case.size, "batch": case.batch, **ours, **shares}
 
@@ -92,8 +92,8 @@ def main() -> None:
     add("--cards", nargs="+", choices=CARDS, default=list(CARDS))
     add("--sizes", nargs="*", help="as for capsjax bench: dense, or by 3D convolution")
     add("--batch", type=int, default=256, help="for those sizes")
-    add("--drawn", type=int, default=8, help="how many random layers of each kind")
-    add("--seed", type=int, default=0)
+    add("--drawn", type=int, default=24, help="how many random layers of each kind")
+    add("--seed", type=int, default=1)
     add("--configs", nargs="*", default=["cifar10_pooled", "cifar10"], help="for whole steps")
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")

@@ -1,6 +1,7 @@
 """Kernels prove themselves on a card before they are used. The card is made of CPU threads."""
 
 import json
+import socket
 from unittest import mock
 
 import jax
@@ -20,7 +21,16 @@ from capsjax.routing.trial import Trial
 from capsjax.training.agreed_forms import agree_on_forms
 
 import emulated_gpu
-from helpers import assert_close, easy_images, newest_variables, plan_of, stop_after, tiny_config
+from helpers import (
+    assert_close,
+    easy_images,
+    finish,
+    newest_variables,
+    plan_of,
+    start,
+    stop_after,
+    tiny_config,
+)
 
 pytestmark = emulated_gpu.needed
 KERNELS_WIN = Verdict({"fused": 1, "stored": 2, "vote_free": 3})
@@ -46,6 +56,10 @@ def trial(monkeypatch):
     """Stands in for the trial, and counts how often it is held."""
     monkeypatch.setattr(verdicts, "_tried", stand_in := mock.Mock(return_value=KERNELS_WIN))
     return stand_in
+
+
+def capsnet_trainer():
+    return plan_of(tiny_config("", "capsnet"), easy_images(60, side=20)).trainer
 
 
 def uses_kernels(children=CHILDREN):
@@ -133,7 +147,7 @@ def test_a_run_says_why_a_layer_has_no_kernels(trial, monkeypatch):
     trial.return_value = Verdict({"stored": 2, "vote_free": 1})
     monkeypatch.setenv("CXX", "none")
     with emulated_gpu.with_trials():
-        trainer = plan_of(tiny_config("", "capsnet"), easy_images(60, side=20)).trainer
+        trainer = capsnet_trainer()
         assert agree_on_forms(trainer, {}).summary() == [
             "Routing takes the vote_free form in 1 layer.",
             "A layer has no kernels: there is no C++ compiler called none.",
@@ -181,11 +195,33 @@ def test_a_run_keeps_its_form_if_that_works_on_every_host(
     trial.return_value = verdict
     monkeypatch.setattr(devices, "on_any_host", lambda flag: flag or fails_elsewhere)
     with emulated_gpu.with_trials():
-        trainer = plan_of(tiny_config("", "capsnet"), easy_images(60, side=20)).trainer
+        trainer = capsnet_trainer()
         [(layer, _)] = agree_on_forms(trainer, {}).by_layer
         agreed = agree_on_forms(trainer, {layer: earlier} if earlier else {})
     assert agreed.by_layer == ((layer, form),)
     assert any("changes its form" in line for line in warnings) == (earlier not in (None, form))
+
+
+@pytest.mark.slow
+def test_two_hosts_agree_though_the_kernels_fail_on_one():
+    pytest.importorskip("jax", "0.10")
+    script = """
+import sys, jax
+address, host = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(
+    address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+from test_trials import *
+forms._FEWEST_PRODUCTS_TO_TRY = 1
+verdicts._digest_of_the_code = lambda: str(sys.argv)
+verdicts._tried = lambda _: Verdict(trouble="it broke") if host else KERNELS_WIN
+with emulated_gpu.with_trials():
+    print(*agree_on_forms(capsnet_trainer(), {}).summary())
+"""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    for host in [start("-c", script, address, str(n)) for n in (0, 1)]:
+        assert "Routing takes the stored form in 1 layer." in finish(host).stdout
 
 
 @pytest.mark.slow

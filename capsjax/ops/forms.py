@@ -1,4 +1,4 @@
-"""The one place that chooses among equivalent forms of a computation, by back end and shape."""
+"""Chooses among equivalent forms of a computation, by back end and shape."""
 
 import contextlib
 import re
