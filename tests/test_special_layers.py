@@ -9,6 +9,7 @@ import pytest
 from scipy import ndimage
 
 import capsjax
+from capsjax import analysis
 from capsjax.layers.common import identity
 from capsjax.layers.conv import Conv
 from capsjax.layers.decoder import ApartDecoder, Decoder
@@ -158,5 +159,5 @@ def test_a_whitened_model_that_routes_everywhere_learns_and_is_stored_whole(npz,
     model, (images, labels) = capsjax.load(tmp_path / "run"), easy_images(13, seed=1)
     capsjax.export(model, tmp_path / "model.safetensors", half=True)
     assert (capsjax.load(tmp_path / "model.safetensors").predict(images).argmax(1) == labels).all()
-    health = capsjax.analysis.capsule_health(model, images)
+    health = analysis.capsule_health(model, images)
     assert 0.9 < health["cell1_layer2"]["entropy"] <= 1
