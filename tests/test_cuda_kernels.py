@@ -175,7 +175,7 @@ def test_kernels_that_do_not_suit_decline_with_a_reason(case, reason):
 
 
 @pytest.mark.slow
-def test_work_that_the_compiler_spreads_over_devices_stays_plain():
+def test_work_that_the_compiler_spreads_stays_plain_and_that_of_pmap_does_not():
     script = """
 import jax, test_kernels as t
 mesh = jax.sharding.Mesh(jax.devices(), ["x"])
@@ -184,8 +184,11 @@ for spec in (), ("x",):
     with t.capsjax.use_forms(routing="fused", backend="gpu"):
         children = jax.device_put(t.CHILDREN, where)
         print(t.calls_kernels(t.gradient, t.WEIGHTS, children, platform="cuda"))
+with t.capsjax.use_forms(routing="fused"):
+    by_device = t.CHILDREN.reshape(2, -1, 131, 3)
+    print("@capsjax_" in jax.pmap(lambda x: t.gradient(t.WEIGHTS, x)).lower(by_device).as_text())
 """
-    assert python("-c", script, devices=2).stdout.split() == ["True", "False"]
+    assert python("-c", script, devices=2).stdout.split() == ["True", "False", "True"]
 
 
 def test_a_kernel_that_fails_to_load_is_an_error_with_its_name(gpu, monkeypatch):
