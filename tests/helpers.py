@@ -284,3 +284,9 @@ def serving(content, *faults, ranges=True):
         finally:
             closing.set()
             server.shutdown()
+
+
+def slow_then_thorough(values, slow=1):
+    """Parameters of which CI runs the first few."""
+    marks = pytest.mark.slow, pytest.mark.thorough
+    return [pytest.param(x, marks=marks[n >= slow]) for n, x in enumerate(values)]

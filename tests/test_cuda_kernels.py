@@ -27,7 +27,7 @@ from comparisons import (
     compare_with_coordinates,
     random_options,
 )
-from helpers import assert_close, python
+from helpers import assert_close, python, slow_then_thorough
 
 pytestmark = emulated_gpu.needed
 FUSED = [{"routing": "fused", "backend": "gpu"}]
@@ -81,19 +81,12 @@ RARER_CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(x, marks=pytest.mark.slow) for x in CASES]
-    + [pytest.param(x, marks=pytest.mark.thorough) for x in RARER_CASES],
-)
+@pytest.mark.parametrize("case", slow_then_thorough(CASES | RARER_CASES, len(CASES)))
 def test_the_other_kinds_of_votes(gpu, case):
     (CASES | RARER_CASES)[case]()
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=pytest.mark.thorough if n else pytest.mark.slow) for n in range(16)],
-)
+@pytest.mark.parametrize("seed", slow_then_thorough(range(16)))
 def test_random_sizes(gpu, seed):
     random = np.random.default_rng(seed)
     sizes = random.integers([1, 1, 1, 1, 2], [40, 60, 14, 20, 20]).tolist()
@@ -209,10 +202,7 @@ def random_cases(seed):
     yield Case((side, side), *sizes, batch, rule, votes=["3d", "transposed"][seed % 2])
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=pytest.mark.thorough if n else pytest.mark.slow) for n in range(24)],
-)
+@pytest.mark.parametrize("seed", slow_then_thorough(range(24)))
 def test_nvrtc_compiles_them_for_an_old_card_and_a_new_one_with_no_spills(seed):
     pytest.importorskip("nvidia", reason="NVRTC is not installed")
     for case in random_cases(seed):
@@ -253,13 +243,7 @@ WATCHED = [
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(x, marks=pytest.mark.slow if n < 2 else pytest.mark.thorough)
-        for n, x in enumerate(WATCHED)
-    ],
-)
+@pytest.mark.parametrize("case", slow_then_thorough(WATCHED, 2))
 def test_under_the_sanitizers(case, sanitizer):
     kernels = launches_in(case)
     assert len(kernels) >= 3

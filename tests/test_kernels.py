@@ -27,7 +27,7 @@ from comparisons import (
     compare_with_coordinates,
     random_options,
 )
-from helpers import ROOT, assert_close, normal, python, with_gradients
+from helpers import ROOT, assert_close, normal, python, slow_then_thorough, with_gradients
 
 pytestmark = pytest.mark.skipif(
     jax.default_backend() != "cpu" or not shutil.which("c++"), reason="they need a CPU and c++"
@@ -69,10 +69,7 @@ def test_the_other_kinds_of_votes(case):
     CASES[case]()
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=pytest.mark.thorough if n else pytest.mark.slow) for n in range(12)],
-)
+@pytest.mark.parametrize("seed", slow_then_thorough(range(12)))
 def test_random_sizes(seed):
     random = np.random.default_rng(seed)
     sizes = random.integers([1, 1, 1, 1, 2], [40, 40, 10, 30, 30]).tolist()

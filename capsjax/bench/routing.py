@@ -183,12 +183,13 @@ def measure(
 ) -> Iterator[dict[str, Any]]:
     """A row for the forward pass, and one for both passes. `all_forms` adds the time of each."""
     chosen, directions, jobs = case.form(dtype), ("forward", "both"), dict[str, Job]()
-    for form in case.forms(dtype) if all_forms else [chosen]:
+    timed = case.forms(dtype) if all_forms else [chosen]
+    for form in timed:
         with forms.use_forms(routing=form):
             jobs |= {f"{x} {form}": case.job(x == "both", dtype) for x in directions}
     times = time_interleaved(jobs, seconds)
-    if all_forms and not forms.on_cpu():  # As a trial would choose.
-        chosen = min(case.forms(dtype), key=lambda form: times[f"both {form}"])
+    if not forms.on_cpu():  # As a trial would choose.
+        chosen = min(timed, key=lambda form: times[f"both {form}"])
     for direction in directions:
         job, taken = jobs[f"{direction} {chosen}"], times[f"{direction} {chosen}"]
         gflop = case.least_operations(direction == "both") / 1e9

@@ -12,7 +12,7 @@ from capsjax.routing import tiling
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.competition import Competition
 from capsjax.routing.kernels.cpu.device import Processor
-from capsjax.routing.kernels.cuda.device import Card
+from capsjax.routing.kernels.cuda.device import Gpu
 from capsjax.routing.kernels.kinds import Device, Needs
 from capsjax.routing.kernels.votes import FusedVotes
 from capsjax.routing.registry import get_rule
@@ -77,4 +77,4 @@ class Routing:
 
 
 def device() -> Device:
-    return Processor() if forms.on_cpu() else Card()
+    return Processor() if forms.on_cpu() else Gpu()

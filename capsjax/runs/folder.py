@@ -158,7 +158,8 @@ class RunFolder:
         else:
             ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
             ours += [self._outcomes, self.predictions] if run.is_ensemble else [self._outcomes]
-            ours += [self._forms, self.cases] if run.task.is_patched else [self._forms]
+            ours += [self._forms]
+            ours += [self.cases] if run.task.is_patched else []
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""

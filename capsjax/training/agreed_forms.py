@@ -55,7 +55,7 @@ def agree_on_forms(trainer: Trainer, earlier: Mapping[str, str]) -> AgreedForms:
 def _preferences(question: Question, earlier: str | None) -> list[str]:
     """The earlier form comes first, if it still works and the user does not ask for another."""
     if earlier in ("auto", *forms.ARRAY_FORMS) and not question.insists:
-        return [earlier, *question.preferences()]
+        return [earlier]  # An array form works on every host, and needs no trial.
     return sorted(question.preferences(), key=lambda form: not form == earlier == "fused")
 
 

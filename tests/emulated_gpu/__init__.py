@@ -78,7 +78,7 @@ def register(launcher):
 @functools.cache
 def stand_ins():
     """The caches are their own, so that nothing is left behind for the real functions."""
-    cached = ("load", "_launcher", "_why_unusable")
+    cached = ("load", "software", "_launcher", "_why_unusable")
     return {
         **{name: functools.cache(getattr(launches, name).__wrapped__) for name in cached},
         "PLATFORM": "cpu",

@@ -84,6 +84,7 @@ def why_unusable() -> str | None:
     return _why_unusable(os.environ.get("CXX"), os.environ.get("CXXFLAGS"))
 
 
+@functools.cache
 def software() -> tuple[Any, ...]:
     """The versions of the driver and of the compiler."""
     version = ctypes.c_int()

@@ -49,12 +49,7 @@ class Voters(abc.ABC):
 
     @abc.abstractmethod
     def _call(
-        self,
-        kernel: str,
-        constants: Mapping[str, Any],
-        inputs: Inputs,
-        arguments: Sequence[Any],
-        results: Sequence[Shape],
+        self, kernel: str, constants: Mapping[str, Any], operands: list, results: list[Shape]
     ) -> list[Array]: ...
 
     @property
@@ -92,5 +87,5 @@ class Voters(abc.ABC):
         """Gives the `results`, and then the `sums` over the children."""
         in_parts = [(*shape[:2], self.parts, *shape[2:]) for shape in sums]
         known = _UNUSED | self.sizes._asdict() | {"parts": self.parts} | constants
-        arrays = self._call(kernel, known, inputs, arguments, [*results, *in_parts])
+        arrays = self._call(kernel, known, [*inputs, *arguments], [*results, *in_parts])
         return arrays[: len(results)] + [add_up(x, 2).squeeze(2) for x in arrays[len(results) :]]

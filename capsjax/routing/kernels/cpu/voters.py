@@ -30,16 +30,12 @@ class _InCpp(Voters):
         return ()
 
     def _call(
-        self,
-        kernel: str,
-        constants: Mapping[str, Any],
-        inputs: Inputs,
-        arguments: Sequence[Any],
-        results: Sequence[Shape],
+        self, kernel: str, constants: Mapping[str, Any], operands: list, results: list[Shape]
     ) -> list[Array]:
-        operands: list[Any] = [*inputs, *self.tables, *jax.tree.leaves(arguments)]
+        poses, transforms, *others = jax.tree.leaves(operands)
+        arrays = [poses, transforms, *self.tables, *others]
         source = Path(__file__).with_name(self.source)
-        return call(source, kernel, {**constants, **self._constants()}, operands, results)
+        return call(source, kernel, {**constants, **self._constants()}, arrays, results)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

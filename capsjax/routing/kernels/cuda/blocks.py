@@ -55,10 +55,9 @@ class FormedBackward(NamedTuple):
     few: int
     line_parts: int
     column_parts: int
+    blocks: int
     square: int = _WARP
-    threads: int = (
-        THREADS // 2
-    )  # Fewer threads have larger patches, and read less for each product.
+    threads: int = THREADS // 2  # With fewer, patches are larger, and a product needs fewer reads.
 
     @classmethod
     def of(cls, rows: int, sizes: Sizes, pose_rows: int) -> Self | None:
@@ -68,17 +67,16 @@ class FormedBackward(NamedTuple):
         if not (few := min(_SHARED_NUMBERS // numbers, 4, sizes.children)):
             return None
         spans, parts = [rows * pose_rows, sizes.parents * sizes.dim // pose_rows], [1, 1]
-        while divide_up(sizes.children, few) * parts[0] * parts[1] < _ENOUGH_BLOCKS:
+        groups = divide_up(sizes.children, few)
+        while groups * parts[0] * parts[1] < _ENOUGH_BLOCKS:
             longer = int(spans[1] / parts[1] > spans[0] / parts[0])
             # Each part writes a whole gradient, which must stay small beside its votes.
             if spans[longer] / (parts[longer] + 1) < max(16 * inner, side):
                 break
             parts[longer] += 1
         squares = (divide_up(span, side) for span in spans)
-        return cls(few, *map(_without_empty_ones, parts, squares))
-
-    def blocks(self, children: int) -> int:
-        return divide_up(children, self.few) * self.line_parts * self.column_parts
+        line_parts, column_parts = map(_without_empty_ones, parts, squares)
+        return cls(few, line_parts, column_parts, groups * line_parts * column_parts)
 
 
 class VoteFree(NamedTuple):

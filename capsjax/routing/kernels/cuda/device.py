@@ -16,7 +16,7 @@ from capsjax.routing.kernels.kinds import Device, Laid, Map
 from capsjax.routing.kernels.layout import Layout, Packed, Taps
 
 
-class Rows(Layout):
+class OneLane(Layout):
     """A block is one example, with one lane. So packing moves nothing."""
 
     def shape(self, *features: int) -> tuple[int, ...]:
@@ -32,21 +32,21 @@ class Rows(Layout):
         return self.pack(competition.softmax_of_map(self.unpack(logits).mT).mT)
 
 
-class Card(Device):
+class Gpu(Device):
     @property
     def platform(self) -> str:
         return launches.PLATFORM
 
     def dense(self, poses: Array, block: Array, sizes: Sizes) -> Laid:
-        return _own(Rows(len(poses)), poses, rearrange(block, "j e d i -> i d j e"), sizes)
+        return _own(OneLane(len(poses)), poses, rearrange(block, "j e d i -> i d j e"), sizes)
 
     def in_windows(self, poses: Map, block: Array, sizes: Sizes, window: Window) -> Laid:
         windows = extract_windows(poses, window)
-        return _own(Rows(len(poses), windows.shape[1:-3]), windows, block, sizes)
+        return _own(OneLane(len(poses), windows.shape[1:-3]), windows, block, sizes)
 
     def finished(self, votes: Array) -> Laid:
         batch, *sides, children, parents, dim = votes.shape
-        layout = Rows(batch, tuple(sides))
+        layout = OneLane(batch, tuple(sides))
         voters = Finished(layout, Sizes(children, 1, parents, dim))
         return voters, (layout.pack(votes), jnp.zeros(1, jnp.float32))
 
@@ -55,13 +55,16 @@ class Card(Device):
     ) -> Laid | None:
         batch, *extents, types, child_dim = poses.shape
         sizes = Sizes(types, child_dim, *kernel.shape[-2:])
-        voters = SharedTransforms(Rows(batch, sides), sizes, tuple(extents), tuple(taps))
+        voters = SharedTransforms(OneLane(batch, sides), sizes, tuple(extents), tuple(taps))
         inputs = poses.astype(jnp.float32), kernel.astype(jnp.float32)
         return None if voters.obstacle else (voters, inputs)
 
 
 def _own(
-    layout: Rows, poses: Array, block: Float[Array, "children rows parents columns"], sizes: Sizes
+    layout: OneLane,
+    poses: Array,
+    block: Float[Array, "children rows parents columns"],
+    sizes: Sizes,
 ) -> Laid:
     voters = OwnTransforms(layout, sizes, sizes.dim // block.shape[-1])
     return voters, (layout.pack(poses), block.astype(jnp.float32))

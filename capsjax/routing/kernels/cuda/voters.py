@@ -66,17 +66,11 @@ class _OfFormedVotes(_InCuda):
         return cut
 
     def _call(
-        self,
-        kernel: str,
-        constants: Mapping[str, Any],
-        inputs: Inputs,
-        arguments: Sequence[Any],
-        results: Sequence[Shape],
+        self, kernel: str, constants: Mapping[str, Any], operands: list, results: list[Shape]
     ) -> list[Array]:
         own = {"rows": self.rows, "pose_rows": self.pose_rows, "stored": self.stored}
         own |= self._cut._asdict()
         grid = own.pop("blocks"), own.pop("threads")
-        operands = [*inputs, *arguments]
         return call(HERE / "formed.cu", kernel, {**constants, **own}, operands, results, *grid)
 
 
@@ -102,10 +96,8 @@ class OwnTransforms(_OfFormedVotes):
         i, d, j, e = inputs[1].shape
         written = (j, e, d, i) if is_dense else (i, d, j, e)
         shapes = (cut.column_parts, *inputs[0].shape), (cut.line_parts, *written)
-        source, grid = (
-            HERE / "formed_backward.cu",
-            (cut.blocks(self.sizes.children), constants.pop("threads")),
-        )
+        source = HERE / "formed_backward.cu"
+        grid = constants.pop("blocks"), constants.pop("threads")
         poses, transforms = call(source, "backward", constants, [*inputs, gradient], shapes, *grid)
         transforms = transforms.sum(0)
         # XLA cancels this with the transpose that leads back to the layer's weights.
@@ -179,15 +171,10 @@ class SharedTransforms(_InCuda):
         return math.prod(x.size for x in self.taps)
 
     def _call(
-        self,
-        kernel: str,
-        constants: Mapping[str, Any],
-        inputs: Inputs,
-        arguments: Sequence[Any],
-        results: Sequence[Shape],
+        self, kernel: str, constants: Mapping[str, Any], operands: list, results: list[Shape]
     ) -> list[Array]:
         axes = np.column_stack([self.extents, self.layout.sides, self.taps])[::-1]
         own = {"rows": self.rows, "map_rows": self._map_rows, "taps": self._tap_count, "axes": axes}
         known = {**constants, **own, **self._cut._asdict()}
         grid = known.pop("blocks", self._cut.blocks(self.rows)), THREADS
-        return call(HERE / "vote_free.cu", kernel, known, [*inputs, *arguments], results, *grid)
+        return call(HERE / "vote_free.cu", kernel, known, operands, results, *grid)
