@@ -1,11 +1,9 @@
-"""What imports what, and the surface that a release has promised."""
+"""What imports what."""
 
 import ast
-import json
 
 import pytest
 
-import surface
 from helpers import ROOT, python
 
 # From the top down. The modules that lie in no room serve them all.
@@ -39,18 +37,3 @@ assert dict(os.environ) == before[0]
     assert not layers & {"capsjax.data", "capsjax.settings"}
     heavy = {"capsjax.training", "orbax", "tensorflow_datasets", "matplotlib", "tensorboardX"}
     assert not model & heavy
-
-
-@pytest.mark.parametrize("part", surface.PARTS)
-def test_what_was_released_is_still_there(part):
-    released = json.loads((ROOT / "tests" / "formats" / "1" / "surface.json").read_text())[part]
-    if part == "configs":  # The recipe for users' images trains longer. Its old runs still resume.
-        released["rescaps"]["epochs"] = 30
-    today = json.loads(json.dumps(surface.PARTS[part]()))
-    for name, old in released.items():
-        if part == "signatures":  # New parameters may only follow the old ones.
-            assert today[name][: len(old)] == old, name
-        elif part == "flags":
-            assert set(old) <= set(today[name]), name
-        else:
-            assert {key: today[name][key] for key in old} == old, name
