@@ -129,11 +129,10 @@ def test_more_children_flatten_the_couplings_of_dynamic_but_not_of_sharp(childre
 
 
 @pytest.mark.usefixtures("own_registries")
-def test_a_name_that_was_free_in_the_first_release_still_is():
-    capsjax.register_rule("sharp", lambda votes, iterations: "mine")
-    assert route(np.ones((3, 2, 4)), "sharp") == "mine"
+@pytest.mark.parametrize("name", capsjax.list_rules())
+def test_a_built_in_rule_cannot_be_replaced(name):
     with pytest.raises(capsjax.InputError, match="built-in"):
-        capsjax.register_rule("dynamic", lambda votes, iterations: "mine")
+        capsjax.register_rule(name, lambda votes, iterations: "mine")
 
 
 def test_random_couplings_follow_the_key():

@@ -69,8 +69,7 @@ RULES = {
     "random": Rule(random, iterates=False, needs_key=True),
     "sharp": Rule(sharp.sharp, sharp.learned, kernels="agreeing_sum"),
 }
-# A program may have given "sharp" to a rule of its own, when that name was free.
-_RESERVED = frozenset(RULES) - {"sharp"}
+_BUILT_IN = frozenset(RULES)
 
 
 def list_rules() -> list[str]:
@@ -98,8 +97,7 @@ def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) ->
     command line `--import` does.
 
     Args:
-        name: any but a built-in rule's, of which only "sharp" may be replaced. Registering one of
-            your own again replaces it.
+        name: any but a built-in rule's. Registering one of your own again replaces it.
         function: takes `Votes` and a pass count, and returns `Capsules`.
         **needs: what it needs from a layer: `learned`, a function from the layer's sizes to the
             first values of keyword arguments to train; `iterates=False`, if it ignores the pass
@@ -109,7 +107,7 @@ def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) ->
         >>> import capsjax
         >>> capsjax.register_rule("one_pass", one_pass, iterates=False)  # doctest: +SKIP
     """
-    if name in _RESERVED:
+    if name in _BUILT_IN:
         raise InputError(f"{name!r} is a built-in rule. Choose another name.")
     RULES[name] = Rule(function, **needs)
 
