@@ -68,7 +68,8 @@ def main() -> None:
     options = parser.parse_args()
     require_replaceable(options.output, lambda x: timing.are_results(json.loads(x.read_bytes())))
     if options.configs == ["all"]:
-        options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in capsjax.list_models()]
+        classifiers = capsjax.list_models("one_label", pretrained=False)
+        options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in (*classifiers, "segcaps")]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -133,7 +133,7 @@ def test_several_labels_train_from_arrays_in_memory(tmp_path):
     assert (capsjax.load(tmp_path).predict(np.ones((1, 4, 4, 2))) > 0.5).all()
 
 
-@pytest.mark.parametrize("name", capsjax.list_models())
+@pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
 @pytest.mark.usefixtures("plain_convolutions")
 def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
     images, labels = easy_images(120)
@@ -158,7 +158,7 @@ def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in capsjax.list_models()),
+        *((name, {}) for name in capsjax.list_models(pretrained=False)),
         (
             "rescaps",
             {"model__pooled_cells": 9, "model__whitening": True, "model__decoder": "apart"},

@@ -149,6 +149,6 @@ def test_an_empty_batch_gives_no_capsules_or_one_clear_line():
         assert jax.eval_shape(layer.init_with_output, key, poses)[0].poses.shape == shape
     with pytest.raises(capsjax.InputError, match="batch is empty"):
         capsjax.ConvSquash(3, 4).init(key, poses)
-    for name in capsjax.list_models():
+    for name in capsjax.list_models(pretrained=False):
         with pytest.raises(capsjax.InputError, match="batch is empty"):
             capsjax.create_model(name).init(key, np.zeros((0, 28, 28, 1)))

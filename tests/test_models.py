@@ -27,7 +27,19 @@ from helpers import (
 KEY = jax.random.key(0)
 
 
-every_model = pytest.mark.parametrize("name", capsjax.list_models())
+every_model = pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
+
+
+def test_the_list_of_models_is_filtered_by_task_and_by_pretrained_body():
+    on_bodies, others = capsjax.list_models(pretrained=True), capsjax.list_models(pretrained=False)
+    assert on_bodies == ["backbone_caps", "backbone_linear"]
+    assert sorted(on_bodies + others) == sorted(capsjax.list_models())
+    segmenters, classifiers = map(set, map(capsjax.list_models, ("structures", "one_label")))
+    assert {"ucaps", "unet"} <= segmenters - classifiers
+    assert {"rescaps", *on_bodies} <= classifiers - segmenters
+    assert capsjax.list_models("structures", pretrained=True) == []
+    with pytest.raises(capsjax.InputError, match="structures"):
+        capsjax.list_models("structure")
 
 
 def tiny(name="rescaps", **options):
@@ -157,15 +169,16 @@ def test_any_image_size(name):
     for shape in [(16, 16, 1), (33, 47, 3), (128, 40, 1), (9, 9, 200), (1, 1, 1)]:
         with capsjax.use_forms(conv="lax"):
             output, _ = jax.eval_shape(tiny(name).init_with_output, KEY, jnp.zeros((2, *shape)))
-        assert output.scores.shape == ((2, *shape[:2]) if segments(name) else (2, 3))
+        classes = () if "masks" in tiny(name).tasks else (3,)
+        assert output.scores.shape == (2, *(shape[:2] if segments(name) else ()), *classes)
         assert output.reconstruction is None or output.reconstruction.shape == (2, *shape)
 
 
 def random_variables(model, images):
-    """Quicker than compiling the initialisers."""
-    shapes = jax.eval_shape(model.init, KEY, images)
+    """Quicker than compiling the initialisers. A norm's scale near 0 would silence a U-Net."""
+    shapes, means = jax.eval_shape(model.init, KEY, images), {"var": 2, "scale": 1}
     return jax.tree.map_with_path(
-        lambda path, x: normal(0, *x.shape, scale=0.3) + (path[-1].key == "var") * 2, shapes
+        lambda path, x: normal(0, *x.shape, scale=0.3) + means.get(path[-1].key, 0), shapes
     )
 
 

@@ -123,7 +123,7 @@ def test_fast_capsnet_has_its_published_weights():
     assert sum(sizes.values()) == 52_176_657
 
 
-@pytest.mark.parametrize("name", [*capsjax.list_models(), "ucaps", "unet"])
+@pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
 @pytest.mark.usefixtures("plain_convolutions")
 def test_a_model_takes_volumes_of_any_size_if_it_says_so(name):
     model = capsjax.create_model(name, 3, **TINY_MODELS[name])

@@ -11,7 +11,7 @@ from capsjax.models.deepcaps import DeepCaps
 from capsjax.models.fast_capsnet import FastCapsNet
 from capsjax.models.group_caps import GroupCaps
 from capsjax.models.matrix_caps import MatrixCaps
-from capsjax.models.on_backbone import BackboneCaps, BackboneLinear
+from capsjax.models.on_backbone import BackboneCaps, BackboneLinear, OnBackbone
 from capsjax.models.rescaps import ResCaps
 from capsjax.models.resnet import ResNet
 from capsjax.models.resnet_caps import ResNetCaps
@@ -32,20 +32,20 @@ MODELS: dict[str, type[Model]] = {
     "resnet_caps": ResNetCaps,
     "shallow_caps": ShallowCaps,
     "shallow_cnn": ShallowCNN,
-}
-_BUILT_IN = frozenset(MODELS)
-# A program that loops over `list_models()` is ready neither to fetch published weights, nor for
-# scores of another shape.
-_UNLISTED: dict[str, type[Model]] = {
-    "backbone_caps": BackboneCaps,
-    "backbone_linear": BackboneLinear,
     "ucaps": UCaps,
     "unet": UNet,
+    "backbone_caps": BackboneCaps,
+    "backbone_linear": BackboneLinear,
 }
+_BUILT_IN = frozenset(MODELS)
 
 
-def list_models() -> list[str]:
-    """The names of the models, except those on a backbone and those for structures.
+def list_models(task: str | None = None, pretrained: bool | None = None) -> list[str]:
+    """The names of the models, or of those that pass the filters.
+
+    Args:
+        task: keeps those with this name among their `tasks`, such as "one_label" or "structures".
+        pretrained: True keeps those that need a pretrained body, and False the others.
 
     Returns:
         The built-in models, and then those that `register_model` has added.
@@ -54,12 +54,20 @@ def list_models() -> list[str]:
         >>> import capsjax
         >>> capsjax.list_models()[:3]
         ['rescaps', 'deepcaps', 'capsnet']
+        >>> capsjax.list_models("one_label", pretrained=True)
+        ['backbone_caps', 'backbone_linear']
     """
-    return list(MODELS)
+    if task is not None:
+        require_one_of(sorted({x for model in MODELS.values() for x in model.tasks}), task, "task")
+    return [
+        name
+        for name, model in MODELS.items()
+        if task in (None, *model.tasks) and pretrained in (None, issubclass(model, OnBackbone))
+    ]
 
 
 def get_model_class(name: str) -> type[Model]:
-    return look_up_registered(_UNLISTED | MODELS, name, "model")
+    return look_up_registered(MODELS, name, "model")
 
 
 def register_model(name: str, module_class: type[Model]) -> None:
