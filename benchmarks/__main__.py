@@ -33,8 +33,8 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
 
     seconds = options.seconds
     if part == "routing":
-        for case in routing.plan(options.rules, options.sizes, [3], options.batch, False):
-            yield from routing.measure(*case, forms.compute_dtype("auto"), matrix_gflops, 0.5)
+        for workload in routing.plan(options.rules, options.sizes, [3], options.batch, False):
+            yield from routing.measure(*workload, forms.compute_dtype("auto"), matrix_gflops, 0.5)
     elif part == "baselines":
         yield from baselines.routing(options.sizes, options.batch, options.torch_compile, seconds)
     elif part == "step":

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from benchmarks import plain_jax
 from benchmarks.training import Step
-from capsjax.bench.routing import Case
+from capsjax.bench.routing import Workload
 from capsjax.bench.timing import Job, compile_job, time_interleaved
 from capsjax.ops import forms
 
@@ -24,16 +24,16 @@ Row = dict[str, Any]
 def routing(sizes: Sequence[str], batch: int, torch_compile: bool, seconds: float) -> Iterator[Row]:
     """Dynamic routing with three passes, forward and backward."""
     for size in sizes:
-        case = Case.parse(size, batch=batch)
-        variables, children = case.arguments()
+        workload = Workload.parse(size, batch=batch)
+        variables, children = workload.arguments()
         transforms = variables["params"]["transforms"]
-        plain = functools.partial(plain_jax.total_length, passes=case.passes)
+        plain = functools.partial(plain_jax.total_length, passes=workload.passes)
         jobs = {
-            "capsjax": case.job(backward=True),
+            "capsjax": workload.job(backward=True),
             "plain JAX": compile_job(jax.value_and_grad(plain, (0, 1)), transforms, children),
         }
         for name, torch, compiled in _torch_baselines(torch_compile):
-            jobs[name] = torch.routing_job(transforms, children, case.passes, compiled)
+            jobs[name] = torch.routing_job(transforms, children, workload.passes, compiled)
         require_agreement({name: job.run() for name, job in jobs.items()})
         yield from _compare(size, jobs, seconds)
 

@@ -57,7 +57,7 @@ def checked(_: argparse.Namespace) -> Iterator[Row]:
     with verdicts.chooser(verdicts.on_trust):
         for rule, sizes in _CHECKED.items():
             for size in sizes:
-                yield from checks.routing(routing.Case.parse(size, rule=rule), dtype)
+                yield from checks.routing(routing.Workload.parse(size, rule=rule), dtype)
     yield from checks.convolution(dtype)
 
 
@@ -67,7 +67,7 @@ def timed(_: argparse.Namespace) -> Iterator[Row]:
         for size in _TIMED:
             ours = {
                 "batch": batch,
-                "our_form": routing.Case.parse(size, batch=batch).form("float32"),
+                "our_form": routing.Workload.parse(size, batch=batch).form("float32"),
             }
             yield from (ours | row for row in baselines.routing([size], batch, True, seconds=1))
 

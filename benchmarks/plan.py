@@ -19,7 +19,7 @@ import capsjax
 from benchmarks import plain_jax
 from benchmarks.cards import CARDS, Card
 from benchmarks.training import on_noise
-from capsjax.bench.routing import Case
+from capsjax.bench.routing import Workload
 from capsjax.messages import only_warnings
 
 Row = dict[str, Any]
@@ -28,7 +28,7 @@ Row = dict[str, Any]
 _KNOWN = {"1152x8-10x16": 256, "256x8-100x16": 256, "4x4x32x8-8x32": 256, "14x14x10x8-12x8": 64}
 
 
-def drawn(seed: int, count: int) -> Iterator[Case]:
+def drawn(seed: int, count: int) -> Iterator[Workload]:
     """So many dense layers, and as many convolutional ones."""
     random = np.random.default_rng(seed)
 
@@ -41,21 +41,27 @@ def drawn(seed: int, count: int) -> Iterator[Case]:
     for _ in range(count):
         children = between(128, 2048), one_of(4, 6, 8, 12, 16)
         parents = between(4, 100), one_of(8, 12, 16, 24, 32)
-        yield Case((), *children, *parents, one_of(64, 128, 256), votes="dense")
+        yield Workload((), *children, *parents, one_of(64, 128, 256), votes="dense")
     for _ in range(count):
         children, parents = (between(4, 32), one_of(4, 8, 16)), (between(4, 16), one_of(8, 16, 32))
-        yield Case((between(4, 16),) * 2, *children, *parents, one_of(64, 128, 256))
+        yield Workload((between(4, 16),) * 2, *children, *parents, one_of(64, 128, 256))
 
 
-def layer(case: Case, card: Card) -> Row:
+def layer(workload: Workload, card: Card) -> Row:
     """Three passes of dynamic routing, forward and backward, in float32, beside plain JAX."""
-    variables, children = case.shapes()
+    variables, children = workload.shapes()
     work = jax.value_and_grad(functools.partial(plain_jax.total_length, passes=3), (0, 1))
     with capsjax.use_forms(backend="gpu", routing="fused"):
-        ours = card.counts(case.work(backward=True), variables, children)
+        ours = card.counts(workload.work(backward=True), variables, children)
         plain = card.counts(work, variables["params"]["transforms"], children)
     shares = {f"{x}_share": ours[f"{x}_mib"] / plain[f"{x}_mib"] for x in ("moved", "temporary")}
-    return {"votes": case.votes, "size": case.size, "batch": case.batch, **ours, **shares}
+    return {
+        "votes": workload.votes,
+        "size": workload.size,
+        "batch": workload.batch,
+        **ours,
+        **shares,
+    }
 
 
 def step(name: str, card: Card) -> Row:
@@ -102,9 +108,11 @@ def main() -> None:
     print(f"JAX {jax.__version__}. A share is of what plain JAX needs.")
     try:
         for card in map(CARDS.__getitem__, options.cards):
-            named = [layer(Case.parse(size, batch=batch), card) for size, batch in sizes.items()]
+            named = [
+                layer(Workload.parse(size, batch=batch), card) for size, batch in sizes.items()
+            ]
             show(f"{card.name}: layers", named)
-            rows = [layer(case, card) for case in drawn(options.seed, options.drawn)]
+            rows = [layer(workload, card) for workload in drawn(options.seed, options.drawn)]
             show(f"{card.name}: layers drawn with seed {options.seed}", rows)
             show(f"{card.name}: their means", list(means(rows)))
             show(f"{card.name}: steps", [step(name, card) for name in options.configs])

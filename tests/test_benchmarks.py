@@ -49,7 +49,7 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
 @pytest.mark.parametrize("size", ["3x2x5x2-3x4", "windowed:3x2x2x2-3x4", "transposed:2x3x2x2-3x4"])
 def test_each_kind_of_votes_passes_its_check(size):
     rows = list(
-        checks.routing(routing.Case.parse(size, batch=2, rule="dynamic3d", passes=2), "float32")
+        checks.routing(routing.Workload.parse(size, batch=2, rule="dynamic3d", passes=2), "float32")
     )
     assert rows
     assert max(row["float32_error"] for row in rows) < 1e-5

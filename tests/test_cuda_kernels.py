@@ -12,7 +12,7 @@ import pytest
 from test_kernels import CHILDREN, LAYER, TRANSFORMS, WEIGHTS, for_each, gradient
 
 import capsjax
-from capsjax.bench.routing import Case
+from capsjax.bench.routing import Workload
 from capsjax.ops import forms
 from capsjax.ops.cuda import launches, nvrtc
 from capsjax.routing.capsules import Sizes
@@ -144,7 +144,7 @@ def functions_in(program):
 
 
 def test_a_machine_with_no_gpu_lowers_to_the_kernels_and_runs_the_array_form():
-    large, small = Case.parse("1152x8-10x16"), Case.parse("1152x8-10x16", batch=1)
+    large, small = Workload.parse("1152x8-10x16"), Workload.parse("1152x8-10x16", batch=1)
     expected = {"total", "agree", "agree_backward", "backward"}
     assert functions_in(lowered_for_cuda(large, "auto", jnp.bfloat16)) == expected
     assert functions_in(lowered_for_cuda(small, "auto")) == set()
@@ -154,10 +154,10 @@ def test_a_machine_with_no_gpu_lowers_to_the_kernels_and_runs_the_array_form():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Case.parse("64x8-2x3000"), "parents of dimension 3000 are too long"),
-        (Case.parse("64x200-10x16"), "children of dimension 200 are too long"),
-        (Case.parse("4000x2-300x2", batch=1000), "too large for the indices"),
-        (Case.parse("256x8-10x16", passes=65), "65 passes are too many"),
+        (Workload.parse("64x8-2x3000"), "parents of dimension 3000 are too long"),
+        (Workload.parse("64x200-10x16"), "children of dimension 200 are too long"),
+        (Workload.parse("4000x2-300x2", batch=1000), "too large for the indices"),
+        (Workload.parse("256x8-10x16", passes=65), "65 passes are too many"),
     ],
 )
 def test_kernels_that_do_not_suit_decline_with_a_reason(case, reason):
@@ -197,9 +197,9 @@ def random_cases(seed):
     random = np.random.default_rng(seed)
     rule = ["dynamic", "em", "dynamic3d"][seed % 3]
     batch, *sizes = random.integers([1, 8, 1, 2, 2], [300, 2000, 33, 110, 33]).tolist()
-    yield Case((), *sizes, batch, rule, votes="dense")
+    yield Workload((), *sizes, batch, rule, votes="dense")
     batch, side, *sizes = random.integers([1, 2, 1, 1, 1, 2], [65, 17, 33, 33, 33, 33]).tolist()
-    yield Case((side, side), *sizes, batch, rule, votes=["3d", "transposed"][seed % 2])
+    yield Workload((side, side), *sizes, batch, rule, votes=["3d", "transposed"][seed % 2])
 
 
 @pytest.mark.parametrize("seed", slow_then_thorough(range(24)))
@@ -218,7 +218,7 @@ def test_nvrtc_compiles_them_for_an_old_card_and_a_new_one_with_no_spills(seed):
 
 def test_a_mistake_in_a_kernel_is_named():
     pytest.importorskip("nvidia", reason="NVRTC is not installed")
-    kernel = launches.kernels_in(lowered_for_cuda(Case.parse("3x2-2x2")))[0]
+    kernel = launches.kernels_in(lowered_for_cuda(Workload.parse("3x2-2x2")))[0]
     with pytest.raises(capsjax.InputError, match='NVRTC cannot compile.*"nothing" is undefined'):
         nvrtc.compile_for(dataclasses.replace(kernel, arguments="nothing"), "7.5")
 
@@ -232,13 +232,13 @@ def launches_in(case):
 
 
 WATCHED = [
-    Case.parse("50x3-3x11", batch=67, passes=2),
-    Case.parse("3x2x3x2-3x5", batch=3, passes=2),
-    Case.parse("5x4-3x8", batch=5, passes=2, rule="em"),
-    Case.parse("2x2-131x9", batch=5, passes=2, rule="em"),
-    Case.parse("windowed:2x3x1x4-2x4", batch=1, passes=2, rule="dynamic3d"),
-    Case.parse("transposed:2x1x3x18-2x3", batch=1, passes=2, rule="dynamic3d"),
-    Case.parse("2x3x3x2-3x4", batch=1, passes=2, rule="em"),
+    Workload.parse("50x3-3x11", batch=67, passes=2),
+    Workload.parse("3x2x3x2-3x5", batch=3, passes=2),
+    Workload.parse("5x4-3x8", batch=5, passes=2, rule="em"),
+    Workload.parse("2x2-131x9", batch=5, passes=2, rule="em"),
+    Workload.parse("windowed:2x3x1x4-2x4", batch=1, passes=2, rule="dynamic3d"),
+    Workload.parse("transposed:2x1x3x18-2x3", batch=1, passes=2, rule="dynamic3d"),
+    Workload.parse("2x3x3x2-3x4", batch=1, passes=2, rule="em"),
 ]
 
 

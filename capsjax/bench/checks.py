@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
-from capsjax.bench.routing import Case
+from capsjax.bench.routing import Workload
 from capsjax.ops import forms
 from capsjax.ops.conv import convolve
 from capsjax.ops.trials.contest import TOLERANCE, relative_error
@@ -21,23 +21,23 @@ _MOST_EXAMPLES = 4  # The plain form holds all their votes.
 Row = dict[str, Any]
 
 
-def routing(case: Case, dtype: DTypeLike) -> Iterator[Row]:
-    """A row for each form that the case has."""
-    examples = min(case.batch, _MOST_EXAMPLES)
+def routing(workload: Workload, dtype: DTypeLike) -> Iterator[Row]:
+    """A row for each form that the workload has."""
+    examples = min(workload.batch, _MOST_EXAMPLES)
     # Tiles shrink with the batch, so that there are about as many as when it is timed.
-    tile_size = max(forms.tile_size() * examples // case.batch, 1)
-    arguments = dataclasses.replace(case, batch=examples).arguments()
+    tile_size = max(forms.tile_size() * examples // workload.batch, 1)
+    arguments = dataclasses.replace(workload, batch=examples).arguments()
 
     def run(dtype: DTypeLike, form: str | None = None) -> list[np.ndarray]:
         def parents(variables: PyTree, children: Array) -> PyTree:
-            return case.layer(dtype, plain=not form).apply(variables, children)[:2]
+            return workload.layer(dtype, plain=not form).apply(variables, children)[:2]
 
         with forms.use_forms(routing=form or "auto", tile_size=tile_size):
             return _with_gradients(parents, arguments, dtype)
 
-    work = f"{case.size}, {case.votes} votes, {case.rule}"
+    work = f"{workload.size}, {workload.votes} votes, {workload.rule}"
     expected = run(jnp.float32)
-    for form in case.forms(dtype):
+    for form in workload.forms(dtype):
         yield _row(work, form, {x: run(x, form) for x in _types(dtype)}, expected)
 
 

@@ -30,7 +30,7 @@ _MOST_VALUES = 2**29
 
 
 @dataclasses.dataclass(frozen=True)
-class Case:
+class Workload:
     """One routed layer. It is convolutional if it has a `grid` of positions."""
 
     grid: tuple[int, ...]
@@ -152,10 +152,10 @@ class Case:
 
 def plan(
     rules: Sequence[str], sizes: Sequence[str], passes: Sequence[int], batch: int, sweeps: bool
-) -> list[tuple[str, Case]]:
-    """Each case with its sweep, or "grid". Sweeps grow the first size of each kind of votes."""
+) -> list[tuple[str, Workload]]:
+    """Each workload with its sweep, or "grid". Sweeps grow the first size of each kind of votes."""
     grid = [
-        Case.parse(size, batch=batch, rule=rule, passes=count)
+        Workload.parse(size, batch=batch, rule=rule, passes=count)
         for size in sizes
         for rule in rules
         for count in (sorted(passes, reverse=True) if get_rule(rule).iterates else [1])
@@ -163,44 +163,44 @@ def plan(
     grid = [
         x for x in grid if x.votes in ("dense", "windowed") or not get_rule(x.rule).needs_rotations
     ]
-    cases = [("grid", case) for case in grid]
-    firsts = {case.votes: case for case in reversed(grid)} if sweeps else {}
-    for case in firsts.values():
+    workloads = [("grid", workload) for workload in grid]
+    firsts = {workload.votes: workload for workload in reversed(grid)} if sweeps else {}
+    for workload in firsts.values():
         for axis in ("children", "parents", "batch"):
             for factor in _SWEEP_FACTORS:
-                grown = {axis: factor * getattr(case, axis)}
-                cases.append((axis, dataclasses.replace(case, **grown)))
-    return cases
+                grown = {axis: factor * getattr(workload, axis)}
+                workloads.append((axis, dataclasses.replace(workload, **grown)))
+    return workloads
 
 
 def measure(
     sweep: str,
-    case: Case,
+    workload: Workload,
     dtype: DTypeLike,
     matrix_gflops: float,
     seconds: float,
     all_forms: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A row for the forward pass, and one for both passes. `all_forms` adds the time of each."""
-    chosen, directions, jobs = case.form(dtype), ("forward", "both"), dict[str, Job]()
-    timed = case.forms(dtype) if all_forms else [chosen]
+    chosen, directions, jobs = workload.form(dtype), ("forward", "both"), dict[str, Job]()
+    timed = workload.forms(dtype) if all_forms else [chosen]
     for form in timed:
         with forms.use_forms(routing=form):
-            jobs |= {f"{x} {form}": case.job(x == "both", dtype) for x in directions}
+            jobs |= {f"{x} {form}": workload.job(x == "both", dtype) for x in directions}
     times = time_interleaved(jobs, seconds)
     if not forms.on_cpu():  # As a trial would choose.
         chosen = min(timed, key=lambda form: times[f"both {form}"])
     for direction in directions:
         job, taken = jobs[f"{direction} {chosen}"], times[f"{direction} {chosen}"]
-        gflop = case.least_operations(direction == "both") / 1e9
+        gflop = workload.least_operations(direction == "both") / 1e9
         rivals = {form: times.get(f"{direction} {form}") for form in forms.ROUTING_FORMS}
         yield {
             "sweep": sweep,
-            "votes": case.votes,
-            "size": case.size,
-            "batch": case.batch,
-            "rule": case.rule,
-            "passes": case.passes,
+            "votes": workload.votes,
+            "size": workload.size,
+            "batch": workload.batch,
+            "rule": workload.rule,
+            "passes": workload.passes,
             "direction": direction,
             "form": chosen,
             "ms": taken * 1e3,

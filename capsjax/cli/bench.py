@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> None:
         )
 
 
-def _check(cases: Sequence[tuple[str, routing.Case]], dtype: DTypeLike) -> list[dict[str, Any]]:
+def _check(cases: Sequence[tuple[str, routing.Workload]], dtype: DTypeLike) -> list[dict[str, Any]]:
     """Each rule at each size that was asked for, at its largest pass count."""
     grid = sorted((case for sweep, case in cases if sweep == "grid"), key=lambda case: case.passes)
     chosen = {(case.size, case.votes, case.rule): case for case in grid}.values()
