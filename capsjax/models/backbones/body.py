@@ -13,7 +13,7 @@ Tensors = Mapping[str, np.ndarray]  # Published weights, by PyTorch's names.
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-class Features(NamedTuple):
+class BodyOutput(NamedTuple):
     """What a body sees at each position and, if it has a class token, in the whole image."""
 
     map: Float[Array, "batch rows columns channels"]
@@ -21,7 +21,7 @@ class Features(NamedTuple):
 
 
 class Body(nn.Module):
-    """Is called on normalised colour images, and returns `Features`.
+    """Is called on normalised colour images, and returns `BodyOutput`.
 
     A subclass has a field for each of its sizes, and these methods.
     """

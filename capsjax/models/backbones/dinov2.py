@@ -10,7 +10,7 @@ from einops import rearrange
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from capsjax.models.backbones.body import Body, Config, Features, Shapes, Tensors
+from capsjax.models.backbones.body import Body, BodyOutput, Config, Shapes, Tensors
 from capsjax.ops.squash import at_least_float32
 
 Tokens = Float[Array, "batch tokens width"]
@@ -75,7 +75,7 @@ class DinoV2(Body):
         return self.patch
 
     @nn.compact
-    def __call__(self, images: Float[Array, "batch height width 3"]) -> Features:
+    def __call__(self, images: Float[Array, "batch height width 3"]) -> BodyOutput:
         window = (self.patch, self.patch)
         x = nn.Conv(self.width, window, window, "VALID", dtype=self.dtype, name="patches")(images)
         batch, rows, columns, _ = x.shape
@@ -90,7 +90,7 @@ class DinoV2(Body):
         for number in range(self.depth):
             x = _Layer(self.heads, self.hidden, self.epsilon, self.dtype, name=f"layer{number}")(x)
         x = _norm(self.epsilon, "norm")(x)
-        return Features(x[:, 1:].reshape(batch, rows, columns, self.width), x[:, 0])
+        return BodyOutput(x[:, 1:].reshape(batch, rows, columns, self.width), x[:, 0])
 
     @staticmethod
     def reads(config: Config) -> bool:

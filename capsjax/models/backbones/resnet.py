@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.layers.conv import Conv, overlapping_max_pool
-from capsjax.models.backbones.body import Body, Config, Features, Shapes, Tensors
+from capsjax.models.backbones.body import Body, BodyOutput, Config, Shapes, Tensors
 from capsjax.ops.maps import Map, repeat_edges
 from capsjax.ops.windows import Window
 
@@ -59,7 +59,7 @@ class ResNet(Body):
     pools_shortcuts: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch height width 3"]) -> Features:
+    def __call__(self, x: Float[Array, "batch height width 3"]) -> BodyOutput:
         for number, features in enumerate(self.stem):
             size, stride = 7 if len(self.stem) == 1 else 3, 1 if number else 2
             x = nn.relu(_Unit(features, size, stride, self.dtype, name=f"stem{number}")(x))
@@ -69,7 +69,7 @@ class ResNet(Body):
             for number in range(count):
                 stride = 2 if stage and not number else 1
                 x = self._block(x, 2**stage, stride, f"stage{stage + 1}_block{number}")
-        return Features(x)
+        return BodyOutput(x)
 
     @nn.nowrap
     def _block(self, x: Map, widening: int, stride: int, name: str) -> Map:
