@@ -11,7 +11,7 @@ from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing.capsules import Capsules
 from capsjax.routing.competition import Reach
-from capsjax.routing.layer import Voting
+from capsjax.routing.layer import VoteForms, Voting
 from capsjax.routing.stored import StoredVotes
 from capsjax.routing.votes import Router
 
@@ -19,7 +19,7 @@ from capsjax.routing.votes import Router
 class PlainDenseCaps(DenseCaps):
     @nn.nowrap
     def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
-        return super()._route(voting._replace(route=_dense, fused=None), children, kernel)
+        return super()._route(voting._replace(forms=VoteForms(_dense, None)), children, kernel)
 
 
 class PlainConvCaps(ConvCaps):
@@ -27,7 +27,7 @@ class PlainConvCaps(ConvCaps):
     def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
         kind = {"3d": _shared, "windowed": _windowed, "transposed": _transposed}[self.votes]
         route = functools.partial(kind, window=Window(self.kernel_size, self.stride, self.padding))
-        return super()._route(voting._replace(route=route, fused=None), children, kernel)
+        return super()._route(voting._replace(forms=VoteForms(route, None)), children, kernel)
 
 
 def _dense(router: Router, children: Capsules, kernel: Array) -> Capsules:

@@ -27,7 +27,7 @@ from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
 from capsjax.routing.dense import route_dense
 from capsjax.routing.kernels import kinds
-from capsjax.routing.layer import Routing, Voting
+from capsjax.routing.layer import Fan, KernelShape, Routing, VoteForms, Voting
 from capsjax.routing.registry import Rule, get_rule
 from capsjax.routing.windowed import route_windowed, route_with_coordinates
 
@@ -85,7 +85,9 @@ class RoutedCaps(nn.Module):
         if rule.needs_key and self.has_rng("routing"):
             options["key"] = self.make_rng("routing")
         if rule.learned:
-            sizes = Sizes(voting.children, child_dim * voting.joined, self.capsules, self.dim)
+            sizes = Sizes(
+                voting.fan.children, child_dim * voting.fan.joined, self.capsules, self.dim
+            )
             for name, first in rule.learned(sizes).items():
                 start = nn.initializers.constant(options.get(name, first))
                 options[name] = self.param(name, start, first.shape, self.param_dtype)
@@ -108,29 +110,30 @@ class RoutedCaps(nn.Module):
         return parents._replace(poses=parents.poses.astype(poses.dtype))
 
     @nn.nowrap
-    def _first_divisor(self, voting: Voting, rule: Rule) -> int:
+    def _first_divisor(self, fan: Fan, rule: Rule) -> int:
         """The first pass divides by the rival parents, or the children. Weights make up for it."""
         if rule.averages:
-            return voting.children
-        return self.capsules * (voting.positions if rule.across_positions else 1)
+            return fan.children
+        return self.capsules * (fan.positions if rule.across_positions else 1)
 
     @nn.nowrap
     def _kernel(self, voting: Voting, rule: Rule, child_dim: int) -> Array:
         kind = "rotation" if rule.needs_rotations else "matrix" if self.matrices else "vector"
         rows, columns = transforms.stored_shape(kind, child_dim, self.dim)
-        sizes = voting.sizes | {"d": rows, "j": self.capsules, "e": columns}
-        variance = rule.squared_gain * (self._first_divisor(voting, rule) * self.init_scale) ** 2
-        variance /= voting.children * voting.summed * columns
-        initializer = correlated(normal(variance), voting.axes.index("j"), self.init_correlation)
+        (axes, sizes, repeats), fan = voting.kernel, voting.fan
+        sizes = sizes | {"d": rows, "j": self.capsules, "e": columns}
+        variance = rule.squared_gain * (self._first_divisor(fan, rule) * self.init_scale) ** 2
+        variance /= fan.children * fan.summed * columns
+        initializer = correlated(normal(variance), axes.index("j"), self.init_correlation)
         initializer = nn.initializers.uniform(2 * math.pi) if kind == "rotation" else initializer
-        shape = [sizes[axis] for axis in voting.axes]
+        shape = [sizes[axis] for axis in axes]
         kernel = self.param("transforms", self.kernel_init or initializer, shape, self.param_dtype)
         if rule.needs_fixed_norm:
-            one_transform = tuple(n for n, axis in enumerate(voting.axes) if axis not in "ij")
+            one_transform = tuple(n for n, axis in enumerate(axes) if axis not in "ij")
             initial_norm = math.sqrt(variance * math.prod(shape[n] for n in one_transform))
             kernel = normalize(kernel, one_transform) * (self.transform_norm or initial_norm)
-        kernel = transforms.expand(kind, kernel, (voting.axes.index("d"), voting.axes.index("e")))
-        return jnp.tile(kernel, voting.repeats) if voting.repeats > 1 else kernel
+        kernel = transforms.expand(kind, kernel, (axes.index("d"), axes.index("e")))
+        return jnp.tile(kernel, repeats) if repeats > 1 else kernel
 
 
 class DenseCaps(RoutedCaps):
@@ -167,15 +170,15 @@ class DenseCaps(RoutedCaps):
         if self.coordinate_addition:
             if self.dim < len(counts) - 1 or get_rule(self.rule).needs_rotations:
                 raise InputError("Coordinates need a pose entry for each axis, and no rotations.")
-            voting = Voting(
-                route_with_coordinates, kinds.with_coordinates, "idje", {"i": counts[-1]}, count
-            )
-            return self._route(voting, children)
+            forms = VoteForms(route_with_coordinates, kinds.with_coordinates)
+            kernel = KernelShape("idje", {"i": counts[-1]})
+            return self._route(Voting(forms, kernel, Fan(children=count)), children)
         poses, activations, _ = children
         flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
         own = counts[-1] if self.shared_transforms else count
-        voting = Voting(route_dense, kinds.dense, "jedi", {"i": own}, count, repeats=count // own)
-        return self._route(voting._replace(array_forms=ARRAY_FORMS), flat)
+        forms = VoteForms(route_dense, kinds.dense, ARRAY_FORMS)
+        kernel = KernelShape("jedi", {"i": own}, repeats=count // own)
+        return self._route(Voting(forms, kernel, Fan(children=count)), flat)
 
 
 class ConvCaps(RoutedCaps):
@@ -220,28 +223,32 @@ class ConvCaps(RoutedCaps):
     def _voting(self, sides: Sequence[int], types: int) -> Voting:
         window = Window(self.kernel_size, self.stride, self.padding, len(sides))
 
-        def on_window(plain: Callable, fused: Callable) -> tuple[Callable, Callable]:
-            return functools.partial(plain, window=window), functools.partial(fused, window=window)
+        def on_window(route: Callable, fused: Callable) -> VoteForms:
+            return VoteForms(
+                functools.partial(route, window=window), functools.partial(fused, window=window)
+            )
 
         # Along each axis, how many windows hold one position of the map.
         overlaps = list(map(divide_up, window.sizes, window.strides))
         if self.votes == "windowed":
-            count, routes = window.offsets * types, on_window(route_windowed, kinds.in_windows)
+            count, forms = window.offsets * types, on_window(route_windowed, kinds.in_windows)
             reached = math.prod(map(min, overlaps, (x.stops for x in window.slides(sides))))
-            return Voting(*routes, "idje", {"i": count}, count, positions=reached)
+            fan = Fan(children=count, positions=reached)
+            return Voting(forms, KernelShape("idje", {"i": count}), fan)
         if get_rule(self.rule).needs_rotations:
             raise InputError(
                 f'The rule "{self.rule}" routes rotations, and a {self.votes} vote sums a window '
                 'of them, which is no rotation. Use votes="windowed", or the model group_caps.'
             )
         sizes = dict(zip("zyx"[-window.axes :], window.sizes, strict=True))
-        axes = "".join([*sizes, "dje"])
+        kernel = KernelShape("".join([*sizes, "dje"]), sizes)
         if self.votes == "3d":
-            routes, offsets = on_window(route_conv, kinds.convolved), window.offsets
-            voting = Voting(*routes, axes, sizes, types, offsets, window.positions(sides), offsets)
-            return voting._replace(array_forms=ARRAY_FORMS)
+            forms = on_window(route_conv, kinds.convolved)._replace(array_forms=ARRAY_FORMS)
+            offsets, positions = window.offsets, window.positions(sides)
+            fan = Fan(children=types, summed=offsets, positions=positions, joined=offsets)
+            return Voting(forms, kernel, fan)
         if str(self.padding).upper() != "SAME":
             raise InputError('Transposed votes take padding="SAME" only.')
-        routes = on_window(route_transposed, kinds.transposed)
         positions = math.prod((*sides, *window.strides))
-        return Voting(*routes, axes, sizes, types, math.prod(overlaps), positions)
+        fan = Fan(children=types, summed=math.prod(overlaps), positions=positions)
+        return Voting(on_window(route_transposed, kinds.transposed), kernel, fan)

@@ -46,14 +46,14 @@ class RoutedConvSquash(ConvCaps):
         window = Window(self.kernel_size, axes=len(sides))
         kernel = self.param(
             "kernel",
-            self.kernel_init or normal(SQUARED_GAIN / (voting.children * self.dim)),
+            self.kernel_init or normal(SQUARED_GAIN / (voting.fan.children * self.dim)),
             (*window.sizes, child_dim * types, self.dim * self.capsules),
             self.param_dtype,
         )
         transforms = rearrange(
             kernel, "... (d types) (e j) -> (... types) d j e", d=child_dim, e=self.dim
         )
-        transforms *= self._first_divisor(voting, rule)
+        transforms *= self._first_divisor(voting.fan, rule)
         routed = self._route(voting, Capsules(children, length(children)), transforms)
         if not (self.use_norm or self.use_relu):
             return routed

@@ -39,7 +39,7 @@ def _form(routing: Routing, operands: Operands) -> str:
         return asked
     products, insists = _products(routing, children, kernel), asked == "fused"
     is_worth_it = insists or forms.is_worth_choosing_for(products, children.poses.shape[0])
-    if not (is_worth_it and routing.voting.fused):
+    if not (is_worth_it and routing.voting.forms.fused):
         return "auto"
     obstacle = _obstacle(routing, operands)
     if obstacle and insists:
@@ -47,7 +47,7 @@ def _form(routing: Routing, operands: Operands) -> str:
     if forms.on_cpu() or not forms.has_the_device() or forms.unusual_type(operands):
         return "auto" if obstacle else "fused"
     trial = Trial(routing, shapes_of(operands), has_kernels=not obstacle)
-    has_rivals = not obstacle or len(routing.voting.array_forms) > 1
+    has_rivals = not obstacle or len(routing.voting.forms.array_forms) > 1
     contest = forms.as_now(trial.contest) if has_rivals else None
     return verdicts.chooser.value(verdicts.Question(trial.name, obstacle, insists, contest))
 
@@ -58,7 +58,7 @@ def _products(routing: Routing, children: Capsules, kernel: Array) -> int:
     if rule.kernels != "moments" and (routing.iterations == 1 or not rule.iterates):
         return 0  # One pass with equal couplings is a single product.
     # Each number of each child meets about this many weights.
-    transforms = routing.voting.sizes.get("i", 1) * routing.voting.repeats
+    transforms = routing.voting.kernel.sizes.get("i", 1) * routing.voting.kernel.repeats
     weights = kernel.size // (children.poses.shape[-1] * transforms)
     return math.prod(children.poses.shape[1:]) * weights
 

@@ -22,25 +22,44 @@ Bias = Float[Array, "parents dim"] | float
 Operands = tuple[Capsules, Array, Bias, Mapping[str, Any]]  # The last are the rule's options.
 
 
-class Voting(NamedTuple):
-    """A kind of votes, at the sizes of one layer."""
+class VoteForms(NamedTuple):
+    """The ways to compute a kind of votes."""
 
     route: Callable[..., Capsules]  # Of a router, the children and the kernel.
     fused: Callable[..., FusedVotes] | None  # Of the children, the kernel and the `Needs`.
-    axes: str  # Of the kernel: the window's z, y and x, child i and dim d, parent j and dim e.
+    array_forms: tuple[str, ...] = ("stored",)  # Those that `route` has.
+
+    @property
+    def name(self) -> str:
+        """The function that routes, and its window."""
+        route = functools.partial(self.route)
+        return " ".join([route.func.__name__, *map(str, route.keywords.values())])
+
+
+class KernelShape(NamedTuple):
+    """How a layer's transforms lie in one array."""
+
+    axes: str  # The window's z, y and x, child i and dim d, parent j and dim e.
     sizes: dict[str, int]  # Of the axes z, y, x and i.
+    repeats: int = 1  # How often the stored transforms are repeated along the last axis.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fan:
+    """How many capsules meet in a layer."""
+
     children: int  # That vote for one parent.
     summed: int = 1  # The poses that one vote sums.
     positions: int = 1  # That one child reaches.
     joined: int = 1  # The poses that a rule sees as one child's.
-    repeats: int = 1  # How often the stored transforms are repeated along the kernel's last axis.
-    array_forms: tuple[str, ...] = ("stored",)
 
-    @property
-    def kind(self) -> str:
-        """The function that routes, and its window."""
-        route = functools.partial(self.route)
-        return " ".join([route.func.__name__, *map(str, route.keywords.values())])
+
+class Voting(NamedTuple):
+    """A kind of votes, at the sizes of one layer."""
+
+    forms: VoteForms
+    kernel: KernelShape
+    fan: Fan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +73,8 @@ class Routing:
     pose_rows: int
 
     def by_arrays(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
-        return self.voting.route(lambda votes: self._apply_rule(votes, *rest), children, kernel)
+        route = self.voting.forms.route
+        return route(lambda votes: self._apply_rule(votes, *rest), children, kernel)
 
     def by_kernels(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
         votes_of = functools.partial(self.fused_votes, kernel=kernel)
@@ -66,10 +86,10 @@ class Routing:
         return tiling.over_examples(lambda x: self._apply_rule(votes_of(x), *rest), children, most)
 
     def fused_votes(self, children: Capsules, kernel: Array) -> FusedVotes:
-        assert self.voting.fused
+        assert self.voting.forms.fused
         squares = get_rule(self.rule).kernels == "moments"
         needs = Needs(device(), self.iterations, squares, self.pose_rows)
-        return self.voting.fused(children, kernel, needs)
+        return self.voting.forms.fused(children, kernel, needs)
 
     def _apply_rule(self, votes: Votes, bias: Bias, options: Mapping[str, Any]) -> Capsules:
         votes = dataclasses.replace(votes, competition=self.competition, bias=bias)

@@ -36,7 +36,7 @@ class Trial:
         routing, (children, kernel, *_) = self.routing, self.operands
         precision = jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
         return (
-            f"{routing.voting.kind}: {kernel.dtype} poses {children.poses.shape} of "
+            f"{routing.voting.forms.name}: {kernel.dtype} poses {children.poses.shape} of "
             f"{routing.pose_rows} rows by {kernel.shape}, at {precision} precision, in tiles of "
             f"{forms.tile_size()}; {routing.iterations} passes of {routing.rule}, "
             f"{routing.competition}"
@@ -51,7 +51,7 @@ class Trial:
             return Program.of(both, arguments)
 
         timed, checked = {}, None
-        for form in self.routing.voting.array_forms:
+        for form in self.routing.voting.forms.array_forms:
             with forms.with_routing(form):
                 timed[form] = program(self.routing.by_arrays, dtype, results=2)
         if self.has_kernels:
@@ -68,7 +68,7 @@ class Trial:
         if poses.size + kernel.size > _MOST_NUMBERS:
             raise MemoryError("the layer is too large to hold twice")
         random, voting = np.random.default_rng(0), self.routing.voting
-        entries = kernel.shape[voting.axes.index("e")] // self.routing.pose_rows
+        entries = kernel.shape[voting.kernel.axes.index("e")] // self.routing.pose_rows
 
         def normal(like: Any, variance: float) -> Any:
             return np.asarray(random.normal(0, variance**0.5, like.shape), np.float32)
@@ -80,7 +80,7 @@ class Trial:
             if isinstance(x, jax.ShapeDtypeStruct)
         }
         others = {name: 0.5 + normal(x, 0.01) for name, x in learned.items()}
-        return children, normal(kernel, 1 / (voting.summed * entries)), others
+        return children, normal(kernel, 1 / (voting.fan.summed * entries)), others
 
     def _with_gradients(
         self, way: Way, dtype: DTypeLike, results: int, *arguments: PyTree
