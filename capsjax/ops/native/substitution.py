@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +85,57 @@ def _either(
     return _either_p.bind(*arguments, ways=_Ways(plain, types, fast, platform))
 
 
+class _Operands(NamedTuple):
+    """What the linear part of a derivative takes. The primitive has them in one row."""
+
+    arguments: Sequence[Array]
+    saved: Sequence[Array]  # By the forward kernels: the leaves of their pull-back.
+    changes: Sequence[Any]  # The arguments' tangents or, going backward, the results' cotangents.
+
+    def in_a_row(self) -> list[Any]:
+        return [*self.arguments, *self.saved, *self.changes]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Linear:
+    """The linear part of a derivative. Its methods take `_Operands` in a row."""
+
+    plainly: Function
+    pull_back_tree: Any
+    platform: str
+    by_products: Collection[int]
+    matters: Sequence[bool]  # For each argument, whether any result depends on it.
+
+    def push_forward(self, *row: Array) -> Sequence[Array]:
+        arguments, _, tangents = self._grouped(row)
+        return jax.jvp(self.plainly, arguments, tangents)[1]
+
+    def transposed(self, cotangents: Sequence[Any], *row: Any) -> list[Array | None]:
+        arguments, saved, tangents = self._grouped(row)
+        back = _Operands(arguments, saved, list(map(ad.instantiate_zeros, cotangents))).in_a_row()
+        if all(isinstance(cotangents[n], ad.Zero) for n in self.by_products):
+            gradients = _either(self._fast_backward, self._plain_backward, self.platform, back)
+        else:
+            gradients = self._plain_backward(*back)
+        # An argument that does not matter gets no gradient, since XLA would compute with zeros.
+        wanted = map(operator.and_, self.matters, map(ad.is_undefined_primal, tangents))
+        given = [x if y else None for x, y in zip(gradients, wanted, strict=True)]
+        return [None] * (len(arguments) + len(saved)) + given
+
+    def _plain_backward(self, *row: Array) -> Sequence[Array]:
+        arguments, _, cotangents = self._grouped(row)
+        return jax.vjp(self.plainly, *arguments)[1](list(cotangents))
+
+    def _fast_backward(self, *row: Array) -> Sequence[Array]:
+        _, saved, cotangents = self._grouped(row)
+        pull_back = jax.tree.unflatten(self.pull_back_tree, saved)
+        return pull_back([x for n, x in enumerate(cotangents) if n not in self.by_products])
+
+    def _grouped(self, row: Sequence[Any]) -> _Operands:
+        first, end = len(self.matters), len(self.matters) + self.pull_back_tree.num_leaves
+        return _Operands(row[:first], row[first:end], row[end:])
+
+
 def _derivative(
     fast: Function,
     plain: Function,
@@ -105,9 +156,7 @@ def _derivative(
 
     traced, (shapes, pull_back_shapes) = jax.make_jaxpr(forward, return_shape=True)(*arguments)
     saved_shapes, pull_back_tree = jax.tree.flatten(pull_back_shapes)
-    inputs, known, outputs = len(arguments), len(arguments) + len(saved_shapes), len(shapes)
-    plainly = _Ways(plain, shapes).plainly
-    # An argument that no result depends on gets no gradient, since XLA would compute with zeros.
+    plainly, outputs = _Ways(plain, shapes).plainly, len(shapes)
     _, matters = partial_eval.dce_jaxpr(
         traced.jaxpr, [n < outputs for n in range(len(traced.out_avals))]
     )
@@ -116,30 +165,12 @@ def _derivative(
         """Saves nothing. Whatever makes this pass plain makes the backward pass plain too."""
         return [*plainly(*arguments), *(jnp.zeros(x.shape, x.dtype) for x in saved_shapes)]
 
-    def push_forward(*values: Array) -> Sequence[Array]:
-        return jax.jvp(plainly, values[:inputs], values[known:])[1]
-
-    def plain_backward(*values: Array) -> Sequence[Array]:
-        return jax.vjp(plainly, *values[:inputs])[1](list(values[known:]))
-
-    def fast_backward(*values: Array) -> Sequence[Array]:
-        pull_back = jax.tree.unflatten(pull_back_tree, values[inputs:known])
-        return pull_back([x for n, x in enumerate(values[known:]) if n not in by_products])
-
-    def transposed(cotangents: Sequence[Any], *values: Any) -> list[Array | None]:
-        operands = [*values[:known], *map(ad.instantiate_zeros, cotangents)]
-        if all(isinstance(cotangents[n], ad.Zero) for n in by_products):
-            gradients = _either(fast_backward, plain_backward, platform, operands)
-        else:
-            gradients = plain_backward(*operands)
-        wanted = map(operator.and_, matters, map(ad.is_undefined_primal, values[known:]))
-        return [None] * known + [x if y else None for x, y in zip(gradients, wanted, strict=True)]
-
     both = _Ways(plain_forward, traced.out_avals, core.jaxpr_as_fun(traced), platform)
     results_and_saved = _either_p.bind(*arguments, ways=both)
-    linear = _Ways(push_forward, traced.out_avals[:outputs], transposed=transposed)
-    changes = _either_p.bind(*arguments, *results_and_saved[outputs:], *tangents, ways=linear)
-    return results_and_saved[:outputs], changes
+    results, saved = results_and_saved[:outputs], results_and_saved[outputs:]
+    linear = _Linear(plainly, pull_back_tree, platform, by_products, matters)
+    ways = _Ways(linear.push_forward, traced.out_avals[:outputs], transposed=linear.transposed)
+    return results, _either_p.bind(*_Operands(arguments, saved, tangents).in_a_row(), ways=ways)
 
 
 def _run(*arguments: Array, ways: _Ways) -> Sequence[Array]:
