@@ -37,3 +37,11 @@ assert dict(os.environ) == before[0]
     assert not layers & {"capsjax.data", "capsjax.settings"}
     heavy = {"capsjax.training", "orbax", "tensorflow_datasets", "matplotlib", "tensorboardX"}
     assert not model & heavy
+
+
+def test_the_analysis_is_loaded_when_it_is_first_named():
+    script = """
+import sys, capsjax
+print("jax" in sys.modules, capsjax.analysis.heat_map.__name__)
+"""
+    assert python("-c", script).stdout.split() == ["False", "heat_map"]

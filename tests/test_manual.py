@@ -20,6 +20,7 @@ from helpers import ROOT, TINY_MODEL, TINY_MODELS, examples, tiny_config, write_
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS = ("predict", "probabilities", "segment", "evaluate", "test_split")
 PUBLIC = {name: getattr(home, name) for home in (capsjax, analysis) for name in home.__all__}
+del PUBLIC["analysis"]  # A module, whose own names are here.
 PUBLIC |= {name: getattr(Classifier, name) for name in METHODS}
 PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
 SETTINGS = {
