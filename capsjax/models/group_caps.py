@@ -1,7 +1,6 @@
 """Group-equivariant capsules (Lenssen, Fey and Libuschewski, 2018)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -10,7 +9,8 @@ from capsjax.errors import InputError
 from capsjax.layers.group import AlignedPooling, edge_capsules
 from capsjax.layers.norm import batch_norm
 from capsjax.layers.steered import SteeredConv
-from capsjax.models.contract import SIDE_SCORES, Images, Labels, Model, Output
+from capsjax.models.contract import SIDE_SCORES, Images, Labels, Output
+from capsjax.models.logits import LogitModel
 from capsjax.models.padding import padded
 from capsjax.ops.maps import max_pool, resize
 from capsjax.routing.capsules import Capsules
@@ -26,7 +26,7 @@ class _Features(nn.Module):
         return nn.relu(batch_norm(x, train, self.axis_name))
 
 
-class GroupCaps(Model):
+class GroupCaps(LogitModel):
     """Edge directions, pooled down to one position. It always computes in float32.
 
     A quarter turn of the image turns the class poses and leaves the scores as they were.
@@ -38,21 +38,15 @@ class GroupCaps(Model):
         features: the channels of the convolution path, for the edges and for each hidden layer,
             whose poses turn its kernels. That path then gives the scores, and the class capsules
             are trained beside it. If this is empty, there is no such path.
-        multi_label: that path's scores are a sigmoid for each class, in place of a softmax.
     """
 
     num_classes: int = 10
     types: Sequence[int] = (16, 32, 32, 64)
     iterations: int = 1
     features: Sequence[int] = ()
-    multi_label: bool = False
 
     head_layer = "classes"
-    rule_fields = ()
-
-    @classmethod
-    def fields_for_task(cls, task: str) -> dict[str, Any]:
-        return {"multi_label": task == "multi_label"}
+    pass_fields = ("iterations",)
 
     @nn.compact
     def __call__(
@@ -70,8 +64,7 @@ class GroupCaps(Model):
             return Output(scores, poses)
         self.sow(*SIDE_SCORES, scores)
         features = self._convolution_path(images, maps, train)
-        logits = nn.Dense(self.num_classes, name="classes")(features)
-        return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)
+        return self.scored(nn.Dense(self.num_classes, name="classes")(features))
 
     @nn.nowrap
     def _convolution_path(

@@ -16,6 +16,7 @@ from capsjax.layers.routed import DenseCaps
 from capsjax.models.backbones import published
 from capsjax.models.backbones.body import Body
 from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.logits import LogitModel
 from capsjax.models.padding import padded
 from capsjax.ops.counting import divide_up
 from capsjax.ops.maps import Map, average_to, resize
@@ -150,28 +151,14 @@ class BackboneCaps(OnBackbone):
         return Output(classes.activations, classes.poses)
 
 
-class BackboneLinear(OnBackbone):
-    """The baseline: a dense layer on the mean of the features.
-
-    Attributes:
-        multi_label: scores are a sigmoid for each class, in place of a softmax.
-    """
-
-    multi_label: bool = False
-
-    rule_fields = ()
-    pass_fields = ()
-
-    @classmethod
-    def fields_for_task(cls, task: str) -> dict[str, Any]:
-        return super().fields_for_task(task) | {"multi_label": task == "multi_label"}
+class BackboneLinear(LogitModel, OnBackbone):
+    """The baseline: a dense layer on the mean of the features."""
 
     @nn.compact
     def head(self, features: Map, train: bool) -> Output:
         features = self.regularised(features.mean((1, 2), keepdims=True), train)
         layer = nn.Dense(self.num_classes, kernel_init=nn.initializers.normal(1e-3), name="classes")
-        logits = layer(features[:, 0, 0])
-        return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)
+        return self.scored(layer(features[:, 0, 0]))
 
 
 def passes_for(channels: int) -> int:

@@ -1,7 +1,5 @@
 """Residual networks (He, Zhang, Ren and Sun, 2016): the baseline without capsules."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -10,6 +8,7 @@ from jaxtyping import Array
 from capsjax.errors import InputError, require_count
 from capsjax.layers.conv import ConvNorm, overlapping_max_pool
 from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.logits import LogitModel
 from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
@@ -77,21 +76,8 @@ class ResNetBody(Model):
         return x
 
 
-class ResNet(ResNetBody):
-    """The body, average pooling and a dense layer.
-
-    Attributes:
-        multi_label: scores are a sigmoid for each class, in place of a softmax.
-    """
-
-    multi_label: bool = False
-
-    rule_fields = ()
-    pass_fields = ()
-
-    @classmethod
-    def fields_for_task(cls, task: str) -> dict[str, Any]:
-        return {"multi_label": task == "multi_label"}
+class ResNet(LogitModel, ResNetBody):
+    """The body, average pooling and a dense layer."""
 
     @nn.compact
     def __call__(
@@ -99,5 +85,4 @@ class ResNet(ResNetBody):
     ) -> Output:
         features = at_least_float32(self.features(images, train))
         pooled = features.mean(tuple(range(1, features.ndim - 1)))
-        logits = nn.Dense(self.num_classes, name="classes")(pooled)
-        return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)
+        return self.scored(nn.Dense(self.num_classes, name="classes")(pooled))

@@ -13,6 +13,7 @@ from capsjax.layers.conv import ConvNorm, squash_channels
 from capsjax.layers.decoder import ApartDecoder, select_capsule
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.contract import Images, Labels, Model, Output
+from capsjax.models.logits import LogitModel
 from capsjax.models.padding import padded
 from capsjax.ops.maps import global_max_pool
 from capsjax.ops.squash import at_least_float32
@@ -102,26 +103,12 @@ class ShallowCaps(ShallowBody):
         return Output(classes.activations, classes.poses, decoder(code))
 
 
-class ShallowCNN(ShallowBody):
-    """The body, each channel's maximum over the map, and a dense layer.
-
-    Attributes:
-        multi_label: scores are a sigmoid for each class, in place of a softmax.
-    """
-
-    multi_label: bool = False
-
-    rule_fields = ()
-    pass_fields = ()
-
-    @classmethod
-    def fields_for_task(cls, task: str) -> dict[str, Any]:
-        return {"multi_label": task == "multi_label"}
+class ShallowCNN(LogitModel, ShallowBody):
+    """The body, each channel's maximum over the map, and a dense layer."""
 
     @nn.compact
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
         x = nn.relu(at_least_float32(self.features(images, train)))
-        logits = nn.Dense(self.num_classes, name="classes")(global_max_pool(x))
-        return Output((nn.sigmoid if self.multi_label else nn.softmax)(logits), logits=logits)
+        return self.scored(nn.Dense(self.num_classes, name="classes")(global_max_pool(x)))
