@@ -55,13 +55,8 @@ def layer(workload: Workload, card: Card) -> Row:
         ours = card.counts(workload.work(backward=True), variables, children)
         plain = card.counts(work, variables["params"]["transforms"], children)
     shares = {f"{x}_share": ours[f"{x}_mib"] / plain[f"{x}_mib"] for x in ("moved", "temporary")}
-    return {
-        "votes": workload.votes,
-        "size": workload.size,
-        "batch": workload.batch,
-        **ours,
-        **shares,
-    }
+    named = {"votes": workload.votes, "size": workload.size, "batch": workload.batch}
+    return {**named, **ours, **shares}
 
 
 def step(name: str, card: Card) -> Row:

@@ -1,6 +1,5 @@
 """Routed capsule layers: a kind of votes, and a rule."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -71,7 +70,7 @@ class RoutedCaps(nn.Module):
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
-    init_correlation: float = dataclasses.field(default=0.0, kw_only=True)
+    init_correlation: float = 0.0
 
     @nn.nowrap
     def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
@@ -85,9 +84,8 @@ class RoutedCaps(nn.Module):
         if rule.needs_key and self.has_rng("routing"):
             options["key"] = self.make_rng("routing")
         if rule.learned:
-            sizes = Sizes(
-                voting.fan.children, child_dim * voting.fan.joined, self.capsules, self.dim
-            )
+            fan = voting.fan
+            sizes = Sizes(fan.children, child_dim * fan.joined, self.capsules, self.dim)
             for name, first in rule.learned(sizes).items():
                 start = nn.initializers.constant(options.get(name, first))
                 options[name] = self.param(name, start, first.shape, self.param_dtype)
@@ -159,7 +157,7 @@ class DenseCaps(RoutedCaps):
     """
 
     coordinate_addition: bool = False
-    shared_transforms: bool = dataclasses.field(default=False, kw_only=True)
+    shared_transforms: bool = False
 
     @nn.compact
     def __call__(self, children: Capsules | Float[Array, "batch *children dim"]) -> Capsules:
