@@ -39,7 +39,7 @@ def on_noise(config: ConfigDict, examples: int) -> Plan:
     held_out = max(round(config.data.validation_fraction * examples), 1)
     for split, count in {"train": examples, "val": held_out, "test": 1}.items():
         arrays[f"x_{split}"] = images = random.integers(0, 256, (count, *shape), np.uint8)
-        masks = "masks" in settings.model.model_class.tasks
+        masks = "structures" in settings.model.model_class.tasks
         arrays[f"y_{split}"] = images[..., 0] > 127 if masks else np.arange(count) % _CLASSES
     return make_plan(settings, Preparer(arrays))
 

@@ -3,8 +3,8 @@
 from . import analysis as analysis
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError
-from .inference.classifier import load as load
 from .inference.export import export as export
+from .inference.trained import load as load
 from .layers.conv import ConvSquash as ConvSquash
 from .layers.routed import ConvCaps as ConvCaps
 from .layers.routed import DenseCaps as DenseCaps

@@ -1,5 +1,6 @@
 """Running one function on all devices of all hosts. No other module knows that this is `pmap`."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import Array, PRNGKeyArray
+
+from capsjax.messages import log
 
 T = TypeVar("T")
 
@@ -20,6 +23,12 @@ count, hosts = jax.device_count, jax.process_count
 def is_leader() -> bool:
     """Whether this is the host that keeps the run's folder."""
     return jax.process_index() == 0
+
+
+def say(text: str) -> None:
+    """On one host only."""
+    if is_leader():
+        log.info(text)
 
 
 def describe() -> str:
@@ -65,6 +74,9 @@ class OnAll(Generic[T]):
         """With one more array in front, since pmap needs something to map."""
         local = jax.local_device_count()
         return [x.reshape(local, -1, *x.shape[1:]) for x in (np.zeros(local, np.int8), *own)]
+
+
+on_all = functools.cache(OnAll)  # On first use, since an import may come before the hosts join.
 
 
 def one_behind(started: Iterable[T]) -> Iterator[T]:

@@ -34,6 +34,10 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
+def figures(values: Iterable[float]) -> str:
+    return abridged([f"{value:.3g}" for value in values])
+
+
 @contextlib.contextmanager
 def only_warnings() -> Iterator[None]:
     level = log.level

@@ -1,10 +1,12 @@
-"""Arrays that are read a few rows at a time, so that their size does not matter."""
+"""Arrays that are read a few at a time, so that their size does not matter."""
 
+import abc
 import dataclasses
 import functools
+import itertools
 import math
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,20 +18,83 @@ _CHUNK_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Rows:
-    """Some rows of an array, which may be mapped from a file, converted as they are read."""
+class LazyArrays(abc.ABC):
+    """Some items of an array, which may be mapped from a file, converted as they are read."""
 
     array: np.ndarray
     numbers: Int[np.ndarray, " count"]
     convert: Convert = np.asarray
 
     @classmethod
+    @abc.abstractmethod
+    def listed(cls, arrays: Iterable[np.ndarray]) -> "LazyArrays": ...
+
+    @classmethod
+    @abc.abstractmethod
+    def joined(cls, parts: Sequence[Self]) -> "LazyArrays":
+        """One after the other, and still read only when they are asked for."""
+
+    @abc.abstractmethod
+    def __getitem__(self, index: slice | np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def chunks(self) -> Iterator[np.ndarray]:
+        """All items in order, as arrays of a few each."""
+
+    @property
+    @abc.abstractmethod
+    def usual_shape(self) -> tuple[int, ...]:
+        """That of the median item."""
+
+    @property
+    @abc.abstractmethod
+    def common_shape(self) -> tuple[int | None, ...]:
+        """That of every item, with None where each has its own."""
+
+    @property
+    @abc.abstractmethod
+    def nbytes(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def _sample(self) -> np.ndarray: ...
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def each(self) -> Iterator[np.ndarray]:
+        return itertools.chain.from_iterable(self.chunks())
+
+    @property
+    def ndim(self) -> int:
+        return self._sample.ndim
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._sample.dtype
+
+    def take(self, indices: np.ndarray, axis: int = 0) -> Self:
+        """As `numpy.ndarray.take` along the first axis, but nothing is read."""
+        return dataclasses.replace(self, numbers=self.numbers.take(indices, axis))
+
+    def map(self, convert: Convert) -> Self:
+        return dataclasses.replace(self, convert=lambda rows: convert(self.convert(rows)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows(LazyArrays):
+    """Items of one shape."""
+
+    @classmethod
     def of(cls, array: np.ndarray) -> Self:
         return cls(array, np.arange(len(array)))
 
     @classmethod
+    def listed(cls, arrays: Iterable[np.ndarray]) -> Self:
+        return cls.of(np.stack(list(arrays)))
+
+    @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        """One after the other, and still read only when they are asked for."""
         starts = np.cumsum([0, *map(len, parts)])
 
         def read(numbers: Int[np.ndarray, " count"]) -> np.ndarray:
@@ -40,9 +105,6 @@ class Rows:
             return rows
 
         return parts[0] if len(parts) == 1 else cls.of(np.arange(starts[-1])).map(read)
-
-    def __len__(self) -> int:
-        return len(self.numbers)
 
     def __getitem__(self, index: slice | np.ndarray) -> np.ndarray:
         return self._read(self.numbers[index])
@@ -59,23 +121,14 @@ class Rows:
         return (len(self), *self._sample.shape[1:])
 
     @property
-    def ndim(self) -> int:
-        return self._sample.ndim
+    def usual_shape(self) -> tuple[int, ...]:
+        return self._sample.shape[1:]
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self._sample.dtype
+    common_shape = usual_shape
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
-
-    def take(self, indices: np.ndarray, axis: int = 0) -> Self:
-        """As `numpy.ndarray.take` along the first axis, but nothing is read."""
-        return dataclasses.replace(self, numbers=self.numbers.take(indices, axis))
-
-    def map(self, convert: Convert) -> Self:
-        return dataclasses.replace(self, convert=lambda rows: convert(self.convert(rows)))
 
     def chunks(self) -> Iterator[np.ndarray]:
         length = max(_CHUNK_BYTES // max(self._sample.nbytes, self.array[:1].nbytes, 1), 1)

@@ -10,7 +10,7 @@ import pytest
 
 import capsjax
 from capsjax import analysis
-from capsjax.inference.classifier import Classifier
+from capsjax.inference.trained import TrainedModel
 from capsjax.settings import manual
 from capsjax.settings.parsing import flatten
 
@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 METHODS = ("predict", "probabilities", "segment", "evaluate", "test_split")
 PUBLIC = {name: getattr(home, name) for home in (capsjax, analysis) for name in home.__all__}
 del PUBLIC["analysis"]  # A module, whose own names are here.
-PUBLIC |= {name: getattr(Classifier, name) for name in METHODS}
+PUBLIC |= {name: getattr(TrainedModel, name) for name in METHODS}
 PLAIN_CONVOLUTIONS = "import capsjax; (forms := capsjax.use_forms('lax')).__enter__()"
 SETTINGS = {
     "benchmark": 'RULES, SIZES, BATCH = ["optim"], ["6x2-3x4"], 2',

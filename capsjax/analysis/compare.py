@@ -12,7 +12,7 @@ import numpy as np
 from flax import traverse_util
 from tqdm import tqdm
 
-from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, of_a_segmenter, summarise
+from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, summarise
 from capsjax.errors import InputError
 from capsjax.messages import log, only_warnings, waiting
 from capsjax.models.layout import is_within, layers_of
@@ -25,8 +25,7 @@ from capsjax.routing.registry import get_rule
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed, with_model
-from capsjax.training import backbone
-from capsjax.training.cross_validation import outcomes_of
+from capsjax.training.cross_validation import evaluation_of
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
 from capsjax.training.run import train
@@ -46,9 +45,7 @@ def variants(
         )
     task = preparer.for_run(settings).dataset.task
     if not (settings.model.model_class.rule_fields and task.suits(ResNet.tasks + UNet.tasks)):
-        raise InputError(
-            "compare takes a classifier that has a routing rule, such as rescaps, or else ucaps."
-        )
+        raise InputError("compare takes a model that has a routing rule, such as rescaps or ucaps.")
     plans = {}
     for rule in dict.fromkeys([*rules, BASELINE]):
         iterates = get_rule(rule).iterates
@@ -56,9 +53,9 @@ def variants(
             name = f"{rule}_{count}" if iterates else rule
             plans[name] = make_plan(_routed(settings, rule, count), preparer)
     _require_no_other_rule(plans[BASELINE], BASELINE)
-    if backbone.has_one(settings):
+    if issubclass(settings.model.model_class, OnBackbone):
         return plans | {"linear": make_plan(_linear_like(plans[BASELINE]), preparer)}
-    if task.is_patched:
+    if task.suits(UNet.tasks):
         return plans | {"unet": make_plan(_unet_like(plans[BASELINE]), preparer)}
     return plans | {"cnn": make_plan(_cnn_like(plans[BASELINE]), preparer)}
 
@@ -70,7 +67,7 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         for seed, name in itertools.product(range(seeds), plans)
     ]
     if left := [name for name, _, folder in runs if not folder.result()]:
-        plan = plans[left[0]].ready()
+        plan = plans[left[0]]
         with waiting("Timing a few steps"):
             seconds = len(left) * _seconds_for(plan) * max(plan.settings.data.folds, 1)
         duration = tqdm.format_interval(seconds)
@@ -80,16 +77,14 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         plan, settings = plans[name], plans[name].settings
         with waiting(f"Training {name}, seed {seed}"), only_warnings():
             result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
-            if plan.dataset.task.is_patched:
-                result |= of_a_segmenter(result)
-            else:
-                result |= of_a_run(outcomes_of(plan, preparer, folder))
-        for model in _models_in(folder, settings):
-            model.share_body_with(_models_in(runs[0][2], settings)[0])
-        shown = "test_dice" if plan.dataset.task.is_patched else "test_accuracy"
-        log.info(f"{name}, seed {seed}: {result[shown]:.2%}")
+            evaluation = evaluation_of(plan, preparer, folder)
+        for model in folder.members(settings):
+            model.share_body_with(runs[0][2].members(settings)[0])
+        log.info(f"{name}, seed {seed}: {evaluation.headline:.2%}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
-        results[name].append(result | {"seconds": seconds, "weights": encoder_weights(plan)})
+        results[name].append(
+            result | of_a_run(evaluation) | {"seconds": seconds, "weights": encoder_weights(plan)}
+        )
     return summarise(results)
 
 
@@ -153,14 +148,11 @@ def _linear_like(plan: Plan) -> Settings:
     return changed(linear, {"loss.name": "cross_entropy"})
 
 
-def _models_in(folder: RunFolder, settings: Settings) -> list[RunFolder]:
-    return [folder.fold(n + 1) for n in range(settings.data.folds)] or [folder]
-
-
 def _seconds_for(plan: Plan) -> float:
     """Compiling, the steps, and scoring the test set, from a few real steps."""
+    inputs = plan.feed.inputs(0)
     times, state = [time.perf_counter()], plan.first_state()
-    for whole, own in itertools.islice(plan.feed.inputs(0), 6):
+    for whole, own in itertools.islice(inputs, 6):
         state, _ = jax.block_until_ready(plan.feed.step(state, *whole, own=own))
         times.append(time.perf_counter())
     test_steps = len(plan.dataset.splits["test"]) / plan.settings.batch_size / 3

@@ -5,13 +5,15 @@ from jaxtyping import Bool, Float
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import panels, short
-from capsjax.tasks.measures import Measures, Reliability
-from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.class_evaluation import ClassEvaluation
+from capsjax.tasks.class_measures import Measures, Reliability
 
 _MOST_CURVES, _RESAMPLES_FOR_A_BAND = 8, 300
 
 
-def plot_roc(outcomes: Outcomes, measures: Measures, class_names: list[str]) -> Figure | None:
+def plot_roc(
+    evaluation: ClassEvaluation, measures: Measures, class_names: list[str]
+) -> Figure | None:
     """Each class against the rest, with a 95% band. Of many classes, those with the lowest AUC."""
     from sklearn import metrics
 
@@ -21,9 +23,9 @@ def plot_roc(outcomes: Outcomes, measures: Measures, class_names: list[str]) -> 
     figure, [[axes]] = panels(1, 1, 4.4, width=5)
     alarms, lines = np.linspace(0, 1, 201), []
     for number in shown:
-        truth, scores = outcomes.truth[:, number], outcomes.probabilities[:, number]
+        truth, scores = evaluation.truth[:, number], evaluation.probabilities[:, number]
         lines += axes.plot(*metrics.roc_curve(truth, scores)[:2])
-        band = _band(truth, scores, outcomes.weights[:, :_RESAMPLES_FOR_A_BAND], alarms)
+        band = _band(truth, scores, evaluation.weights[:, :_RESAMPLES_FOR_A_BAND], alarms)
         axes.fill_between(alarms, *band, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")

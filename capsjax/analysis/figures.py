@@ -15,13 +15,17 @@ from scipy import stats
 
 from capsjax.analysis import heat, probe
 from capsjax.analysis.drawing import WIDTH, flat, panels, short, show
-from capsjax.analysis.overlays import as_split, plot_worst_cases
+from capsjax.analysis.overlays import plot_worst_cases
+from capsjax.data.dataset import Split
 from capsjax.files import local_path
-from capsjax.inference.classifier import Classifier
+from capsjax.inference.trained import TrainedModel
 from capsjax.ops.counting import divide_up
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
-from capsjax.tasks.tally import Tally
+from capsjax.tasks.class_evaluation import ClassEvaluation
+from capsjax.tasks.classification import Classification
+from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.structure_evaluation import StructureEvaluation
 
 _EXAMPLES = 6
 _MOST_CLASSES = 25
@@ -43,7 +47,9 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     if not (rows := read_rows(folder.metrics)):
         return None
     description, record = folder.description(), folder.record() or {}
-    counts_images = description and not description.task.is_per_pixel and "validation" in record
+    counts_images = (
+        description and isinstance(description.task, Classification) and "validation" in record
+    )
     figure, [[left, right]] = panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):
         if name in ("loss", "accuracy") or name.startswith("validation"):
@@ -60,7 +66,7 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     return figure
 
 
-def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
+def plot_confusion(model: TrainedModel, tally: Evaluation) -> Figure | None:
     """Draws the confusion matrix. Of over 25 classes, it shows those with the most mistakes.
 
     Args:
@@ -73,11 +79,12 @@ def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
     Example:
         >>> analysis.plot_confusion(model, model.evaluate())  # doctest: +SKIP
     """
-    if not model.description.task.is_exclusive:
+    if not (isinstance(tally, ClassEvaluation) and tally.task.is_exclusive):
         return None
-    shown = np.sort(np.argsort(tally.hits - tally.actual, kind="stable")[:_MOST_CLASSES])
+    hits, _, actual = tally.counts
+    shown = np.sort(np.argsort(hits - actual, kind="stable")[:_MOST_CLASSES])
     counts = tally.confusion[np.ix_(shown, shown)]
-    shares = counts / np.maximum(tally.actual[shown, None], 1)
+    shares = counts / np.maximum(actual[shown, None], 1)
     figure, [[axes]] = panels(1, 1, min(2.5 + 0.3 * len(shown), WIDTH))
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names = [short(model.class_names[number]) for number in shown]
@@ -92,7 +99,7 @@ def plot_confusion(model: Classifier, tally: Tally) -> Figure | None:
     return figure
 
 
-def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Figure | None:
+def plot_mistakes(model: TrainedModel, images: ArrayLike, labels: ArrayLike) -> Figure | None:
     """Shows the images on which the model is most wrong, with the truth and the prediction.
 
     Args:
@@ -105,44 +112,33 @@ def plot_mistakes(model: Classifier, images: ArrayLike, labels: ArrayLike) -> Fi
     Example:
         >>> analysis.plot_mistakes(model, images, labels)  # doctest: +SKIP
     """
-    if model.description.task.is_patched:
-        return plot_worst_cases(
-            model, split := as_split(model, images, labels), model.evaluate(split)
-        )
-    images = model.conform(images)
-    return draw_mistakes(model, images, np.asarray(labels), model.scores_of(images))
+    evaluation = model.evaluate(split := model.view.as_split(images, labels))
+    if isinstance(evaluation, StructureEvaluation):
+        return plot_worst_cases(model, split, evaluation)
+    return draw_mistakes(model, split, evaluation)
 
 
-def draw_mistakes(
-    model: Classifier, images: np.ndarray, labels: np.ndarray, scores: np.ndarray
-) -> Figure | None:
-    task = model.description.task
-    wrongness = task.wrongness(scores, labels)
-    worst = np.argsort(-wrongness)
-    if task.is_per_pixel:
-        worst = worst[:_EXAMPLES]
-        rows = {
-            "image": _pixels(model, images[worst]),
-            "true": labels[worst],
-            "predicted": scores[worst],
-        }
-        return _gallery(rows)[0]
+def draw_mistakes(model: TrainedModel, split: Split, evaluation: ClassEvaluation) -> Figure | None:
+    task, labels, scores = evaluation.task, evaluation.labels, evaluation.scores
+    worst = np.argsort(-(wrongness := task.wrongness(scores, labels)))
     if not len(worst := worst[wrongness[worst] > 0][: 2 * _EXAMPLES]):
         return None
     lines = divide_up(len(worst), _EXAMPLES)
     figure, grid = panels(lines, _EXAMPLES, 1.6 * lines)
     for axes in grid.flat:
         axes.set_axis_off()
-    for axes, number, pixels in zip(grid.flat, worst, _pixels(model, images[worst]), strict=False):
+    for axes, number, pixels in zip(
+        grid.flat, worst, _pixels(model, split.images[worst]), strict=False
+    ):
         both = labels[number], task.decide(scores[number])
-        texts = (", ".join(task.in_words(x, model.class_names)) or "nothing" for x in both)
+        texts = (", ".join(task.in_words(x)) or "nothing" for x in both)
         show(axes, pixels)
         axes.set_title("{}\n→ {}".format(*map(short, texts)), size=8, parse_math=False)
     return figure
 
 
 def plot_heat_maps(
-    model: Classifier, images: ArrayLike, labels: ArrayLike | None = None
+    model: TrainedModel, images: ArrayLike, labels: ArrayLike | None = None
 ) -> Figure | None:
     """Shows images above their heat maps, which are for the class with the highest score.
 
@@ -157,9 +153,12 @@ def plot_heat_maps(
     Example:
         >>> analysis.plot_heat_maps(model, images, labels)  # doctest: +SKIP
     """
-    if (task := model.description.task).is_per_pixel or model.preprocessing.axes != 2:
+    if (
+        not isinstance(task := model.description.task, Classification)
+        or model.preprocessing.axes != 2
+    ):
         return None
-    images = model.conform(images)[:_EXAMPLES]
+    images = model.view.model_inputs(images)[:_EXAMPLES]
     found = [heat.at_the_models_size(model, image) for image in images]
     overlays = [heat.overlay(image, x) for image, (x, _) in zip(images, found, strict=True)]
     figure, grid = _gallery({"image": _pixels(model, images), "evidence": overlays}, 0.45)
@@ -168,12 +167,12 @@ def plot_heat_maps(
             f"→ {short(model.class_names[number])}", size=8, parse_math=False
         )
         if labels is not None:
-            truth = ", ".join(task.in_words(np.asarray(labels)[column], model.class_names))
+            truth = ", ".join(task.in_words(np.asarray(labels)[column]))
             grid[0, column].set_title(short(truth or "nothing"), size=8, parse_math=False)
     return figure
 
 
-def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
+def plot_reconstructions(model: TrainedModel, images: ArrayLike) -> Figure | None:
     """Shows images above what the decoder draws of them.
 
     The decoder "apart" gets a row for each of the two classes with the highest scores.
@@ -188,7 +187,7 @@ def plot_reconstructions(model: Classifier, images: ArrayLike) -> Figure | None:
     Example:
         >>> analysis.plot_reconstructions(model, images)  # doctest: +SKIP
     """
-    images = model.conform(images)[:_EXAMPLES]
+    images = model.view.model_inputs(images)[:_EXAMPLES]
     given = model.preprocessing.to_unit_range(jnp.asarray(images))
     if apart := probe.drawn_apart(model, images):
         return _drawn_apart(given, *apart, model.class_names)
@@ -208,7 +207,7 @@ def _drawn_apart(
     return figure
 
 
-def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> Figure | None:
+def plot_pose_sweep(model: TrainedModel, image: ArrayLike, reach: float = 0.3) -> Figure | None:
     """Shows what each entry of a class capsule encodes, by changing it and decoding the result.
 
     Args:
@@ -223,7 +222,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
         >>> analysis.plot_pose_sweep(model, images[0])  # doctest: +SKIP
     """
     changes = np.linspace(-reach, reach, 5)
-    sweep = probe.pose_sweep(model, model.conform(np.asarray(image)[None])[0], changes)
+    sweep = probe.pose_sweep(model, model.view.model_inputs(np.asarray(image)[None])[0], changes)
     if sweep is None:
         return None
     sweep = np.stack([flat(strip) for strip in sweep])
@@ -239,7 +238,7 @@ def plot_pose_sweep(model: Classifier, image: ArrayLike, reach: float = 0.3) -> 
     return figure
 
 
-def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
+def plot_couplings(model: TrainedModel, images: ArrayLike) -> Figure | None:
     """Shows what each position gives to the predicted class, from pass to pass.
 
     Args:
@@ -252,7 +251,7 @@ def plot_couplings(model: Classifier, images: ArrayLike) -> Figure | None:
     Example:
         >>> analysis.plot_couplings(model, images)  # doctest: +SKIP
     """
-    images = model.conform(images)[:_EXAMPLES]
+    images = model.view.model_inputs(images)[:_EXAMPLES]
     if images.ndim > 4 or (shares := probe.class_couplings(model, images)) is None:
         return None
     shares = shares * len(model.class_names)
@@ -318,7 +317,7 @@ def _gallery(
     return figure, grid
 
 
-def _pixels(model: Classifier, images: Any) -> np.ndarray:
+def _pixels(model: TrainedModel, images: Any) -> np.ndarray:
     return _stretched(flat(model.preprocessing.to_unit_range(images)))
 
 

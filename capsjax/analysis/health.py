@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from capsjax.analysis.probe import Call, iterates, trace
-from capsjax.inference.classifier import Classifier
+from capsjax.inference.trained import TrainedModel
 from capsjax.routing.capsules import Capsules
 
 _DEAD_BELOW = 0.01
@@ -52,7 +52,7 @@ class LayerHealth:
         }
 
 
-def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, float | None]]:
+def capsule_health(model: TrainedModel, images: ArrayLike) -> dict[str, dict[str, float | None]]:
     """Measures whether the capsules are alive, and whether their routing does anything.
 
     Args:
@@ -71,13 +71,14 @@ def capsule_health(model: Classifier, images: ArrayLike) -> dict[str, dict[str, 
     Example:
         >>> analysis.capsule_health(model, images)["classes"]["entropy"]  # doctest: +SKIP
     """
-    return health_on(model, model.conform(images))
+    return health_on(model, model.view.model_inputs(images))
 
 
-def health_on(model: Classifier, images: np.ndarray) -> dict[str, dict[str, float | None]]:
+def health_on(model: TrainedModel, images: np.ndarray) -> dict[str, dict[str, float | None]]:
     """For images that have the model's shape already."""
     names: list[str] = []
     routed: list[str] = []
+    task = model.description.task
 
     @jax.jit
     def run(variables: PyTree, images: Array, off: Array) -> tuple[Array, list[Capsules]]:
@@ -95,7 +96,7 @@ def health_on(model: Classifier, images: np.ndarray) -> dict[str, dict[str, floa
         with_capsules = [name for name, call in calls.items() if isinstance(call.result, Capsules)]
         blocks = {name.partition("/")[0] for name in with_capsules if "/" in name}
         names[:] = [name for name in with_capsules if name not in blocks]
-        return model.description.task.decide(output.scores), [calls[x].result for x in names]
+        return task.decide(task.completed(output, images).scores), [calls[x].result for x in names]
 
     layers: dict[str, LayerHealth] = collections.defaultdict(LayerHealth)
     changed: dict[str, float] = collections.defaultdict(float)

@@ -1,7 +1,7 @@
 """Where a classifier looked: how much of its evidence is lost when each place is hidden."""
 
 import os
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from scipy import ndimage, special
 
-from capsjax.data import pictures
+from capsjax.data.formats import pictures
+from capsjax.data.read.case import CaseFiles
 from capsjax.errors import InputError, require_one_of
-from capsjax.files import PathLike, local_path
-from capsjax.inference.classifier import Classifier
-from capsjax.inference.inputs import sides_of
+from capsjax.files import PathLike
+from capsjax.inference.trained import TrainedModel
+from capsjax.views.arrays import sides_of
 
 Heat = Float[np.ndarray, "height width"]
 
@@ -22,7 +23,7 @@ _RED, _BLUE = np.array([(1, 0.1, 0), (0, 0.4, 1)], np.float32)
 
 
 def heat_map(
-    model: Classifier, image: ArrayLike | PathLike | Image.Image, class_name: str | None = None
+    model: TrainedModel, image: ArrayLike | PathLike | Image.Image, class_name: str | None = None
 ) -> Heat:
     """Hides each part of an image in turn, and measures what the model loses by that.
 
@@ -46,28 +47,29 @@ def heat_map(
     """
     require_heat_maps(model)
     sides: tuple[int, ...]
+    others: list[Any]
     if isinstance(image, str | os.PathLike):
-        pixels, sides = model.read(path := local_path(image)), pictures.read_header(path)[:2]
+        [(pixels, _, _, files), *others] = model.read([image])
+        sides = cast(CaseFiles, files).sides
     else:
-        [pixels, *others], sides = model.conform(cast(ArrayLike, image)), sides_of(image)
-        if others:
-            raise InputError(f"A heat map is of one image, not of {len(others) + 1}.")
+        [pixels, *others], sides = model.view.model_inputs(cast(ArrayLike, image)), sides_of(image)
+    if others:
+        raise InputError(f"A heat map is of one image, not of {len(others) + 1}.")
     heat, _ = at_the_models_size(model, pixels, class_name)
     return pictures.conform(heat[..., None], (*sides, 1))[..., 0]
 
 
-def require_heat_maps(model: Classifier) -> None:
-    if model.description.task.is_per_pixel:
-        raise InputError("Heat maps are for classifiers. A segmenter's mask shows where it looked.")
+def require_heat_maps(model: TrainedModel) -> None:
+    model.classification("Heat maps")
     if model.preprocessing.axes != 2:
         raise InputError("Heat maps are for images, and this model takes volumes.")
 
 
 def at_the_models_size(
-    model: Classifier, pixels: pictures.Picture, class_name: str | None = None
+    model: TrainedModel, pixels: pictures.Picture, class_name: str | None = None
 ) -> tuple[Heat, int]:
     """With the number of the class."""
-    task = model.description.task
+    task = model.classification("Heat maps")
     if class_name is not None:
         require_one_of(model.class_names, class_name, "class")
     rows, columns = (_boxes(side) for side in pixels.shape[:2])
@@ -75,9 +77,9 @@ def at_the_models_size(
     hidden = [
         np.where(np.outer(y, x)[..., None], background, pixels) for y in rows for x in columns
     ]
-    scores = model.scores_of(np.stack([pixels, *hidden]))
+    scores = model.scorer().scores(np.stack([pixels, *hidden]))
     number = scores[0].argmax() if class_name is None else model.class_names.index(class_name)
-    logits = model.calibration.logits(task, scores)
+    logits = model.calibration.logits(scores, task.is_exclusive)
     rivals = special.logsumexp(np.delete(logits, number, 1), 1) if task.is_exclusive else 0
     odds = logits[:, number] - rivals
     falls = (odds[0] - odds[1:]).reshape(len(rows), len(columns))

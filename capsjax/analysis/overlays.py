@@ -1,6 +1,6 @@
 """Masks of structures, drawn over their images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import matplotlib
@@ -9,20 +9,21 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from capsjax.analysis.drawing import WIDTH, panels, short, show
-from capsjax.cases import Cases
 from capsjax.data.dataset import Split
-from capsjax.inference import case_inputs, segmenting, sliding
-from capsjax.inference.classifier import Classifier
+from capsjax.inference.trained import TrainedModel
 from capsjax.messages import printable
-from capsjax.tasks.case_tally import mean_of
-from capsjax.tasks.kinds.structures import OUTSIDE, VOID
+from capsjax.ragged import Ragged
+from capsjax.tasks import overlap
+from capsjax.tasks.estimates import mean_of
+from capsjax.tasks.overlap import OUTSIDE, VOID
+from capsjax.tasks.structure_evaluation import StructureEvaluation
 
 _COLOURS = np.array(matplotlib.colormaps["tab10"].colors)[[1, 9, 2, 6, 8, 3, 4, 0, 5]]  # type: ignore[attr-defined]
 _MISSED, _INVENTED, _CONFUSED = (0.1, 0.5, 1), (1, 0.15, 0.1), (1, 0.9, 0.1)
 _WORST_SHOWN = 3
 
 
-class View(NamedTuple):
+class Plane(NamedTuple):
     """One plane of a case. `aspect` is a pixel's height over its width."""
 
     image: np.ndarray
@@ -30,25 +31,25 @@ class View(NamedTuple):
     aspect: float
 
 
-def view_of(split: Split, number: int, *predicted: np.ndarray) -> View:
+def plane_of(split: Split, number: int, *predicted: np.ndarray) -> Plane:
     """Of a volume, the plane with the most mistakes, or else with the most of its structures."""
-    true, spacing = cast(Cases, split.labels).read(number), split.pixel_sizes[number]
+    true, spacing = split.labels.read(number), split.pixel_sizes[number]
     box: list[slice] = []
     if true.ndim == 3:
         shown = (true != predicted[0] if predicted else true > 0) & (true < OUTSIDE)
         # The plane is axial, unless thick slices were taken in another direction.
         axis = int(np.argmax(spacing) if np.ptp(spacing) > spacing.min() else 0)
-        plane = int(np.moveaxis(shown, axis, 0).sum((1, 2)).argmax())
-        box, spacing = [*[slice(None)] * axis, slice(plane, plane + 1)], np.delete(spacing, axis)
-    image = cast(Cases, split.images).read(number, box).astype(np.float32)
+        place = int(np.moveaxis(shown, axis, 0).sum((1, 2)).argmax())
+        box, spacing = [*[slice(None)] * axis, slice(place, place + 1)], np.delete(spacing, axis)
+    image = cast(Ragged, split.images).read(number, box).astype(np.float32)
     arrays = [image, *(mask[*box] for mask in (true, *predicted))]
     if box:  # With the head at the top, unless the plane is axial.
         arrays = [x.squeeze(axis)[:: -1 if axis else 1] for x in arrays]
     low, high = np.percentile(arrays[0], (0.5, 99.5))
-    return View((arrays[0] - low) / ((high - low) or 1), arrays[1:], spacing[0] / spacing[1])
+    return Plane((arrays[0] - low) / ((high - low) or 1), arrays[1:], spacing[0] / spacing[1])
 
 
-def draw(axes: Any, view: View, mask: np.ndarray | None = None) -> None:
+def draw(axes: Any, plane: Plane, mask: np.ndarray | None = None) -> None:
     """Each structure has its colour, and what is not measured is grey."""
     tints = None
     if mask is not None:
@@ -56,37 +57,34 @@ def draw(axes: Any, view: View, mask: np.ndarray | None = None) -> None:
         colours[1:, :3], colours[1:, 3] = np.resize(_COLOURS, (VOID, 3)), 0.6
         colours[OUTSIDE:] = 0.5, 0.5, 0.5, 0.6
         tints = colours[mask]
-    _draw(axes, view, tints)
+    _draw(axes, plane, tints)
 
 
-def as_split(model: Classifier, images: Any, labels: Any) -> Split:
-    """Cases and masks as `test_split` gives them, taken to have the spacing of the model."""
-    cases = list(case_inputs.of_arrays(images, model.preprocessing))
-    masks = Cases.listed(np.asarray(mask, np.uint8) for mask in labels)
-    spacings = np.array([case.spacing for case in cases])
-    return Split(Cases.listed(case.image for case in cases), masks, spacings=spacings)
-
-
-def plot_worst_cases(model: Classifier, split: Split, tally: Any) -> Figure:
-    """A few of the worst, and then the median one, so that they can be judged against it."""
-    dice = np.nan_to_num(mean_of(tally.dice, 1), nan=1)
-    order = np.argsort(dice, kind="stable").tolist()
-    roles = {order[len(order) // 2]: "The median"}
+def plot_worst_cases(model: TrainedModel, split: Split, evaluation: StructureEvaluation) -> Figure:
+    """The worst and the median of the cases with a structure, and the largest false alarm."""
+    is_present, paths = evaluation.is_present, evaluation.roster.paths
+    dice = mean_of(np.where(is_present, evaluation.dice, np.nan), 1)
+    order = np.argsort(dice, kind="stable")[: is_present.any(1).sum()].tolist()
+    roles = dict.fromkeys(order[len(order) // 2 :][:1], "The median")
     roles = {n: "Among the worst" for n in order[:_WORST_SHOWN] if n not in roles} | roles
-    titles = {n: f"{x}: {tally.cases[n].name}, Dice {dice[n]:.3f}" for n, x in roles.items()}
+    titles = {n: f"{role}: {paths[n]}, Dice {dice[n]:.3f}" for n, role in roles.items()}
+    invented = np.where(is_present.any(1), 0, evaluation.counts.predicted.sum(1))
+    if invented[largest := int(invented.argmax())] or not titles:
+        role = "The largest false alarm" if invented.any() else "An empty case"
+        titles[largest] = f"{role}: {paths[largest]}"
     return plot_cases(model, split, titles)
 
 
-def plot_cases(model: Classifier, split: Split, titles: dict[int, str]) -> Figure:
+def plot_cases(model: TrainedModel, split: Split, titles: dict[int, str]) -> Figure:
     """A row for each of these cases: its image, its true mask, the model's, and the mistakes."""
-    views = [view_of(split, n, mask) for n, mask in _masks(model, split, list(titles))]
-    tallness = [np.clip(x.aspect * len(x.image) / x.image.shape[1], 0.4, 1.6) for x in views]
-    height = sum(tallness) * WIDTH / 4 + 0.25 * len(views) + 0.6
-    figure, grid = panels(len(views), 4, height, height_ratios=tallness)
-    for row, view, title in zip(grid, views, titles.values(), strict=True):
-        for axes, mask in zip(row, (None, *view.masks), strict=False):
-            draw(axes, view, mask)
-        _draw(row[3], view, _mistakes(*view.masks))
+    planes = [plane_of(split, n, _mask_of(model, split, n)) for n in titles]
+    tallness = [np.clip(x.aspect * len(x.image) / x.image.shape[1], 0.4, 1.6) for x in planes]
+    height = sum(tallness) * WIDTH / 4 + 0.25 * len(planes) + 0.6
+    figure, grid = panels(len(planes), 4, height, height_ratios=tallness)
+    for row, plane, title in zip(grid, planes, titles.values(), strict=True):
+        for axes, mask in zip(row, (None, *plane.masks), strict=False):
+            draw(axes, plane, mask)
+        _draw(row[3], plane, _mistakes(*plane.masks))
         row[0].text(
             0, 1.03, printable(title), size=8, transform=row[0].transAxes, parse_math=False
         ).set_in_layout(False)
@@ -114,22 +112,19 @@ def add_legend(figure: Figure, class_names: Sequence[str], others: dict[str, Any
         text.set_parse_math(False)
 
 
-def _masks(model: Classifier, split: Split, numbers: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-    for number in numbers:
-        [(judge, case)] = model.judges_of(split.take(np.array([number])))
-        images, spacings = cast(Cases, case.images), case.pixel_sizes
-        slabs = sliding.slabs_of(judge.score_patches, judge.preprocessing, images, spacings)
-        yield number, segmenting.mask_of(slabs)
+def _mask_of(model: TrainedModel, split: Split, number: int) -> overlap.Mask:
+    scorer = model.scorer(0 if split.folds is None else split.folds[number])
+    return overlap.mask_of(model.view.answers(scorer, split.take(np.array([number]))))
 
 
-def _mistakes(true: np.ndarray, said: np.ndarray) -> np.ndarray:
-    kinds = [(said == true) | (true >= OUTSIDE), said == 0, true == 0]
+def _mistakes(true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    kinds = [(predicted == true) | (true >= OUTSIDE), predicted == 0, true == 0]
     colours = np.array([(0, 0, 0, 0), (*_MISSED, 1), (*_INVENTED, 1), (*_CONFUSED, 1)])
     return np.asarray(colours[np.select(kinds, range(3), 3)])
 
 
-def _draw(axes: Any, view: View, tints: np.ndarray | None) -> None:
-    show(axes, view.image if tints is None else view.image.mean(-1))
+def _draw(axes: Any, plane: Plane, tints: np.ndarray | None) -> None:
+    show(axes, plane.image if tints is None else plane.image.mean(-1))
     if tints is not None:
         axes.imshow(tints)
-    axes.set_aspect(view.aspect)
+    axes.set_aspect(plane.aspect)

@@ -10,16 +10,15 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from capsjax.analysis.tables import Table
 from capsjax.files import replacing, write_json
 from capsjax.messages import printable
 from capsjax.outputs import require_replaceable, write_table
+from capsjax.tasks.tables import Section, Table
 
 OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">'
 
@@ -36,15 +35,6 @@ td:first-child { overflow-wrap: anywhere; min-width: 6.5rem } small { white-spac
   td, th { padding: .2rem .12rem } th { overflow-wrap: anywhere } small { white-space: normal }
   td:first-child { min-width: 3.5rem } }
 """
-
-
-class Section(NamedTuple):
-    """`name` is that of its file, and `reading` says how to read it."""
-
-    name: str
-    heading: str
-    reading: str
-    content: Figure | Table | None
 
 
 def as_html(title: str, lead: str, findings: Sequence[str], sections: Sequence[Section]) -> str:

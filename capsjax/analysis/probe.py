@@ -12,8 +12,8 @@ import numpy as np
 from einops import reduce
 from jaxtyping import Array, Float, Int, PyTree
 
-from capsjax.data.preprocessing import Images
-from capsjax.inference.classifier import Classifier
+from capsjax.data.read.array_checks import Images
+from capsjax.inference.trained import TrainedModel
 from capsjax.layers.conv import ConvSquash
 from capsjax.layers.decoder import ApartDecoder
 from capsjax.layers.routed import DenseCaps, RoutedCaps
@@ -41,7 +41,7 @@ class Call(NamedTuple):
 
 
 def trace(
-    model: Classifier,
+    model: TrainedModel,
     variables: PyTree,
     images: Array,
     change: Callable[[Call], Any] = lambda call: call.result,
@@ -69,7 +69,7 @@ def trace(
     return output, calls
 
 
-def _is_called_plainly(layer: nn.Module, model: Classifier) -> bool:
+def _is_called_plainly(layer: nn.Module, model: TrainedModel) -> bool:
     """It is not if `Call.again` runs it on its own, or if it is under a transform such as remat."""
     outermost: Any = layer
     while isinstance(outermost.parent, nn.Module):
@@ -77,17 +77,17 @@ def _is_called_plainly(layer: nn.Module, model: Classifier) -> bool:
     return outermost is not layer and isinstance(outermost, type(model.module))
 
 
-def _run(model: Classifier, images: Images, look: Callable[..., Any]) -> Any:
+def _run(model: TrainedModel, images: Images, look: Callable[..., Any]) -> Any:
     run = jax.jit(lambda variables, images: look(*trace(model, variables, images)))
-    return jax.tree.map(np.asarray, run(model.variables, model.conform(images)))
+    return jax.tree.map(np.asarray, run(model.variables, model.view.model_inputs(images)))
 
 
-def outputs(model: Classifier, images: Images) -> Output:
+def outputs(model: TrainedModel, images: Images) -> Output:
     return _run(model, images, lambda output, _: output)
 
 
 def pose_sweep(
-    model: Classifier, image: np.ndarray, changes: Float[np.ndarray, " steps"]
+    model: TrainedModel, image: np.ndarray, changes: Float[np.ndarray, " steps"]
 ) -> Float[np.ndarray, "dim steps height width channels"] | None:
     """The decoder's images as each entry of the winning pose is changed, if it decodes a pose."""
 
@@ -105,7 +105,7 @@ def pose_sweep(
 
 
 def drawn_apart(
-    model: Classifier, images: Images
+    model: TrainedModel, images: Images
 ) -> tuple[Int[np.ndarray, "2 count"], Float[np.ndarray, "2 count ..."]] | None:
     """The two classes with the highest scores, and each one's drawing, if the decoder has them."""
 
@@ -121,7 +121,7 @@ def drawn_apart(
 
 
 def class_couplings(
-    model: Classifier, images: Images
+    model: TrainedModel, images: Images
 ) -> Float[np.ndarray, "count passes rows columns"] | None:
     """The share that each position gives to the predicted class in each pass, if that is routed."""
     head_name = head_of(model.module, model.preprocessing.shape)

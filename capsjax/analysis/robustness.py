@@ -8,15 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from capsjax.analysis.overlays import as_split
-from capsjax.cases import Cases
-from capsjax.data.dataset import Split
-from capsjax.inference.classifier import Classifier
-from capsjax.rows import Rows
+from capsjax.inference.trained import TrainedModel
+from capsjax.ragged import Ragged
 
 
 def robustness(
-    model: Classifier,
+    model: TrainedModel,
     images: ArrayLike,
     labels: ArrayLike,
     rotation: Sequence[float] = (0, 15, 30, 45, 60, 90, 135, 180),
@@ -40,24 +37,17 @@ def robustness(
     Example:
         >>> analysis.robustness(model, images, labels)["rotation"][45]  # doctest: +SKIP
     """
-    task = model.description.task
-    if task.is_patched:
-        split = as_split(model, images, labels)
-    else:
-        split = Split(Rows.of(model.conform(images)), np.asarray(labels))
+    split = model.view.as_split(images, labels)
+    axes, kind = model.preprocessing.axes, type(split.images)
 
     def measure(**change: Any) -> float:
-        truth: Any = split.labels
-        if task.is_patched:
-            truth = Cases.listed(_moved_one(x, x.ndim, order=0, **change) for [x] in truth.chunks())
-        elif task.is_per_pixel:
-            truth = task.decide(moved(truth.astype(np.float32), **change))
-        each = (
-            _moved_one(x, x.ndim - 1, **change) for chunk in split.images.chunks() for x in chunk
+        pixels, truth = (
+            kind.listed(_moved_one(x, axes, **change) for x in split.images.each()),
+            split.labels,
         )
-        pixels = Cases.listed(each) if task.is_patched else Rows.of(np.stack(list(each)))
-        tally = model.evaluate(dataclasses.replace(split, images=pixels, labels=truth))
-        return tally.merit[1] if task.is_per_pixel else tally.accuracy
+        if isinstance(truth, Ragged):
+            truth = Ragged.listed(_moved_one(x, axes, order=0, **change) for x in truth.each())
+        return model.evaluate(dataclasses.replace(split, images=pixels, labels=truth)).headline
 
     amounts = {"rotation": rotation, "shift": shift, "scale": scale}
     return {name: {x: measure(**{name: x}) for x in xs} for name, xs in amounts.items() if len(xs)}

@@ -9,16 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
-from capsjax.analysis.tables import Cell, Table, heading_of
-from capsjax.tasks.case_tally import mean_of, resampled_means
-from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.tables import Cell, Table, heading_of
 
 BASELINE = "uniform"
 Row = dict[str, Any]
-
-_MOST_IMBALANCE = (
-    1.5  # The largest class over the smallest, up to which accuracy is a fair measure.
-)
 
 
 class Measured(NamedTuple):
@@ -54,37 +49,20 @@ class Measured(NamedTuple):
         return "too few seeds" if abs(mean) > self.from_the_images else "within noise"
 
 
-def measure_for(outcomes: Outcomes) -> str:
-    sizes = outcomes.truth.sum(0)
-    is_even = sizes.max() <= _MOST_IMBALANCE * sizes[sizes > 0].min(initial=sizes.max())
-    return "accuracy" if outcomes.task.has_fixed_count and is_even else outcomes.task.merit_name
-
-
-def of_a_run(outcomes: Outcomes) -> Row:
-    """What `summarise` needs beside the run's result. The outcomes themselves may be large."""
-    measure, accuracy = measure_for(outcomes), outcomes.accuracy()
-    deciding = accuracy if measure == "accuracy" else outcomes.merit()
-    return {"measure": measure, "accuracy": accuracy, "deciding": deciding}
-
-
-def of_a_segmenter(result: Row) -> Row:
-    """The same from the Dice of each case. Its pixels' accuracy is not resampled."""
-    cases = result["test_cases"]
-    dice, groups = np.array([x["dice"] for x in cases], float), [x["group"] for x in cases]
-    resampled = mean_of(resampled_means(dice, np.array(groups))[1], 1)
-    accuracy = result["test_accuracy"], None
-    return {"measure": "dice", "accuracy": accuracy, "deciding": (result["test_dice"], resampled)}
+def of_a_run(evaluation: Evaluation) -> Row:
+    """What `summarise` needs beside the run's result. The evaluation itself may be large."""
+    return {"accuracy": evaluation.resampled_accuracy(), "deciding": evaluation.deciding()}
 
 
 def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
     """Means over the seeds, and paired differences from uniform routing and from the last variant,
     which has no capsules."""
 
-    def measured(name: str, key: str = "deciding") -> Measured:
-        values, resampled = zip(*(run[key] for run in results[name]), strict=True)
-        first = results[name][0]  # An image is right or wrong, but a mask may be a little better.
-        resolution = 0 if first["measure"] == "dice" else 1 / first["test_count"]
-        return Measured(np.array(values), np.array(resampled), resolution)
+    def measured(name: str) -> Measured:
+        _, values, resampled, resolutions = zip(
+            *(x["deciding"] for x in results[name]), strict=True
+        )
+        return Measured(np.array(values), np.array(resampled), resolutions[0])
 
     def against(name: str, other: str, keys: tuple[str, str, str]) -> Row:
         if name == other:
@@ -94,10 +72,14 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
 
     rows, without_capsules = [], list(results)[-1]
     for name, runs in results.items():
-        accuracy, score = measured(name, "accuracy"), measured(name)
-        interval = None if runs[0]["accuracy"][1] is None else accuracy.interval
+        score, (values, resampled) = (
+            measured(name),
+            zip(*(x["accuracy"] for x in runs), strict=True),
+        )
+        accuracy = Measured(np.array(values), np.array(resampled), score.resolution)
+        interval = None if resampled[0] is None else accuracy.interval
         row = {"variant": name, "accuracy": accuracy.values.mean(), "interval": interval}
-        row |= {"measure": runs[0]["measure"], "score": score.values.mean()}
+        row |= {"measure": runs[0]["deciding"].name, "score": score.values.mean()}
         row |= {"score_interval": score.interval, "scores": score.values.tolist()}
         row |= against(name, BASELINE, ("gain", "gain_interval", "verdict"))
         row |= against(name, without_capsules, ("lead", "lead_interval", "lead_verdict"))

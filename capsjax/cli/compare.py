@@ -7,11 +7,12 @@ from typing import Any
 from tabulate import tabulate
 
 from capsjax.cli import recipe
-from capsjax.data.pictures import Decoding
+from capsjax.data.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_json
+from capsjax.models.contract import Model
 from capsjax.outputs import require_replaceable_results, write_plot
-from capsjax.settings.parsing import DEFAULT_MODEL
+from capsjax.tasks.registry import TASKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +39,15 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("Say what to compare on, with --data or --config.")
     if options.seeds < 2:
         raise InputError("--seeds must be 2 or more, since one seed cannot show the noise.")
-    settings = recipe.configure(options, recipe.named(options) or _recipe_for_the_data(options))
+    if named := recipe.named(options):
+        preparer = Preparer((settings := recipe.configure(options, named)).data.source)
+    else:
+        preparer = Preparer((data := recipe.data_asked_for(options)).source)
+        # Data that has both classes and masks is compared on its classes, unless a flag says masks.
+        on_masks = data.masks or data.classes or data.foreground or data.void or data.within
+        dataset = preparer.load(Reading.of(data), TASKS if on_masks else Model.tasks)
+        settings = recipe.configure(options, dataset.task.recipe)
     workdir = options.workdir and local_path(options.workdir)
-    preparer = Preparer(settings.data.source)
     plans = compare.variants(settings, preparer, options.rules, options.passes)
     source = preparer.for_run(settings).dataset.source
     folder = workdir or Path("runs", f"compare_{recipe.run_name(options, source)}")
@@ -56,9 +63,3 @@ def run(options: argparse.Namespace) -> None:
         contents: dict[str, Any] = {"compare_table": table, "compare": verdicts.plot(rows)}
         page.write_files(local_path(options.files), contents)
         print(f"Wrote compare_table.csv and compare.pdf in {options.files}.")
-
-
-def _recipe_for_the_data(options: argparse.Namespace) -> str:
-    """Data that has both classes and masks is compared on its classes, unless a flag says masks."""
-    data = recipe.read_data(options, Decoding.USUAL, wants_masks=False, wants_structures=True)
-    return data.task.recipe if data.task.is_patched else DEFAULT_MODEL

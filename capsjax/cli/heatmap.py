@@ -1,11 +1,13 @@
 """Show where a classifier looked, on a copy of each image."""
 
 import argparse
+from typing import cast
 
 import numpy as np
-from PIL import Image
 
 import capsjax
+from capsjax.data.formats import pictures
+from capsjax.data.read.case import CaseFiles
 from capsjax.files import local_path
 from capsjax.messages import log, waiting
 
@@ -19,18 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from capsjax.analysis import heat
-    from capsjax.data import pictures
-    from capsjax.inference.inputs import find_pictures
     from capsjax.inference.mask_files import new_files
 
     heat.require_heat_maps(model := capsjax.load(options.run))
-    paths = find_pictures(options.paths)
-    for path, target in new_files(paths, local_path(options.output), ".png").items():
-        with waiting(f"Hiding each part of {path}"):
-            values, number = heat.at_the_models_size(model, model.read(path), options.class_name)
-        sides = pictures.read_header(path)[:2]
-        pixels = pictures.read_picture(path, (*sides, model.preprocessing.shape[-1]))
-        shown = heat.overlay(pixels, pictures.conform(values[..., None], (*sides, 1))[..., 0])
-        target.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((255 * shown).round().astype(np.uint8)).save(target)
+    files = (cases := model.read(options.paths)).checked_files()
+    targets = new_files([x.entry.path for x in files], local_path(options.output), ".png")
+    for case in cases:
+        own = cast(CaseFiles, case.files)
+        with waiting(f"Hiding each part of {own.entry.path}"):
+            values, number = heat.at_the_models_size(model, case.pixels, options.class_name)
+        pixels = own.pixels(model.view.case_format._replace(sides=()))
+        shown = heat.overlay(pixels, pictures.conform(values[..., None], (*own.sides, 1))[..., 0])
+        pictures.write_png(
+            target := targets[own.entry.path], (255 * shown).round().astype(np.uint8)
+        )
         log.info(f"{target}: red speaks for {model.class_names[number]}, and blue against.")

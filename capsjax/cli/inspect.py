@@ -5,20 +5,25 @@ import contextlib
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
 from capsjax.cli import recipe
-from capsjax.data.readers.walk import require_apart_from_the_data
-from capsjax.data.sources import load_dataset, reading_of
+from capsjax.data import list_file
+from capsjax.data.find.walk import require_apart_from_the_data
+from capsjax.data.reading import Reading, flags
+from capsjax.data.sources import load_dataset
 from capsjax.errors import InputError
 from capsjax.files import local_path, short_name, write_json
 from capsjax.messages import abridged, printable, times
 from capsjax.outputs import require_replaceable_results, write_plot
-from capsjax.settings.parsing import DEFAULT_MODEL
+from capsjax.tasks.registry import TASKS
+
+if TYPE_CHECKING:
+    from capsjax.analysis.inspection import Inspection
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -26,6 +31,9 @@ _MOST_CLASSES_SHOWN = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     recipe.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+    parser.add_argument(
+        "--list", metavar="FILE.csv", help="gets each case with its label or mask, group and split"
+    )
     parser.add_argument(
         "--workdir", help="gets the JSON and a contact sheet (default: under runs/)"
     )
@@ -37,17 +45,27 @@ def run(options: argparse.Namespace) -> None:
     named = options.config or options.model
     if not (named or recipe.data_named(options)):
         raise InputError("Say what to inspect, with --data.")
-    settings = recipe.configure(options, named or DEFAULT_MODEL)
-    reading = reading_of(settings)
-    if not named:  # As `train` does, which then picks the model to suit the data.
-        reading = reading._replace(wants_masks=True)
-    name = short_name(recipe.data_named(options) or settings.data.source)
+    tasks: Collection[str] = TASKS
+    if named:
+        settings = recipe.configure(options, named)
+        data, tasks = settings.data, settings.model.model_class.tasks
+    else:
+        data = recipe.data_asked_for(options)
+    if (listed := options.list and local_path(options.list)) and listed.suffix.lower() != ".csv":
+        raise InputError(f"--list must name a .csv file, not {listed}.")
+    name = short_name(recipe.data_named(options) or data.source)
     folder = local_path(options.workdir or Path("runs", f"inspect_{name}"))
     require_replaceable_results(folder / "inspect.json", inspection.are_facts)
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
-        dataset = load_dataset(settings.data.source, reading)
+        dataset = load_dataset(data.source, reading := Reading.of(data), tasks)
         require_apart_from_the_data(folder, dataset.source)
-        facts = inspection.inspect(dataset, reading, settings.data.validation_fraction)
+        facts, as_in_a_run = inspection.inspect(dataset, data)
+        if listed:
+            count = list_file.write_list(listed, as_in_a_run)
+            typed = " ".join(
+                [flags(data=str(listed)), *list_file.flags_to_read_it(dataset, reading)]
+            )
+            facts["notes"].append(f"Wrote a list of {count:,} cases, which {typed} reads.")
     print(json.dumps(facts, indent=2) if options.json else "\n".join(_in_words(facts)))
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "inspect.json", facts)
@@ -58,7 +76,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"\nWrote a contact sheet, inspect.png, and all of this as inspect.json in {folder}.")
 
 
-def _in_words(facts: Mapping[str, Any]) -> Iterator[str]:
+def _in_words(facts: "Inspection") -> Iterator[str]:
     low, high = (pick(x[n] for x in facts["ranges"].values()) for n, pick in enumerate((min, max)))
     shape = times(facts["shape"])
     how = (
@@ -80,7 +98,7 @@ def _by_split(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items()) + " images"
 
 
-def _classes(facts: Mapping[str, Any]) -> str:
+def _classes(facts: "Inspection") -> str:
     """Of many classes, the largest and the smallest."""
     counts, half = facts["class_counts"], _MOST_CLASSES_SHOWN // 2
     rows = list(zip(map(printable, facts["class_names"]), *counts.values(), strict=True))

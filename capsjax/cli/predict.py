@@ -3,12 +3,14 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 from tabulate import tabulate
 
 import capsjax
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.messages import printable, waiting
+from capsjax.tasks.structures import Structures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,25 +24,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.inference import mask_files, predictions
-    from capsjax.inference.inputs import find_files
+    from capsjax.inference import inputs, mask_files, predictions
 
-    model = capsjax.load(options.run)
-    paths = find_files(options.paths, model.description)
-    results = model.predict_files(paths, options.skip_unreadable)
-    output, task = options.output and local_path(options.output), model.description.task
-    if options.probabilities:
-        calibration = model.calibrated()
-        results = ((x, calibration.probabilities(task, y[None])[0]) for x, y in results)
-    if task.is_per_pixel:
-        folder = output or Path("masks")
-        with waiting(f"Segmenting {len(paths):,} images", has_a_bar=task.is_patched):
-            count = mask_files.write_masks(model, paths, folder, options.skip_unreadable)
+    model, output = capsjax.load(options.run), options.output and local_path(options.output)
+    converted = model.as_probabilities() if options.probabilities else np.asarray
+    segments = isinstance(model.description.task, Structures)
+    index = inputs.find_inputs(model.description, options.paths, sifts_files=segments)
+    cases, count = (
+        inputs.Inputs(model.description, index, options.skip_unreadable),
+        len(index.entries),
+    )
+    if segments:
+        with waiting(f"Segmenting {count:,} images", has_a_bar=True):
+            count = mask_files.write_masks(model, cases, folder := output or Path("masks"))
         print(f"Wrote {count:,} masks to {folder}.")
-    elif output:
+        return
+    scored = model.view.scores_of_cases(model.scorer(), cases)
+    results = ((x.files.entry.path, converted(y[None])[0]) for x, y in scored if x.files)
+    if output:
         if output.suffix.lower() != ".csv":
             raise InputError(f"--output must name a .csv file, not {output}.")
-        with waiting(f"Scoring {len(paths):,} images"):
+        with waiting(f"Scoring {count:,} images", has_a_bar=True):
             count = predictions.write_csv(output, model, results)
         print(f"Wrote {count:,} rows to {output}.")
     else:

@@ -13,14 +13,19 @@ from typing import Any
 from capsjax.cli import compile_cache
 
 # From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
+_LARGEST_KEPT = 2**31 - 1  # Bytes.
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc gives each step's buffers back, and the next step faults them in afresh."""
+    """Otherwise glibc gives each step's buffers back, and the next step faults them in afresh.
+
+    It still gives back the very largest, since it may come to keep three of each.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
+        if not mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):  # An older glibc allows only 32 MiB.
+            mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
         mallopt(_M_ARENA_MAX, 1)
 

@@ -6,7 +6,7 @@ _HELP = {
     "images": "a folder, a pattern such as '*_T1.png', or the name of a column or an array",
     "masks": "the same for masks; commas join several",
     "label": "a column, an array, a list's name, the word folder, or a pattern in the paths",
-    "foreground": "the values or colours of a mask that mark it, such as 1,3 or '#ff0000'",
+    "foreground": "the values or colours of a mask to merge: all, or such as 1,3 or '#ff0000'",
     "within": "the files that mark where masks are measured, such as a field of view; or none",
 }
 # A trained model has settled these.
@@ -25,5 +25,5 @@ def add_arguments(parser: argparse.ArgumentParser, for_training: bool = False) -
         group.add_argument(f"--{flag}", help=text, type=int if flag == "axes" else str)
 
 
-def said(options: argparse.Namespace) -> dict[str, str]:
+def given(options: argparse.Namespace) -> dict[str, str]:
     return {flag: getattr(options, flag) for flag in _HELP if getattr(options, flag)}

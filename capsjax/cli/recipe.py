@@ -6,19 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from capsjax.cli import reading
-from capsjax.data.dataset import Dataset
-from capsjax.data.pictures import Decoding
-from capsjax.data.sources import load_dataset, reading_of
 from capsjax.errors import InputError
 from capsjax.files import short_name
-from capsjax.messages import waiting
 from capsjax.models.backbones.published import DEFAULT_BACKBONE
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import get_model_class
 from capsjax.settings import manual
 from capsjax.settings.config import read_settings
-from capsjax.settings.keys import Settings
-from capsjax.settings.parsing import DEFAULT_MODEL, overridden, values_of, with_model
+from capsjax.settings.keys import Data, Settings
+from capsjax.settings.parsing import overridden, parse, values_of, with_model
 
 _OVERRIDE = "--config."
 _ON_A_BACKBONE = "backbone_caps"
@@ -102,19 +98,14 @@ def run_name(options: argparse.Namespace, *names: str | None) -> str:
     return "_".join(short_name(name) for name in (backbone, *names, folds) if name)
 
 
-def read_data(options: argparse.Namespace, decoding: Decoding, **wanted: bool) -> Dataset:
-    """Before there is a model, since the data's task says which one it gets."""
-    of_no_model = {
-        key: text
-        for key, text in options.overrides.items()
-        if key == "model.name" or not key.startswith("model.")
-    }
-    settings = configure(
-        argparse.Namespace(**vars(options) | {"overrides": of_no_model}), DEFAULT_MODEL
+def data_asked_for(options: argparse.Namespace) -> Data:
+    """Before there is a recipe, which follows from the data's task. Other flags are checked too."""
+    changes = _changes(options) | options.overrides
+    settings = overridden(
+        parse({}), {k: x for k, x in changes.items() if not k.startswith("model.")}
     )
-    reading = reading_of(settings, decoding).with_said({"wants_masks": True} | wanted)
-    with waiting("Reading the data", has_a_bar=True):
-        return load_dataset(settings.data.source, reading)
+    _refuse_contradictions(options, values_of(settings))
+    return settings.data
 
 
 def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
@@ -122,17 +113,22 @@ def configure(options: argparse.Namespace, recipe: str | Settings) -> Settings:
     model = options.overrides.get("model.name", options.model)
     if model and recipe == model:
         get_model_class(model)  # Or its name would be refused as that of a config.
-    changes: dict[str, str] = {}
-    if getattr(options, "epochs", None) is not None or "epochs" in options.overrides:
-        changes |= {"steps": "None", "min_steps": "1"}
-    flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
-    changes |= {key: str(value) for key, value in flags.items() if value is not None}
+    changes = _changes(options)
     settings = read_settings(recipe, model) if isinstance(recipe, str) else recipe
     if "model.backbone" in changes and not issubclass(settings.model.model_class, OnBackbone):
         settings = _on_a_backbone(settings, model)
     settings = overridden(settings, changes | options.overrides)
     _refuse_contradictions(options, values_of(settings))
     return settings
+
+
+def _changes(options: argparse.Namespace) -> dict[str, str]:
+    changes: dict[str, str] = {}
+    if getattr(options, "epochs", None) is not None or "epochs" in options.overrides:
+        changes |= {"steps": "None", "min_steps": "1"}
+    flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
+    changes |= {key: str(value) for key, value in flags.items() if value is not None}
+    return changes
 
 
 def _on_a_backbone(settings: Settings, model: str | None) -> Settings:

@@ -8,6 +8,8 @@ from capsjax.errors import InputError
 from capsjax.files import local_path, write_text
 from capsjax.messages import waiting
 from capsjax.outputs import require_replaceable
+from capsjax.tasks.class_evaluation import ClassEvaluation
+from capsjax.tasks.structure_evaluation import StructureEvaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from capsjax.analysis import page
+    from capsjax.analysis.class_report import ClassReport
     from capsjax.analysis.report import Report, is_report
     from capsjax.analysis.structures_report import StructuresReport
 
@@ -32,8 +35,14 @@ def run(options: argparse.Namespace) -> None:
     with waiting("Reading the model and the data", has_a_bar=True):
         model = capsjax.load(path)
         output.parent.mkdir(parents=True, exist_ok=True)
-        test = model.test_split(options.data, False, **reading.said(options))
-    report = (StructuresReport if model.description.task.is_patched else Report)(model, path, test)
+        test = model.test_split(options.data, False, **reading.given(options))
+    with waiting(f"Scoring {len(test):,} images"):
+        evaluation = model.evaluate(test)
+    kinds: dict[type, type[Report]] = {
+        ClassEvaluation: ClassReport,
+        StructureEvaluation: StructuresReport,
+    }
+    report = kinds.get(type(evaluation), Report)(model, path, test, evaluation)
     write_text(output, report.as_html())
     print(f"Wrote {output}.")
     if options.files:

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from capsjax.cli import hosts, recipe
-from capsjax.data.pictures import Decoding
-from capsjax.data.sources import Source
+from capsjax.data.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.runs.description import Description
@@ -40,17 +39,15 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--init and --workdir name one folder. Give the new run another.")
     if options.init and not named:
         named = _parent(options.init, folder).settings.model.name
-    data: Source
     if named or options.overrides.get("init_from"):
         settings = recipe.configure(options, named or DEFAULT_MODEL)
         if settings.init_from:
             settings = _for_fine_tuning(options, settings, folder, has_recipe=bool(named))
-        data = settings.data.source
+        preparer = Preparer(settings.data.source)
     else:
-        earlier = folder.leaders_description()
-        data = recipe.read_data(options, earlier.decoding if earlier else Decoding.USUAL)
-        settings = recipe.configure(options, data.task.recipe)
-    train(settings, Preparer(data), folder)
+        preparer = Preparer((data := recipe.data_asked_for(options)).source)
+        settings = recipe.configure(options, preparer.load(Reading.of(data)).task.recipe)
+    train(settings, preparer, folder)
 
 
 def _saved_settings(options: argparse.Namespace) -> Settings:
@@ -72,7 +69,8 @@ def _usual_workdir(options: argparse.Namespace) -> Path:
 def _parent(origin: str, folder: RunFolder) -> Description:
     from capsjax.training import fine_tuning
 
-    return fine_tuning.find_parent(origin, folder.leaders_description())
+    started = folder.started()
+    return fine_tuning.find_parent(origin, started.description if started else None)
 
 
 def _for_fine_tuning(

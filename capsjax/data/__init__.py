@@ -1,1 +1,1 @@
-"""Data sets: reading, splitting, scaling and augmenting them."""
+"""From a user's files or arrays to labelled cases, in splits."""

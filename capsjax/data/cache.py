@@ -6,7 +6,7 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import filelock
 import numpy as np
@@ -14,7 +14,8 @@ import numpy as np
 from capsjax.errors import InputError
 from capsjax.files import cache_folder, is_io_failure, write_text
 
-Facts = dict[str, Any]
+Facts = Any  # What a decoder has found out, which is kept as JSON.
+T = TypeVar("T")
 
 _INDEX = "index.json"
 
@@ -57,8 +58,8 @@ class Store:
 
 
 def decode_once(
-    identity: object, version: object, decode: Callable[[Store], Facts], checksum: str = ""
-) -> tuple[dict[str, np.ndarray], Facts]:
+    identity: object, version: object, decode: Callable[[Store], T], checksum: str = ""
+) -> tuple[dict[str, np.ndarray], T]:
     """The arrays that `decode` stores, mapped from their files, and the facts that it returns.
 
     A new `version` of the data with this `identity` takes the place of the old one, and a damaged
@@ -102,7 +103,7 @@ def stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _facts_if_whole(folder: Path, version: str, checksum: str) -> Facts | None:
+def _facts_if_whole(folder: Path, version: str, checksum: str) -> Facts:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         expected, facts = index.get("checksum", checksum), index["facts"]

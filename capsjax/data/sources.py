@@ -1,32 +1,37 @@
 """From whatever names the data to a data set."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from capsjax.data import boxes, names, pictures
+from capsjax import names
+from capsjax.data import boxes
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.pictures import Decoding
-from capsjax.data.readers import archives, digits, formats, official, standard, table_text
-from capsjax.data.readers.arrays import IN_MEMORY, read_arrays, read_npz
-from capsjax.data.readers.folders import read_folder
-from capsjax.data.readers.pixel_rows import read_pixel_rows
-from capsjax.data.readers.reading import Reading, choices, flags
-from capsjax.data.readers.scan_tree import tree_of
-from capsjax.data.readers.shapes import generate_masks, generate_shapes
-from capsjax.data.readers.tables import read_table
-from capsjax.data.readers.tree import Tree, kinds
-from capsjax.data.scans.files import is_named_as_a_scan
+from capsjax.data.find import archives, list_text
+from capsjax.data.find.folders import index_of_folder
+from capsjax.data.find.list_index import index_of_list
+from capsjax.data.find.scan_tree import tree_of
+from capsjax.data.find.tree import Tree, kinds
+from capsjax.data.formats import suffixes
+from capsjax.data.formats.scan_files import is_named_as_a_scan
+from capsjax.data.index import Index
+from capsjax.data.read.arrays import IN_MEMORY, read_arrays, read_npz
+from capsjax.data.read.decoding import read_index
+from capsjax.data.read.pixel_rows import read_pixel_rows
+from capsjax.data.reading import SELECTORS, Reading, choices, flags
+from capsjax.data.sets import digits, official, standard
+from capsjax.data.sets.shapes import generate_masks, generate_shapes
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.messages import times
-from capsjax.rows import Rows
-from capsjax.settings.keys import Settings
+from capsjax.ragged import Ragged
+from capsjax.tasks.registry import TASKS
+from capsjax.tasks.structures import Structures
 
 Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
 
@@ -39,27 +44,21 @@ _ACCEPTED = (
 _HOLD_A_DATA_SET = (".npz", ".csv", *archives.SUFFIXES)
 
 
-def reading_of(settings: Settings, decoding: Decoding = Decoding.USUAL) -> Reading:
-    keys = settings.data.model_dump(include=set(Reading._fields))
-    tasks = settings.model.model_class.tasks
-    if in_patches := "structures" in tasks:  # Its data keeps its size, and patches are resampled.
-        keys |= {"image_size": None, "spacing": ()}
-    segments = in_patches or "masks" in tasks
-    return Reading(**keys, decoding=decoding, wants_masks=segments, wants_structures=in_patches)
+def load_dataset(
+    source: Source, reading: Reading = Reading(), tasks: Collection[str] = TASKS
+) -> Dataset:
+    """Loads arrays; or a data set by path or, if the path holds none, by name.
 
-
-def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
-    """Loads arrays; or a data set by path or, if the path holds none, by name."""
+    Files that have both masks and classes give their masks, unless those are not among the `tasks`.
+    """
     if isinstance(source, Dataset):
-        if source.decoding in (None, reading.decoding):
-            return source
-        source = source.source
+        return source
     if names.plain(reading.within) == "none":
         reading = reading._replace(within="")
     if reading.masks and reading.label:
         raise InputError("--masks and --label each say what to learn. Give one of them.")
     if isinstance(source, str | os.PathLike):
-        dataset = _find(os.fspath(source), reading)
+        dataset = _find(os.fspath(source), reading, tasks)
     elif isinstance(source, Mapping):
         dataset = read_arrays(source, reading=reading)
     elif isinstance(source, tuple | list) and len(source) == 2:
@@ -68,8 +67,7 @@ def load_dataset(source: Source, reading: Reading = Reading()) -> Dataset:
         raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
     _require_the_flags_to_apply(dataset, reading)
     if reading.group == "none":
-        splits = {name: dataclasses.replace(x, groups=None) for name, x in dataset.splits.items()}
-        dataset = dataclasses.replace(dataset, splits=splits)
+        dataset = dataset.with_each_split(lambda split: dataclasses.replace(split, groups=None))
     elif reading.group and all(split.groups is None for split in dataset.splits.values()):
         raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
     return dataset if dataset.resizes else _resized(dataset, reading)
@@ -79,32 +77,31 @@ def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
     if reading.axes not in (None, dataset.axes):
         has, lacks = ("images", "volumes") if dataset.axes == 2 else ("volumes", "images")
         raise InputError(f"{dataset.source} has {has}, and {lacks} are asked for.")
+    has_masks = isinstance(dataset.task, Structures)
     for flag in ("foreground", "classes", "void", "within"):
-        if getattr(reading, flag) and not dataset.task.is_per_pixel:
+        if getattr(reading, flag) and not has_masks:
             raise InputError(f"--{flag} is for masks, and {dataset.source} was read as classes.")
     if reading.within and all(split.paths is None for split in dataset.splits.values()):
         raise InputError("--within is for files. In arrays, give the outside a value for --void.")
     if reading.modality and not dataset.scanning.modalities:
         raise InputError(f"--modality is for volumes in NIfTI or DICOM, unlike {dataset.source}.")
-    if reading.spacing and not (dataset.scanning.modalities or dataset.task.is_patched):
+    if reading.spacing and not (dataset.scanning.modalities or has_masks):
         raise InputError("data.spacing is for scans and for patches. Set data.image_size instead.")
 
 
-def _find(source: str, reading: Reading) -> Dataset:
+def _find(source: str, reading: Reading, tasks: Collection[str]) -> Dataset:
     path = local_path(source).resolve()
     standard_name = {x.replace("_", ""): x for x in _STANDARD}.get(names.letters(source))
     if standard_name in _GENERATED and reading.images:  # A config's stand-in for data gives way.
         source, path, standard_name = reading.images, local_path(reading.images).resolve(), None
         reading = reading._replace(images=str(path))
-    if path.exists() and (dataset := _at_path(path, path, reading)):
+    if path.exists() and (dataset := _at_path(path, path, reading, tasks)):
         return dataset
     if standard_name:
-        _require_nothing_said(standard_name, reading)
-        if standard_name == "shape_masks" and reading.asks_for_structures:
-            return _as_arrays(generate_masks(), reading)
+        _require_no_selectors(standard_name, reading)
         return dataclasses.replace(_load_standard(standard_name), is_standard=True)
     if prepared := standard.find_prepared(standard.tfds_home() / source.replace(":", "/")):
-        _require_nothing_said(source, reading)
+        _require_no_selectors(source, reading)
         return standard.load_prepared(prepared, reading)
     if source == IN_MEMORY:
         raise InputError("The run's data was given as arrays in memory. Name the data to use.")
@@ -119,39 +116,54 @@ def _load_standard(name: str) -> Dataset:
     return _GENERATED[name]() if name in _GENERATED else standard.load_official(name)
 
 
-def _at_path(path: Path, source: Path, reading: Reading) -> Dataset | None:
+def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str]) -> Dataset | None:
     """`source` is the path, or the archive that it was unpacked from."""
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path, reading)
-    if path.is_file() and path.suffix.lower() in table_text.SUFFIXES:
+    if path.is_file() and path.suffix.lower() in list_text.SUFFIXES:
         if not (found := read_pixel_rows(path, reading.label)):
-            return read_table(path, reading)
+            return _of_a_list(path, reading, tasks)
         dataset = read_arrays(found[0], str(path), reading._replace(label=""))
         return dataclasses.replace(dataset, account=found[1:])
     if prepared := standard.find_prepared(path):
-        _require_nothing_said(str(source), reading)
+        _require_no_selectors(str(source), reading)
         return standard.load_prepared(prepared, reading)
     if path.is_dir() and ((tree := tree_of(path, reading)).images or reading.images):
-        return read_folder(tree, source, reading)
+        selectors = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}
+        find = functools.partial(index_of_folder, tree)
+        return _of_files(find, path, source, reading, selectors, tasks)
     if local_copy := official.read_local_copy(path):
-        _require_nothing_said(str(source), reading)
+        _require_no_selectors(str(source), reading)
         return dataclasses.replace(standard.load_official(*local_copy), is_standard=True)
     if not archives.is_archive(path):
         return None
-    if inside := _at_path(folder := archives.unpacked(path), source, reading):
+    if inside := _at_path(folder := archives.unpacked(path), source, reading, tasks):
         return inside
     raise _not_a_data_set(folder, str(source))
 
 
-def _as_arrays(dataset: Dataset, reading: Reading) -> Dataset:
-    """Generated data, read again as a user's arrays would be."""
-    arrays = {f"x_{name}": np.asarray(x.images) for name, x in dataset.splits.items()}
-    arrays |= {f"y_{name}": np.asarray(x.labels) for name, x in dataset.splits.items()}
-    again = read_arrays(arrays, reading=reading)
-    return dataclasses.replace(again, source=dataset.source, account=(), is_standard=True)
+def _of_a_list(path: Path, reading: Reading, tasks: Collection[str]) -> Dataset:
+    tree = functools.cache(lambda: tree_of(path.parent, reading))
+    selectors = {"images": reading.images and tree().anchored(reading.images)}
+    find = functools.partial(index_of_list, path, tree)
+    return _of_files(find, path.parent, path, reading, selectors, tasks)
 
 
-def _require_nothing_said(source: str, reading: Reading) -> None:
+def _of_files(
+    find: Callable[[Reading], Index],
+    root: Path,
+    source: Path,
+    reading: Reading,
+    selectors: Mapping[str, str],
+    tasks: Collection[str],
+) -> Dataset:
+    index = find(reading := reading.with_flags(selectors))
+    if index.classes_in and not Structures.suits(tasks):
+        index = find(reading._replace(label=index.classes_in))
+    return dataclasses.replace(read_index(index, root, source, reading), selectors=selectors)
+
+
+def _require_no_selectors(source: str, reading: Reading) -> None:
     if reading.images or reading.masks or reading.label:
         raise InputError(
             f"{source} has its own labels. Leave out --images, --masks and --label, or name your "
@@ -163,11 +175,11 @@ def _not_a_data_set(path: Path, name: str) -> InputError:
     files = [file.path for file in Tree.of(path).others] if path.is_dir() else [path]
     if path.is_dir() and (sets := [x for x in files if x.name.lower().endswith(_HOLD_A_DATA_SET)]):
         readings = {flags(data=str(x)): "" for x in sets}
-        if not any(formats.holds_images(file.name) for file in files):
+        if not any(suffixes.holds_images(file.name) for file in files):
             return choices(f"{name} has no image files, but may hold a data set.", readings)
     if path.is_file() and is_named_as_a_scan(path.name):
         return InputError(f"{name} is one scan. Name a folder that holds all the cases.")
-    cures = dict.fromkeys(filter(None, (formats.advice(file.name) for file in files)))
+    cures = dict.fromkeys(filter(None, (suffixes.advice(file.name) for file in files)))
     holds = (
         f" It holds {kinds(file.name for file in files) or 'no files'}." if path.is_dir() else ""
     )
@@ -177,27 +189,27 @@ def _not_a_data_set(path: Path, name: str) -> InputError:
 
 
 def _resized(dataset: Dataset, reading: Reading) -> Dataset:
-    first = next(iter(dataset.splits.values())).images.shape[1:]
-    if dataset.scanning.modalities or (shape := reading.shape(*first)) == first:
+    """Arrays get the size and channels that were asked for. Those with masks keep their size."""
+    *sides, channels = first = dataset.some_images.usual_shape
+    keeps_sizes = isinstance(dataset.some_images, Ragged)
+    shape = (*sides, reading.channels or channels) if keeps_sizes else reading.shape(*first)
+    if dataset.scanning.modalities or shape == first:
         return dataset
-    converts_colours = dataset.axes == 2 and not dataset.task.is_patched
-    if shape[-1] != first[-1] and not (converts_colours and {shape[-1], first[-1]} == {1, 3}):
-        raise InputError(f"{dataset.source} has {first[-1]} channels, and {shape[-1]} are needed.")
-    if dataset.task.is_patched or len(shape) != len(first):
+    if shape[-1] != channels and not (dataset.axes == 2 and {shape[-1], channels} == {1, 3}):
+        raise InputError(f"{dataset.source} has {channels} channels, and {shape[-1]} are needed.")
+    if len(shape) != len(first):
         return dataset
+
+    def conform(rows: np.ndarray) -> np.ndarray:
+        return np.array([boxes.conform(row, shape) for row in rows], rows.dtype).reshape(-1, *shape)
 
     def resize(split: Split) -> Split:
-        images, labels = split.images.map(_each(boxes.conform, shape)), split.labels
-        if dataset.task.is_per_pixel:
-            labels = cast(Rows, labels).map(_each(pictures.conform_mask, shape[:2]))
-        return dataclasses.replace(split, images=images, labels=labels)
+        if not keeps_sizes:
+            return dataclasses.replace(split, images=split.images.map(conform))
+        each = (boxes.conform(x, (*x.shape[:-1], shape[-1])) for x in split.images.each())
+        return dataclasses.replace(split, images=Ragged.listed(each))
 
-    splits = {name: resize(split) for name, split in dataset.splits.items()}
     notes = (*dataset.notes, f"Images are resized from {times(first)}.")
-    return dataclasses.replace(dataset, splits=splits, notes=notes, resizes=True)
-
-
-def _each(convert: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Callable[..., np.ndarray]:
-    return lambda rows: np.array([convert(row, shape) for row in rows], rows.dtype).reshape(
-        -1, *shape
+    return dataclasses.replace(
+        dataset.with_each_split(resize), notes=notes, resizes=not keeps_sizes
     )

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, look_up
 from capsjax.files import local_path, replacing
-from capsjax.inference.classifier import Classifier
+from capsjax.inference.trained import TrainedModel
 from capsjax.ops.forms import use_forms
 from capsjax.outputs import require_replaceable
 from capsjax.runs import model_file
@@ -25,7 +25,7 @@ _ONNX_TOLERANCE = 0.01
 Score = Callable[[Array], Array]
 
 
-def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) -> None:
+def export(model: TrainedModel, path: str | os.PathLike[str], half: bool = False) -> None:
     """Writes a trained model as one file.
 
     Args:
@@ -42,10 +42,9 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
     """
     path = local_path(path)
 
-    def safetensors(model: Classifier) -> bytes:
-        if (run := model.description).is_ensemble:
-            return model_file.encode_folds(run, list(map(safetensors, model.members)))
-        return model_file.encode(run, model.variables, model.record, model.calibration, half)
+    def safetensors(model: TrainedModel) -> bytes:
+        files = [model_file.encode(*member, half) for member in model.members]
+        return model_file.encode_members(model.description, files)
 
     formats = {
         ".safetensors": (safetensors, model_file.is_model_file),
@@ -61,14 +60,17 @@ def export(model: Classifier, path: str | os.PathLike[str], half: bool = False) 
         file.write(encode(model))
 
 
-def _scores(model: Classifier, for_each: Callable[[Score], Score]) -> Score:
+def _scores(model: TrainedModel, for_each: Callable[[Score], Score]) -> Score:
     """For a batch of any size. A model that must know the size is run on one image at a time."""
-    module = model.module.clone(dtype=None)
-    members = [(jax.tree.map(np.asarray, x.variables), x.preprocessing) for x in model.members]
+    module, task = model.module.clone(dtype=None), model.description.task
+    members = [
+        (jax.tree.map(np.asarray, x.variables), x.description.preprocessing) for x in model.members
+    ]
 
     def of_a_batch(images: Float[Array, "batch height width channels"]) -> Array:
         first, *rest = (
-            module.apply(variables, scale(images)).scores for variables, scale in members
+            task.completed(module.apply(variables, scale(images)), images).scores
+            for variables, scale in members
         )
         return sum(rest, first) / len(members) if rest else first
 
@@ -85,12 +87,12 @@ def _scores(model: Classifier, for_each: Callable[[Score], Score]) -> Score:
     return scores
 
 
-def _any_batch(model: Classifier) -> jax.ShapeDtypeStruct:
+def _any_batch(model: TrainedModel) -> jax.ShapeDtypeStruct:
     shape = (*jax.export.symbolic_shape("batch"), *model.preprocessing.shape)
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
 
-def _stablehlo(model: Classifier) -> bytes:
+def _stablehlo(model: TrainedModel) -> bytes:
     trace = jax.export.export(jax.jit(_scores(model, jax.vmap)), platforms=("cpu", "cuda", "tpu"))
     with jax.default_matmul_precision("highest"):  # Or an accelerator would round the products.
         return bytes(trace(_any_batch(model)).serialize())
@@ -109,7 +111,7 @@ def _is_our_onnx(path: Path) -> bool:
     return bool(re.search(rb'capsjax\x12.{1,4}\{\s*"format_version"', path.read_bytes(), re.DOTALL))
 
 
-def _onnx(model: Classifier) -> bytes:
+def _onnx(model: TrainedModel) -> bytes:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import jax2onnx

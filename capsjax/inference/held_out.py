@@ -1,90 +1,98 @@
-"""Which images a trained model is scored on. None of them may have shaped it."""
+"""Which cases a trained model is scored on. None of them may have shaped it."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from capsjax.data import digests, folds, leaks
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.digests import Record
-from capsjax.data.masks import text_of
-from capsjax.data.readers.reading import Reading, flags
-from capsjax.data.sources import Source, load_dataset, reading_of
+from capsjax.data.sources import Source
+from capsjax.data.split import folds, leaks, membership
+from capsjax.data.split.division import as_recorded
+from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import abridged, log
+from capsjax.messages import log
 from capsjax.runs.description import Description
-from capsjax.tasks.kinds.masks import CLASS_NAMES
-
-_SELECTORS = ("images", "masks", "label")
+from capsjax.runs.old_records import record_for
+from capsjax.runs.run_data import load_for
+from capsjax.runs.saved_model import Member
 
 
 def choose(
     run: Description,
-    record: Record | None,
+    members: Sequence[Member],
     data: Source | None,
     skip_unreadable: bool,
-    said: Mapping[str, str],
+    given: Mapping[str, str],
 ) -> Split:
-    """From the run's own data, or a copy, its test images. From other data, the unseen ones.
+    """From the run's own data, or a copy, its test cases. From other data, the unseen ones.
 
-    What the user has `said` about reading the data takes the place of the run's own keys.
+    The flags that the user has `given` on reading the data take the place of the run's own keys.
     """
-    source = run.settings.data.source
-    if isinstance(data, str | os.PathLike) and str(local_path(data).resolve()) == source:
+    if (
+        isinstance(data, str | os.PathLike)
+        and str(local_path(data).resolve()) == run.settings.data.source
+    ):
         data = None
-    if data is None and "images" in said:
+    if data is None and "images" in given:
         raise InputError("--images needs --data, which names the folder or the list to score.")
-    dataset = _load(run, data, skip_unreadable, said)
-    if dataset.fingerprint() == run.data_fingerprint:
-        test = _as_in_training(run, dataset).split_for("test", run.class_names, run.task)
-        if run.is_ensemble:
-            return test
-        if not record or np.array_equal(digests.of_split(test)[:, 0], record["test"][:, 0]):
-            return _with_a_warning(test, record)
-    elif isinstance(data, str | os.PathLike):
+    dataset = load_for(run, data, skip_unreadable, given)
+    records = _records(members, dataset) or (data is not None and _records_from_its_data(members))
+    if not records:
+        return _without_a_record(run, dataset, is_own=data is None)
+    digests = np.concatenate([x.reshape(-1, 1) for x in membership.of_dataset(dataset).values()])
+    is_as_trained = sum(map(len, dataset.splits.values())) == _count(records[0]) and all(
+        membership.among(records[0][name], digests).all() for name in membership.SPLITS
+    )
+    if not is_as_trained and isinstance(data, str | os.PathLike):
         for line in (*dataset.account, *dataset.notes):
             log.info(line)
-    if not record and data is not None:
-        record = _recovered_record(run)
-    if not record:
-        return _without_a_record(run, dataset, is_own=data is None)
-    return _by_the_record(run, record, dataset, is_own=data is None)
+    return _by_the_records(run, records, dataset, data is None, is_as_trained)
 
 
-def validation_split(run: Description) -> Split:
+def validation_split(members: Sequence[Member]) -> Split:
     """To calibrate a model that was stored without a calibration."""
     cause = "This model has no calibration, and no validation images are at hand to fit one."
+    (run, _, record, _), *others = members
     try:
-        dataset = _load(run, None, skip_unreadable=False, said={})
+        dataset = load_for(run, None, skip_unreadable=False, given={})
     except InputError as error:
         raise InputError(f"{cause} {error}") from None
-    if dataset.fingerprint() == run.data_fingerprint:
-        as_trained = _as_in_training(run, dataset)
-        if as_trained.splits.get("validation"):
-            return as_trained.split_for("validation", run.class_names, run.task)
-    raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
+    as_trained = (record := record_for(run, record, dataset)) and as_recorded(dataset, record)
+    if others or not (as_trained and as_trained.splits["validation"]):
+        raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
+    return dataset.labelled_for(run.task, as_trained.splits["validation"])
 
 
-def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: bool) -> Split:
-    name = _split_to_score(dataset)
-    ours = digests.of_dataset(dataset)
-    if run.settings.data.find_copies and not dataset.is_standard:
-        dataset = _with_copies_of_seen(dataset, ours, record)
-    seen = digests.among(ours[name], digests.seen(record))
-    known = seen | digests.among(ours[name], record["test"])
-    has_most_of_the_test = 2 * digests.among(record["test"], ours[name]).sum() >= len(
-        record["test"]
-    )
+def _by_the_records(
+    run: Description, records: Sequence[Record], dataset: Dataset, is_own: bool, is_as_trained: bool
+) -> Split:
+    record, name = _merged(records), _split_to_score(dataset)
+    ours = membership.of_split(dataset.splits[name])
+    seen = membership.among(ours, membership.seen(record))
+    known = seen | membership.among(ours, record["test"])
+    has_most_of_the_test = 2 * membership.among(record["test"], ours).sum() >= len(record["test"])
     is_a_selection = not is_own and seen.any() and known.all() and not has_most_of_the_test
     is_a_copy = name == "train" and seen.any() and known.mean() > 0.5 and not is_a_selection
-    if (is_own or is_a_copy) and (split := _recorded_test(run, record, dataset, ours)):
-        return split
-    split = dataset.split_for(name, run.class_names, run.task)
+    if run.settings.data.find_copies and (is_as_trained or _holds_any_seen(dataset, record)):
+        dataset = leaks.with_families(dataset)
+    if (is_own or is_as_trained or is_a_copy) and (split := _recorded_test(records, dataset)):
+        # Before format 6, the same files could give other pixels.
+        if not is_as_trained or (
+            run.began_in >= 6 and dataset.fingerprint() != run.data_fingerprint
+        ):
+            log.warning(
+                f"{dataset.source} is not as it was in training. Only the run's own test images "
+                f"are scored: {len(split):,} of its {len(record['test']):,} are there."
+            )
+        # A class that has been added since is no obstacle, as none of its images are chosen.
+        split = dataset.labelled_for(run.task, split)
+        return split if len(records) > 1 else _with_copies_marked(split, dataset, record)
+    split = dataset.labelled_for(run.task, dataset.splits[name])
     if is_own:
         gone = f"{dataset.source} no longer holds any of the run's test images."
         if seen.all():
@@ -93,146 +101,83 @@ def _by_the_record(run: Description, record: Record, dataset: Dataset, is_own: b
     if seen.all() or is_a_selection:
         share = "every image" if seen.all() else f"{seen.sum():,} of the {len(seen):,} images"
         log.warning(f"The run has seen {share} of {dataset.source}, so this is no test score.")
-        only_validated = digests.among(ours[name], record["validation"]).all()
-        role = "validation" if only_validated else "training"
+        role = "validation" if membership.among(ours, record["validation"]).all() else "training"
         return dataclasses.replace(split, role=role, copies=None)
     if seen.any():
         log.warning(
             f"Left out, since the run has seen them: {seen.sum():,} images of {dataset.source}."
         )
-    return _with_a_warning(split.take(np.flatnonzero(~seen)), record)
+    return _with_copies_marked(split.take(np.flatnonzero(~seen)), dataset, record)
 
 
-def _load(
-    run: Description, data: Source | None, skip_unreadable: bool, said: Mapping[str, str]
-) -> Dataset:
-    """As the run read its own data or, if that does not fit this data, as a new run would."""
-    reading = reading_of(run.settings, run.decoding)
-    reading = reading._replace(skip_unreadable=skip_unreadable or reading.skip_unreadable)
-    own = {key: getattr(reading, key) for key in _SELECTORS if getattr(reading, key)}
-    reading = reading.with_said(said)
-    bare = reading.with_said(dict.fromkeys(_SELECTORS, "") | dict(said))
-    if said.keys() & _SELECTORS:
-        return _in_shape(run, data, bare)
-    if data is None or not own:
-        return _in_shape(run, data, reading)
-    if not any(Path(text).is_absolute() for text in own.values()):
-        with contextlib.suppress(InputError):
-            return _in_shape(run, data, reading)
-    if isinstance(data, str | os.PathLike):
-        log.warning(f"The run's {flags(**own)} does not fit {data}, which is read without it.")
-    return _in_shape(run, data, bare)
+def _recorded_test(records: Sequence[Record], dataset: Dataset) -> Split:
+    """The test cases of each fold, or those of one run from the split that has most of them."""
+
+    def tested(record: Record, split: Split) -> np.ndarray:
+        return np.sort(membership.find(record["test"], membership.of_split(split)))
+
+    if len(records) == 1:
+        found = {name: x.take(tested(records[0], x)) for name, x in dataset.splits.items()}
+        return found[max(found, key=lambda name: (len(found[name]), name == "test"))]
+    whole = folds.joined(dataset)
+    each = [tested(record, whole) for record in records]
+    numbers = np.repeat(np.arange(1, len(each) + 1), list(map(len, each)))
+    return dataclasses.replace(whole.take(np.concatenate(each)), folds=numbers, copies=None)
 
 
-def _in_shape(run: Description, data: Source | None, reading: Reading) -> Dataset:
-    """In the model's shape, and in the run's groups if they apply, so that its split repeats."""
-    scaling = run.preprocessing
-    fixed = reading._replace(channels=scaling.shape[-1], modality=",".join(scaling.modalities))
-    if scaling.axes == 3:
-        fixed = fixed._replace(axes=3)
-    if run.task.is_patched and len(run.class_names) > 2:
-        fixed = fixed._replace(classes=reading.classes or "all")
-    if not run.task.is_patched:
-        fixed = fixed._replace(image_size=scaling.shape[:-1], spacing=scaling.spacing)
-    source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)
-    try:
-        if _suits(run, dataset := load_dataset(source, reading)):
-            return _with_the_runs_names(run, dataset)
-    except InputError:
-        if not reading.group:
-            raise
-    dataset = load_dataset(source, fixed._replace(group=""))
-    if bool(dataset.scanning.modalities) != bool(scaling.modalities):
-        raise InputError(
-            "Scans and arrays of volumes differ in orientation and scale, so a model that was "
-            f"trained on one cannot be scored on the other, as in {dataset.source}."
-        )
-    ours, theirs = scaling.contrasts, dataset.scanning.contrasts
-    if len(ours) > 1 and theirs and ours != theirs:
-        raise InputError(
-            f"The model takes the contrasts {abridged(ours)}, and {dataset.source} has "
-            f"{abridged(theirs)}."
-        )
-    return _with_the_runs_names(run, dataset)
-
-
-def _suits(run: Description, dataset: Dataset) -> bool:
-    ours, shape = run.preprocessing, next(iter(dataset.splits.values())).images.shape[1:]
-    if run.task.is_patched:
-        is_read_alike = dataset.scanning == ours.scanning._replace(spacing=())
-        return is_read_alike and shape[-1] == ours.shape[-1]
-    return dataset.scanning == ours.scanning and shape == tuple(ours.shape)
-
-
-def _with_the_runs_names(run: Description, dataset: Dataset) -> Dataset:
-    """A structure is known by its value in the masks, whatever this data calls it."""
-    if not (run.task.is_patched and dataset.task.is_patched):
-        return dataset
-    is_merged = CLASS_NAMES in (run.class_names, dataset.class_names)
-    if is_merged and len(run.class_names) == len(dataset.class_names):
-        return dataclasses.replace(dataset, class_names=run.class_names)
-    known = dict(zip(run.mask_values[1:], run.class_names[1:], strict=True))
-    names = (known.get(x, f"the value {text_of(x)}") for x in dataset.mask_values[1:])
-    return dataclasses.replace(dataset, class_names=(run.class_names[0], *names))
-
-
-def _as_in_training(run: Description, dataset: Dataset) -> Dataset:
-    reading, data = reading_of(run.settings, run.decoding), run.settings.data
-    if run.is_ensemble:
-        return folds.pooled(dataset, reading, data.folds)
-    if data.folds:
-        dataset = folds.one_of(folds.pooled(dataset, reading, data.folds), data.fold)
-    return leaks.split_up(dataset, reading, data.validation_fraction)
-
-
-def _with_a_warning(test: Split, record: Record | None) -> Split:
-    if record:
-        test = leaks.with_seen_marked(test, digests.of_split(test), record)
-    if warning := leaks.warning_of(test, has_parent="inherited" in (record or {})):
+def _with_copies_marked(test: Split, dataset: Dataset, record: Record) -> Split:
+    """Those that are like a seen image. Only seen images in this data can be compared."""
+    seen = membership.seen(record)
+    tainted = [
+        family
+        for split in dataset.splits.values()
+        if split.families is not None
+        for family in split.families[membership.among(membership.of_split(split), seen)]
+    ]
+    copies = None if test.families is None else np.isin(test.families, tainted)
+    test = leaks.with_seen_marked(dataclasses.replace(test, copies=copies), record)
+    if warning := leaks.warning_of(test, has_parent="inherited" in record):
         log.warning(warning)
     return test
 
 
-def _with_copies_of_seen(dataset: Dataset, ours: Record, record: Record) -> Dataset:
-    """Marks the images that are like a seen one. Only seen images in this data can be compared."""
-    seen = {name: digests.among(ours[name], digests.seen(record)) for name in ours}
-    if not any(map(np.any, seen.values())):
-        return dataset
-    splits = dict(leaks.with_families(dataset).splits)
-    families = {name: x.families for name, x in splits.items() if x.families is not None}
-    tainted = [family for name in families for family in families[name][seen[name]]]
-    for name in families:
-        splits[name] = dataclasses.replace(splits[name], copies=np.isin(families[name], tainted))
-    return dataclasses.replace(dataset, splits=splits)
+def _holds_any_seen(dataset: Dataset, record: Record) -> bool:
+    seen = membership.seen(record)
+    return any(membership.among(x, seen).any() for x in membership.of_dataset(dataset).values())
+
+
+def _records(members: Sequence[Member], dataset: Dataset) -> list[Record]:
+    """Empty unless each member has one."""
+    found = [record_for(member.description, member.record, dataset) for member in members]
+    return [record for record in found if record] if all(found) else []
+
+
+def _records_from_its_data(members: Sequence[Member]) -> list[Record]:
+    """A run has no record, but its data may still be where and as it was."""
+    if Path((run := members[0].description).settings.data.source).is_absolute():
+        with contextlib.suppress(InputError):
+            return _records(members, load_for(run, None, skip_unreadable=False, given={}))
+    return []
+
+
+def _merged(records: Sequence[Record]) -> Record:
+    """Together, the folds have seen every case."""
+    if len(records) == 1:
+        return records[0]
+    seen = np.concatenate(list(map(membership.seen, records)))
+    return {
+        "train": seen,
+        "validation": seen[:0],
+        "test": np.concatenate([x["test"] for x in records]),
+    }
+
+
+def _count(record: Record) -> int:
+    return sum(len(record[name]) for name in membership.SPLITS)
 
 
 def _split_to_score(dataset: Dataset) -> str:
     return next(name for name in ("test", "validation", "train") if name in dataset.splits)
-
-
-def _recorded_test(run: Description, record: Record, dataset: Dataset, ours: Record) -> Split:
-    """The run's test images, from the split that has most of them. It may be empty."""
-    found = {name: digests.find(record["test"], ours[name]) for name in ours}
-    name = max(found, key=lambda name: (len(found[name]), name == "test"))
-    # A class that has been added since is no obstacle, as none of its images are chosen.
-    chosen = dataclasses.replace(dataset, splits={name: dataset.splits[name].take(found[name])})
-    if not (split := chosen.splits[name]):
-        return split
-    log.warning(
-        f"{dataset.source} is not as it was in training. Only the run's own test images are "
-        f"scored: {len(split):,} of its {len(record['test']):,} are there."
-    )
-    return _with_a_warning(chosen.split_for(name, run.class_names, run.task), record)
-
-
-def _recovered_record(run: Description) -> Record | None:
-    """A run of format 1 has no record, but its data may still be where and as it was."""
-    if Path(run.settings.data.source).is_absolute():
-        with contextlib.suppress(InputError):
-            dataset = _load(run, None, skip_unreadable=False, said={})
-            if dataset.fingerprint() == run.data_fingerprint:
-                return digests.of_dataset(_as_in_training(run, dataset))
-    return None
 
 
 def _without_a_record(run: Description, dataset: Dataset, is_own: bool) -> Split:
@@ -247,4 +192,4 @@ def _without_a_record(run: Description, dataset: Dataset, is_own: bool) -> Split
             f"This model has no record of its training images. If {dataset.source} has any of them "
             "among those scored, they flatter the result."
         )
-    return dataset.split_for(name, run.class_names, run.task)
+    return dataset.labelled_for(run.task, dataset.splits[name])

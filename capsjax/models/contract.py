@@ -14,6 +14,7 @@ from capsjax.layers.routed import RoutedCaps
 Images = Float[Array, "batch *sides channels"]
 Labels = Shaped[Array, "batch ..."]  # As the task encodes them.
 
+LOGITS_PER_SCORE = 10  # Scores lie in [0, 1), too narrow a range for logits.
 LAST_LAYER = "(the last layer)"
 # Where a model may `sow` the scores of a second head, which then gets the same loss as the first.
 SIDE_SCORES = ("intermediates", "side_scores")
@@ -23,8 +24,8 @@ class Output(NamedTuple):
     """What a model returns.
 
     Attributes:
-        scores: from 0 to 1: `[batch, classes]`, or `[batch, height, width]` for masks, or
-            `[batch, *sides, classes]` for structures.
+        scores: from 0 to 1: `[batch, classes]`, or `[batch, *sides, classes]` for structures. A
+            segmenter of one structure may give its scores alone, as `[batch, *sides]`.
         poses: the capsules whose activations the scores are, if there are any.
         reconstruction: the images as a decoder redraws them, from 0 to 1. Their error is added to
             the loss.
@@ -55,8 +56,8 @@ class Model(nn.Module):
         dtype: the type of the products. Pass it to the layers.
 
     A subclass may declare these, without annotations:
-        tasks: the names of the tasks that it can learn. A segmenter has `("masks",)` or
-            `("structures",)`.
+        tasks: the names of the tasks that it can learn. A segmenter has `("structures",)`, or
+            `("masks",)` if it finds one structure and takes boolean labels.
         takes_volumes: whether it also takes `[batch, depth, height, width, channels]`.
         head_layer: the name of the layer that gives the classes, which starts anew in fine-tuning.
             By default it is the last routed layer, or else the last layer. None declares no head.
@@ -92,6 +93,11 @@ class Model(nn.Module):
     @classmethod
     def fields_for_task(cls, task: str) -> dict[str, Any]:
         """The fields, besides `num_classes`, that follow from the task and are no config keys."""
+        return {}
+
+    @classmethod
+    def fields_for_classes(cls, count: int) -> dict[str, Any]:
+        """The same for those that follow from the number of classes."""
         return {}
 
     @classmethod

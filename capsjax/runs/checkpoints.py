@@ -17,7 +17,7 @@ from jaxtyping import PyTree
 
 from capsjax.errors import InputError
 from capsjax.messages import log
-from capsjax.runs.description import FORMAT_VERSION
+from capsjax.runs.migrations import FORMAT_VERSION
 from capsjax.runs.state import Best, Saved, State
 from capsjax.runs.weights import require_like
 

@@ -10,26 +10,36 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import filelock
 import numpy as np
 
 from capsjax import devices
-from capsjax.data.digests import Record
+from capsjax.data.split.membership import SPLITS, Record
 from capsjax.errors import InputError
 from capsjax.files import replacing, write_json, write_text
 from capsjax.messages import log
+from capsjax.outputs import write_table
 from capsjax.runs.description import Description
+from capsjax.settings.keys import Settings
 from capsjax.tasks.calibration import Calibration
-from capsjax.tasks.outcomes import Outcomes
+from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.task import Task
 
 if TYPE_CHECKING:
     from capsjax.runs.checkpoints import Checkpoints
 
-_IN_EVERY_RESULT = {"test_accuracy", "test_count", "best_step"}
+_IN_EVERY_RESULT = {"test_count", "best_step"}
 _DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
+
+
+class Started(NamedTuple):
+    """What a started run knows. A cross-validation has the record and body of its first fold."""
+
+    description: Description
+    record: Record | None = None
+    body: Path | None = None
 
 
 class RunFolder:
@@ -37,9 +47,7 @@ class RunFolder:
         self.path = path
         self.metrics = path / "metrics.jsonl"
         self.body = path / "backbone.safetensors"
-        self.predictions = path / "predictions.csv"
-        self.cases = path / "cases.csv"
-        self._outcomes = path / "test_scores.npz"
+        self._evaluation = path / "test_scores.npz"
         self._description = path / "config.json"
         self._forms = path / "routing_forms.json"
         self._record = path / "image_digests.npz"
@@ -54,17 +62,33 @@ class RunFolder:
     def fold(self, number: int) -> "RunFolder":
         return RunFolder(self.path / f"fold{number}")
 
+    def members(self, settings: Settings) -> list["RunFolder"]:
+        """Those that hold the weights: the folds', or else this one."""
+        return [self.fold(number) for number in settings.data.fold_numbers] or [self]
+
     def description(self) -> Description | None:
         try:
             return Description.from_json(self._description.read_bytes(), self._description)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def leaders_description(self) -> Description | None:
-        """That in the folder of host 0, which alone keeps one. All hosts must ask together."""
+    def started(self) -> Started | None:
+        """From the folder of host 0, which alone keeps one. All hosts must ask together."""
         run = self.description() if devices.is_leader() else None
-        text = devices.text_from_leader(run.to_json() if run else "")
-        return run or (Description.from_json(text, "The run of host 0") if text else None)
+        if not (text := devices.text_from_leader(run.to_json() if run else "")):
+            return None
+        run = run or Description.from_json(text, "The run of host 0")
+        first = self.members(run.settings)[0]
+        record = first.record() if devices.is_leader() else None
+        if devices.hosts() > 1:
+            lists = {name: x.ravel().tolist() for name, x in (record or {}).items()}
+            kinds, lists = json.loads(
+                devices.text_from_leader(json.dumps([record and record["test"].shape[1], lists]))
+            )
+            record = {
+                x: np.array(lists[x], np.uint64).reshape(-1, kinds) for x in SPLITS if x in lists
+            }
+        return Started(run, record or None, first.body)
 
     def record(self) -> Record | None:
         """The digests of the run's images. A run of format 1 has none."""
@@ -90,15 +114,17 @@ class RunFolder:
     def write_forms(self, forms: dict[str, str]) -> None:
         write_json(self._forms, forms)
 
-    def outcomes(self, task: Task) -> Outcomes | None:
-        """Those of the test images, if a classifier has finished and they are whole."""
+    def evaluation(self, task: Task) -> Evaluation | None:
+        """That of the test cases, if the run has finished and it is whole."""
         with contextlib.suppress(FileNotFoundError, TypeError, *_DAMAGE):
-            return Outcomes(task, **_read_arrays(self._outcomes))
+            return task.evaluation.from_arrays(task, _read_arrays(self._evaluation))
         return None
 
-    def write_outcomes(self, outcomes: Outcomes) -> None:
-        with replacing(self._outcomes) as file:
-            np.savez(file, **outcomes.arrays())  # type: ignore[arg-type]
+    def write_evaluation(self, run: Description, evaluation: Evaluation) -> None:
+        with replacing(self._evaluation) as file:
+            np.savez_compressed(file, **evaluation.arrays())  # type: ignore[arg-type]
+        if path := self._listing(run):
+            write_table(path, *evaluation.listing())
 
     def calibration(self, step: int) -> Calibration:
         """That of the checkpoint of this step, which is unfitted unless the run ended with it."""
@@ -157,9 +183,7 @@ class RunFolder:
                 cure = f". To train this run for longer, pass --init={shlex.quote(str(self.path))}"
         else:
             ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
-            ours += [self._outcomes, self.predictions] if run.is_ensemble else [self._outcomes]
-            ours += [self._forms]
-            ours += [self.cases] if run.task.is_patched else []
+            ours += [self._evaluation, self._forms, *filter(None, [self._listing(run)])]
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""
@@ -167,6 +191,10 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a different run: {difference}. Choose another --workdir{cure}."
             )
+
+    def _listing(self, run: Description) -> Path | None:
+        name = run.task.listing_name(of_folds=bool(run.settings.data.fold_numbers))
+        return self.path / name if name else None
 
     def _require_renaming(self) -> None:
         """A checkpoint is finished by renaming its folder, which a mounted bucket may not allow."""

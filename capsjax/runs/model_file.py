@@ -12,7 +12,7 @@ import safetensors.numpy
 from flax import traverse_util
 from jaxtyping import PyTree
 
-from capsjax.data.digests import Record
+from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
 from capsjax.runs.description import Description
 from capsjax.tasks.calibration import Calibration
@@ -41,9 +41,11 @@ def encode(
     )
 
 
-def encode_folds(run: Description, files: Sequence[bytes]) -> bytes:
-    """An ensemble's file holds that of each member."""
-    return _encoded(run, {f"fold{n}": np.frombuffer(x, np.uint8) for n, x in enumerate(files, 1)})
+def encode_members(run: Description, files: Sequence[bytes]) -> bytes:
+    """The file of a cross-validation holds that of each fold."""
+    folds = zip(run.settings.data.fold_numbers, files, strict=False)
+    arrays = {f"fold{number}": np.frombuffer(file, np.uint8) for number, file in folds}
+    return _encoded(run, arrays) if arrays else files[0]
 
 
 def _encoded(run: Description, arrays: dict[str, np.ndarray]) -> bytes:

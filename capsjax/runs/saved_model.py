@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from capsjax.data.digests import Record
+from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
 from capsjax.runs import body_file, model_file
 from capsjax.runs.description import Description
@@ -20,11 +20,12 @@ from capsjax.tasks.calibration import Calibration
 _SHIPPED = {x.stem: x for x in (Path(__file__).parents[1] / "pretrained").glob("*.safetensors")}
 
 
-class SavedModel(NamedTuple):
+class Member(NamedTuple):
+    """One set of weights. A trained model has one, or one for each fold."""
+
     description: Description
     variables: dict[str, PyTree]
     record: Record | None
-    origin: Path
     calibration: Calibration
 
 
@@ -33,9 +34,13 @@ def read_description(path: Path) -> Description:
     return RunFolder(path).description() or model_file.read_description(_find_file(path))
 
 
-def read_model(path: Path) -> SavedModel:
+def origin_of(path: Path) -> Path:
+    return path if RunFolder(path).description() else _find_file(path)
+
+
+def read_model(path: Path) -> Member:
     """Refuses weights that are damaged, or that do not fit their description."""
-    if (run := read_description(path)).is_ensemble:
+    if (run := read_description(path)).settings.data.fold_numbers:
         raise InputError(
             f"{path} holds {run.settings.data.folds} models, one for each fold. Name one of them, "
             "such as the folder fold1 of the run."
@@ -48,12 +53,13 @@ def read_model(path: Path) -> SavedModel:
         variables, record, calibration = model_file.read_arrays(path := _find_file(path))
     images = jax.ShapeDtypeStruct((1, *run.preprocessing.shape), np.float32)
     require_like(variables, jax.eval_shape(run.build_model().init, jax.random.key(0), images), path)
-    return SavedModel(run, variables, record, path, calibration)
+    return Member(run, variables, record, calibration)
 
 
-def read_folds(path: Path) -> list[SavedModel]:
-    """The members of an ensemble, from its run folder or its file."""
-    folder, numbers = RunFolder(path), range(1, read_description(path).settings.data.folds + 1)
+def read_members(path: Path) -> list[Member]:
+    folder, numbers = RunFolder(path), read_description(path).settings.data.fold_numbers
+    if not numbers:
+        return [read_model(path)]
     if folder.description():
         if unfinished := [n for n in numbers if not folder.fold(n).result()]:
             raise InputError(
@@ -65,7 +71,7 @@ def read_folds(path: Path) -> list[SavedModel]:
     with tempfile.TemporaryDirectory() as scratch:  # safetensors reads metadata from files only.
         for n in numbers:
             Path(scratch, f"fold{n}").write_bytes(files[f"fold{n}"])
-        return [read_model(Path(scratch, f"fold{n}"))._replace(origin=path) for n in numbers]
+        return [read_model(Path(scratch, f"fold{n}")) for n in numbers]
 
 
 def _frozen_body(folder: RunFolder, run: Description) -> dict[str, PyTree]:

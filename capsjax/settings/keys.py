@@ -17,8 +17,7 @@ from capsjax.settings.values import LARGEST_COUNT, as_items, as_whole_number
 
 class Trait(enum.Enum):
     DECIDED_BY_RUN = "With None, the run decides it."
-    # These say only where a run runs and how often it writes. A run's digest leaves them out, so
-    # giving this trait to an older key, or taking it away, changes the stored format.
+    # These say only where a run runs and how often it writes. A run's digest leaves them out.
     MAY_CHANGE = "It may change when a run resumes."
 
 
@@ -37,25 +36,25 @@ class Section(pydantic.BaseModel, frozen=True, extra="forbid", use_attribute_doc
 
 class Data(Section, frozen=True):
     source: Annotated[str, Trait.MAY_CHANGE] = "shapes"
-    """The same as `--data`: a path, or the name of a standard data set."""
+    """The data: a path, or the name of a standard data set."""
     images: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--images`: which files, column or array hold the images."""
+    """Which files, column or array hold the images."""
     masks: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--masks`: which hold the masks."""
+    """Which files, column or array hold the masks."""
     label: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--label`: where the classes are."""
+    """Where the classes are: a column, an array, a list, the word folder, or a pattern."""
     foreground: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--foreground`: the values of a mask that mark it."""
+    """The values of a mask that are merged into one structure, or the word all."""
     classes: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--classes`: the values of a mask that are kept apart, and their names."""
+    """The values of a mask that are kept apart, with their names, or the word all."""
     void: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--void`: the values of a mask that are neither learned nor measured."""
+    """The values of a mask that are neither learned nor measured."""
     within: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--within`: which files mark the region in which a mask is measured."""
+    """Which files mark the region in which a mask is measured."""
     modality: Annotated[str, Trait.MAY_CHANGE] = ""
-    """The same as `--modality`: CT or MR, for all channels of a scan or for each."""
+    """CT or MR, for all channels of a scan or for each."""
     axes: Annotated[Literal[2, 3] | None, Trait.MAY_CHANGE] = None
-    """The same as `--axes`: 2 for images and 3 for volumes, where the data could be either."""
+    """2 for images and 3 for volumes, where the data could be either."""
     label_separator: Annotated[str, Trait.MAY_CHANGE] = ""
     """The characters between several labels in one cell, in place of a bar or a semicolon."""
     find_copies: bool = True
@@ -64,7 +63,7 @@ class Data(Section, frozen=True):
     """The share of each class that is held out, if the data has no validation split. On your own
     data, the default share grows to give 100 images, up to 0.15."""
     folds: Annotated[Whole, Field(ge=0, le=100)] = 0
-    """The same as `--folds`: cross-validates, with this many folds."""
+    """Cross-validates, with this many folds."""
     fold: Annotated[Whole, Field(ge=0)] = 0
     """Trains only this one of the folds, from 1, as an ordinary run. 0 trains them all."""
     standardize: bool = True
@@ -75,16 +74,21 @@ class Data(Section, frozen=True):
     """The size of the model's voxels, in millimetres, or in pixels where the data has no unit: one
     number, or the depth, height and width. If it is empty, the run decides."""
     patch: Annotated[tuple[Count, ...], BeforeValidator(as_items)] = ()
-    """The sides of the patches in which a model for structures sees a case: one number, or one for
+    """The sides of the patches in which a segmenter sees a case: one number, or one for
     each axis. If it is empty, the run decides."""
     channels: Count | None = None
     """1 converts the images to grey, and 3 to colour. Any other number must be that of the data."""
     group: str = ""
-    """The same as `--group`: what must stay in one split."""
+    """What must stay in one split: a column, the word folder, or a pattern in the paths."""
     skip_unreadable: bool = False
-    """The same as `--skip-unreadable`: leaves out broken images."""
+    """Leaves out broken images."""
     stream: Annotated[bool | None, Trait.MAY_CHANGE] = None
     """Reads batches from disk. With None, it does so when the data is large."""
+
+    @property
+    def fold_numbers(self) -> range:
+        """Those of the runs that a whole cross-validation stands for. One run has none."""
+        return range(1, 1 + (0 if self.fold else self.folds))
 
 
 class Augment(Section, frozen=True):
@@ -167,7 +171,7 @@ class Settings(Section, frozen=True):
     min_steps: Count = 1
     """Lengthens a run whose epochs come to fewer steps."""
     patience: Annotated[Whole, Field(ge=0, le=LARGEST_COUNT)] = 0
-    """The same as `--patience`: stops after this many validations in a row that are no better than
+    """Stops after this many validations in a row that are no better than
     the best. 0 never stops early."""
     checkpoint_every_steps: Annotated[Count, Trait.MAY_CHANGE] = 500
     """How often the run saves. It also saves whenever it validates best."""
@@ -186,7 +190,7 @@ class Settings(Section, frozen=True):
     memory_gib: Annotated[Amount, Trait.MAY_CHANGE] = 0.0
     """The memory that one device may use. 0 asks the device."""
     init_from: str = ""
-    """The same as `--init`: a model to fine-tune."""
+    """A model to fine-tune: a run folder, a model file, or cifar10."""
 
     data: Data = Data()
     augment: Augment = Augment()
@@ -208,11 +212,6 @@ class Settings(Section, frozen=True):
         if self.patience and self.loss.hard_phase:
             raise ValueError("patience would cut off the hard phase. Give one of the two.")
         return self
-
-    @property
-    def is_ensemble(self) -> bool:
-        """Whether these stand for all folds of a cross-validation, which hold the weights."""
-        return bool(self.data.folds and not self.data.fold)
 
     def build_model(self, task: str, num_classes: int, to_train: bool = False) -> Model:
         dtype = compute_dtype(self.dtype)

@@ -104,6 +104,7 @@ class ModelSettings:
         for key, option in options_of(self.model_class).items():
             fields[key] = option.for_the_model(f"model.{key}", self.options[key])
         fields |= self.model_class.fields_for_task(task)
+        fields |= self.model_class.fields_for_classes(num_classes)
         return create_model(self.name, num_classes, **fields)
 
 
@@ -111,6 +112,7 @@ def options_of(model_class: type[Model]) -> dict[str, Option | NamedOption]:
     """The fields that a config may set. The others follow from the data and the hardware."""
     set_by_the_run = {"num_classes", *fields_of(Model)}
     set_by_the_run |= model_class.fields_for_task(model_class.tasks[0]).keys()
+    set_by_the_run |= model_class.fields_for_classes(2).keys()
     options = {
         name: _option_for(field, model_class)
         for name, field in fields_of(model_class).items()

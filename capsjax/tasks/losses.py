@@ -4,13 +4,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from capsjax.models.contract import Images, Labels, Output
+from capsjax.models.contract import LOGITS_PER_SCORE, Images, Labels, Output
 from capsjax.ops.losses import margin_loss, reconstruction_loss
 from capsjax.settings.keys import Loss
 from capsjax.tasks.task import Stage, Task
-
-# Scores lie in [0, 1), too narrow a range for logits.
-_LOGITS_PER_SCORE = 10
 
 
 def objective(
@@ -31,7 +28,7 @@ def objective(
 
 
 def logits_of(output: Output) -> Array:
-    return _LOGITS_PER_SCORE * (output.scores - 0.5) if output.logits is None else output.logits
+    return LOGITS_PER_SCORE * (output.scores - 0.5) if output.logits is None else output.logits
 
 
 def dice_loss(

@@ -1,27 +1,37 @@
 """All that depends on what the labels mean. Code elsewhere asks the task, and never guesses."""
 
 import abc
-import itertools
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from capsjax.errors import InputError
-from capsjax.models.contract import Images, Output
-from capsjax.rows import Rows
+from capsjax.models.contract import Images, Model, Output
+from capsjax.names import plain
 from capsjax.settings.keys import Loss
+from capsjax.tasks.calibration import Calibration
+from capsjax.tasks.evaluation import Evaluation, Result, Roster
 
-Labels = Any  # The labels of some images, as the task encodes them: in an array, or in `Rows`.
+Labels = Any  # The labels of some cases, as the task encodes them: in an array, or `Ragged`.
 Scores = Any  # A model's scores for them, in an array of NumPy's or JAX's.
 PerClass = Float[np.ndarray, " classes"]
 
 
 class Encoded(NamedTuple):
-    class_names: tuple[str, ...]
+    task: "Task"
     labels: Mapping[str, Labels]  # By split.
     notes: tuple[str, ...] = ()
+
+
+class Truth(NamedTuple):
+    """What a model's answers are held to. `spacings` are those of scans, in millimetres."""
+
+    labels: Labels
+    roster: Roster
+    spacings: Float[np.ndarray, "count axes"] | None = None
 
 
 class Counts(NamedTuple):
@@ -31,6 +41,16 @@ class Counts(NamedTuple):
     predicted: Int[np.ndarray, " classes"]
     actual: Int[np.ndarray, " classes"]
 
+    @property
+    def precision(self) -> PerClass:
+        """The share of a class's predictions that are right. NaN if it has none."""
+        return self.hits / np.where(self.predicted, self.predicted, np.nan)
+
+    @property
+    def recall(self) -> PerClass:
+        """The share of a class's examples that are found. NaN if it has none."""
+        return self.hits / np.where(self.actual, self.actual, np.nan)
+
 
 class Stage(NamedTuple):
     """Where training stands: whether in the hard phase, and how far on, from 0 to 1."""
@@ -39,89 +59,119 @@ class Stage(NamedTuple):
     progress: ArrayLike
 
 
+@dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
-    """A kind of labels, with its loss, its measures and its way to read scores.
+    """A kind of labels, with its loss and its way to read scores. A run stores its fields.
 
     Attributes:
         name: what runs store.
-        label_forms: the arrays that `encode` takes, in words, if it takes any.
+        names_for_models: a model that can learn it lists one of these in its `tasks`.
+        label_forms: the arrays that hold such labels, in words.
         recipe: the config that trains such data if the user names none.
         losses: the values of `loss.name` that it takes.
-        merit_name, merit_format: those of the measure that picks a checkpoint.
-        is_exclusive: an image has exactly one class, so that there is a confusion matrix.
-        has_fixed_count: all images have equally many classes.
-        has_fixed_classes: the classes are the task's own, whatever the data.
-        is_per_pixel: a label is a picture, which is resized and moved with its image.
-        is_patched: the images are `Cases` of any size, which a model sees a patch at a time.
+        merit_name: that of the measure that picks a checkpoint.
+        evaluation: the kind that `evaluate` gives.
     """
 
+    class_names: tuple[str, ...]
+
     name: ClassVar[str]
-    label_forms: ClassVar[str]
+    names_for_models: ClassVar[tuple[str, ...]]
+    label_forms: ClassVar[str] = ""
     recipe: ClassVar[str] = "rescaps"
     losses: ClassVar[tuple[str, ...]] = ("margin", "cross_entropy")
     merit_name: ClassVar[str]
-    merit_format: ClassVar[str] = ".3f"
-    is_exclusive: ClassVar[bool] = False
-    has_fixed_count: ClassVar[bool] = False
-    has_fixed_classes: ClassVar[bool] = False
-    is_per_pixel: ClassVar[bool] = False
-    is_patched: ClassVar[bool] = False
+    evaluation: ClassVar[type[Evaluation]]
+
+    @classmethod
+    def suits(cls, tasks_of_a_model: Collection[str]) -> bool:
+        return any(name in tasks_of_a_model for name in cls.names_for_models)
 
     @property
-    def name_for_models(self) -> str:
-        """What a model that can learn it lists in its `tasks`."""
-        return self.name
-
-    def suits(self, tasks_of_a_model: Collection[str]) -> bool:
-        return self.name_for_models in tasks_of_a_model
+    def classes(self) -> int:
+        return len(self.class_names)
 
     # Labels
 
-    @abc.abstractmethod
-    def encode(
-        self, arrays: Mapping[str, np.ndarray], images: Mapping[str, Rows]
-    ) -> Encoded | None:
+    @classmethod
+    def of_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Encoded | None:
         """A user's arrays, by split, as labels. None says that they are not this task's."""
+        return None
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[Sequence[str]]) -> tuple[Self, Labels] | None:
+        """The same for what a list or a folder's name says of each case."""
+        return None
 
     @abc.abstractmethod
-    def as_table(self, labels: Labels, classes: int) -> Bool[np.ndarray, "items classes"]:
-        """Which classes each image, or each pixel, has."""
-
-    def class_counts(self, labels: Labels, classes: int) -> Int[np.ndarray, " classes"]:
-        return self.as_table(labels, classes).sum(0)
+    def class_counts(self, labels: Labels) -> Int[np.ndarray, " classes"]:
+        """The cases, or for masks the pixels, of each class."""
 
     def strata(self, labels: Labels) -> Int[np.ndarray, " count"]:
-        """A number for each image. A split takes a like share of the images with each number."""
+        """A number for each case. A split takes a like share of the cases with each number."""
         return np.zeros(len(labels), int)
 
-    def renumbered(
-        self,
-        labels: Labels,
-        theirs: "Task",
-        numbers: Int[np.ndarray, " their_classes"],
-        classes: int,
-    ) -> Labels:
-        """Labels of other data, whose class n is our class `numbers[n]`, for a model of ours."""
-        raise InputError(
-            f"A model for {self.name} can be scored only on data with its own classes."
-        )
+    def differ(self, one: Labels, other: Labels) -> bool:
+        """Whether two copies of an image are labelled otherwise."""
+        return not np.array_equal(one, other)
 
-    def takes_labels_of(self, other: "Task") -> bool:
-        """Whether a model for this task can be scored on the other's data."""
-        return other is self
+    def labels_from(self, theirs: "Task", labels: Labels, source: str) -> Labels:
+        """The labels of other data, as those of a model that was trained for this task."""
+        if not self._takes_labels_of(theirs):
+            raise InputError(
+                f"The model was trained for {self.name}, and {source} has {theirs.name}."
+            )
+        if theirs == self:
+            return labels
+        known = self._numbers_for(theirs)
+        numbers = np.array([-1 if number is None else number for number in known.values()])
+        if (unknown := (numbers < 0) & (theirs.class_counts(labels) > 0)).any():
+            raise InputError(
+                f"The model has no class {list(known)[unknown.argmax()]!r}, which is in {source}. "
+                "Use data with the classes that it was trained on."
+            )
+        return self._renumbered(labels, theirs, numbers)
+
+    def _takes_labels_of(self, other: "Task") -> bool:
+        return type(other) is type(self)
+
+    def _numbers_for(self, theirs: Any) -> dict[str, int | None]:
+        """Our number, if any, for each of their classes."""
+        known = {plain(name): number for number, name in enumerate(self.class_names)}
+        if not any(name.isdecimal() for name in known):
+            known |= {str(number): number for number in range(self.classes)}
+        exact = {name: number for number, name in enumerate(self.class_names)}
+        return {name: exact.get(name, known.get(plain(name))) for name in theirs.class_names}
+
+    def _renumbered(
+        self, labels: Labels, theirs: Any, numbers: Int[np.ndarray, " their_classes"]
+    ) -> Labels:
+        return numbers[labels]
 
     # Training
 
-    def scores_shape(self, image_shape: Sequence[int], classes: int) -> tuple[int, ...]:
+    def require_suitable(self, loss: Loss) -> None:
+        if loss.name not in self.losses:
+            raise InputError(
+                f"The {loss.name} loss does not suit {self.name}. "
+                f"Try --config.loss.name={self.losses[0]}."
+            )
+
+    def scores_shape(self, image_shape: Sequence[int]) -> tuple[int, ...]:
         """That of one image's scores."""
-        return (classes,)
+        return (self.classes,)
 
-    def as_planes(self, labels: Labels, classes: int) -> Float[Array, "... planes"]:
-        """Labels for each pixel, as an image that can be moved and interpolated."""
-        return labels[..., None].astype(np.float32)
+    def labels_for(self, model: Model, labels: Labels) -> Labels:
+        """What a model is given in training, for its decoder."""
+        return labels
 
-    def from_planes(self, planes: Scores) -> Labels:
-        return self.decide(planes[..., 0])
+    def completed(self, output: Output, images: Images) -> Output:
+        """With any scores that a model may leave out."""
+        return output
+
+    def moved(self, labels: Labels, move: Callable[[Array], Array]) -> Labels:
+        """The labels of images that augmentation has moved in this way."""
+        return labels
 
     def balancing_weights(self, counts: Int[np.ndarray, " classes"], examples: int) -> PerClass:
         return counts.mean() / counts
@@ -141,7 +191,7 @@ class Task(abc.ABC):
         """What a decoder should draw."""
         return images
 
-    # Predictions and measures
+    # Answers
 
     @abc.abstractmethod
     def decide(self, scores: Scores) -> Labels:
@@ -151,15 +201,38 @@ class Task(abc.ABC):
         """Whether each image, or each pixel, is wholly right."""
         return self.decide(scores) == labels
 
-    @abc.abstractmethod
-    def wrongness(self, scores: Scores, labels: Labels) -> Float[np.ndarray, " count"]:
-        """Ranks the images by their mistakes. It is over 0 where there is one."""
+    def calibrate(self, answers: Iterable[Any], labels: Labels) -> Calibration:
+        """From the answers that a view gives, if this task's scores become probabilities."""
+        return Calibration()
 
     @abc.abstractmethod
-    def merit(self, counts: Counts) -> float:
-        """The measure that picks a checkpoint, which a common class must not sway."""
+    def evaluate(
+        self, answers: Iterable[Any], truth: Truth, calibration: Calibration, quick: bool = False
+    ) -> Evaluation:
+        """If `quick`, only the merit and the accuracy need be measured."""
 
-    def in_words(self, label: Labels, class_names: Sequence[str]) -> list[str]:
-        """The names of the classes in one image's label."""
-        present = self.as_table(np.asarray(label)[None], len(class_names))[0]
-        return list(itertools.compress(class_names, present))
+    # Results, which are described from what a run has stored
+
+    @abc.abstractmethod
+    def describe(self, measures: Mapping[str, Any], split: str) -> str:
+        """Such as "accuracy 91.20%"."""
+
+    @abc.abstractmethod
+    def describe_intervals(self, result: Result) -> str: ...
+
+    def describe_copies(self, result: Result) -> str:
+        """A sentence on the test measures without the copies, or nothing if there are none."""
+        if not (copies := result.get("test_copies")):
+            return ""
+        suffix = "_without_copies"
+        others = {key.removesuffix(suffix): x for key, x in result.items() if key.endswith(suffix)}
+        if not others:
+            return (
+                "All of them are copies of images that the run has seen, so this is no test score."
+            )
+        described = self.describe(others, "test")
+        return f"Without the {copies:,} copies of images that the run has seen: {described}."
+
+    def listing_name(self, of_folds: bool) -> str | None:
+        """The file in which a run lists its test cases, if it does."""
+        return "predictions.csv" if of_folds else None

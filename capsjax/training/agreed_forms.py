@@ -28,9 +28,11 @@ class AgreedForms:
 
     def summary(self) -> list[str]:
         counts = collections.Counter(form.replace("auto", "array") for _, form in self.by_layer)
-        said = (f"the {form} form in {counted(n, 'layer')}" for form, n in counts.items())
+        counts_in_words = (
+            f"the {form} form in {counted(n, 'layer')}" for form, n in counts.items()
+        )
         reasons = [f"A layer has no kernels: {obstacle}." for obstacle in self.obstacles]
-        return [f"Routing takes {', and '.join(said)}.", *reasons] if counts else []
+        return [f"Routing takes {', and '.join(counts_in_words)}.", *reasons] if counts else []
 
 
 def agree_on_forms(trainer: Trainer, earlier: Mapping[str, str]) -> AgreedForms:

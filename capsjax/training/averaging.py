@@ -12,7 +12,7 @@ from capsjax.runs.state import State
 _WARM_UP = 9
 
 
-class Behind(NamedTuple):
+class Latest(NamedTuple):
     """A state's `optimizer` when its variables are the mean: the latest ones, and their own."""
 
     variables: dict[str, PyTree]
@@ -29,5 +29,5 @@ def follow(mean: dict[str, PyTree], latest: State, decay: float) -> State:
 
     variables = jax.tree.map(blend, mean, latest.variables)
     return latest._replace(
-        variables=variables, optimizer=Behind(latest.variables, latest.optimizer)
+        variables=variables, optimizer=Latest(latest.variables, latest.optimizer)
     )

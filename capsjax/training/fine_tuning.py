@@ -18,7 +18,7 @@ from capsjax.settings.config import read_settings
 from capsjax.settings.keys import Settings
 from capsjax.settings.model_options import ModelSettings
 from capsjax.settings.parsing import DEFAULT_MODEL, changed, values_of, with_model
-from capsjax.training import backbone
+from capsjax.training.backbone import body_of
 from capsjax.training.preparation import Preparer
 
 
@@ -36,14 +36,14 @@ def from_parent(
     parent = find_parent(asked.init_from, earlier)
     require_same_model(parent, _evident_choices(asked.model), asked.init_from)
     model, ours = parent.settings.model, values_of(asked)
-    free = {key: ours.get(f"model.{key}") for key in _free_options(parent)}
+    free = {key: ours.get(f"model.{key}") for key in body_of(parent.settings).free_options}
     settings = with_model(asked, model.name, **{**model.options, **free})
     channels = asked.data.channels or parent.preprocessing.shape[-1]
     settings = changed(settings, {"data.channels": channels})
     if parent is earlier:
         size = settings.data.image_size or parent.settings.data.image_size
         settings = changed(settings, {"data.image_size": size})
-    elif not parent.task.is_patched:
+    elif not parent.settings.data.patch:
         settings = _sized(settings, parent, preparer)
     return settings, _describe_change(asked, settings)
 
@@ -69,7 +69,11 @@ def require_same_model(parent: Description, asked: Mapping[str, Any], origin: st
     """Refuses options of the model that fine-tuning would not follow. None asks for nothing."""
     theirs = {"name": parent.settings.model.name, **parent.settings.model.options}
     for key, value in asked.items():
-        if value is not None and value != theirs.get(key) and key not in _free_options(parent):
+        if (
+            value is not None
+            and value != theirs.get(key)
+            and key not in body_of(parent.settings).free_options
+        ):
             raise InputError(
                 f"Fine-tuning keeps the model of {origin}, whose model.{key} is {theirs.get(key)!r}"
                 f", not {value!r}. Leave that setting out, or train without --init and init_from."
@@ -79,17 +83,12 @@ def require_same_model(parent: Description, asked: Mapping[str, Any], origin: st
 def require_an_unchanged_parent(parent: Description, run: Settings) -> None:
     """A run without a checkpoint reads its parent again, and the name may now be another's."""
     theirs, ours = parent.settings.model, run.model
-    kept = theirs.options.keys() - {"decoder_side", *_free_options(parent)}
+    kept = theirs.options.keys() - {"decoder_side", *body_of(parent.settings).free_options}
     if theirs.name != ours.name or any(theirs.options[key] != ours.options[key] for key in kept):
         raise InputError(
             f"{run.init_from} is another model than when the run started. Start anew, in another "
             "--workdir."
         )
-
-
-def _free_options(parent: Description) -> tuple[str, ...]:
-    """Those that say how a model is trained, and not what it is."""
-    return ("frozen",) if backbone.has_one(parent.settings) else ()
 
 
 def _describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
@@ -106,10 +105,10 @@ def _describe_change(asked: Settings, planned: Settings) -> tuple[str, ...]:
 
 def has_the_same_data(parent: Description, run: Description) -> bool:
     """Then the run trains its parent for longer, and keeps its class layer."""
-    source = run.settings.data.source
+    source, ours, theirs = run.settings.data.source, run.task, parent.task
     in_one_place = Path(source).is_absolute() and source == parent.settings.data.source
     is_alike = in_one_place or parent.data_fingerprint == run.data_fingerprint
-    return is_alike and (parent.class_names, parent.task) == (run.class_names, run.task)
+    return is_alike and (theirs.name, theirs.class_names) == (ours.name, ours.class_names)
 
 
 def fitting_layers(

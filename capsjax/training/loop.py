@@ -19,6 +19,7 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import Row
 from capsjax.runs.state import Best, Saved, State
 from capsjax.signals import HeldSignals
+from capsjax.tasks.calibration import Calibration
 from capsjax.training import loss_scale
 from capsjax.training.logs import MetricsLog, Recent
 from capsjax.training.plan import Plan
@@ -35,7 +36,10 @@ class Loop:
 
     def __init__(self, plan: Plan, folder: RunFolder | None) -> None:
         self._plan, self._folder = plan, folder
-        self._timetable, self._validation = plan.trainer.timetable, plan.splits["validation"]
+        self._timetable, self._validation = (
+            plan.trainer.timetable,
+            plan.dataset.splits["validation"],
+        )
         self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
         self._compiled: set[int] = set()  # The programs that have run, by their number of steps.
         with waiting("Compiling the first weights"):
@@ -167,9 +171,10 @@ class Loop:
         if not (self._validation and self._timetable.validates_at(self.step)):
             return {}
         with waiting("Validating", has_a_bar=True):
-            names, variables = self._plan.dataset.class_names, self._state.variables
-            tally = self._plan.scorer.tally(variables, self._validation, names, quick=True)
-        (_, merit), measures = tally.merit, tally.measures("validation")
+            answers = self._plan.answers(self._state.variables, self._validation)
+            truth, task = self._validation.truth, self._plan.dataset.task
+            evaluation = task.evaluate(answers, truth, Calibration(), quick=True)
+        merit, measures = evaluation.merit, evaluation.measures("validation")
         # Equal scores can differ in their last digit, since each is a sum over the classes.
         is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
         if (is_a_tie or merit >= self._best.merit) and self._is_worth_keeping():

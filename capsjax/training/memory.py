@@ -8,15 +8,16 @@ import psutil
 from jaxtyping import PyTree
 
 from capsjax import devices
-from capsjax.data.dataset import Split
+from capsjax.data.dataset import Dataset, Split
 from capsjax.errors import InputError
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.settings.keys import Settings
-from capsjax.training.feed import Feed, InPatches, Resident, Streamed
+from capsjax.training.feed import Feed, Resident, Streamed
 from capsjax.training.step import Trainer
 
 _GIB = 2**30
+_FOR_LATER_COMPILING = _GIB / 2
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _STEPS_AT_ONCE = 10  # It divides the usual intervals between rows and between checkpoints.
 _MOST_NUMBERS_IN_A_SMALL_STEP, _FEWEST_STEPS_TO_JOIN = 2**21, 2000
@@ -44,12 +45,10 @@ def device_bytes(settings: Settings) -> float:
 
 def choose_feed(trainer: Trainer, split: Split) -> Feed:
     """Keeps data on the devices if it takes a small part of them, and there is one host."""
-    if trainer.task.is_patched:
-        return InPatches(trainer, split)
-    stream = trainer.settings.data.stream
-    if stream is None:
+    stream, size = trainer.settings.data.stream, trainer.view.held_bytes(split)
+    if stream is None or math.isinf(size):
         room = min(device_bytes(trainer.settings), host_bytes()) / (32 if forms.on_cpu() else 4)
-        stream = devices.hosts() > 1 or split.images.nbytes + split.labels.nbytes > room
+        stream = devices.hosts() > 1 or size > room
     return Streamed(trainer, split) if stream else Resident(trainer, split, steps_at_once(trainer))
 
 
@@ -59,7 +58,7 @@ def steps_at_once(trainer: Trainer) -> int:
     Several steps are a second program to compile, which a short run would not earn back. Large
     steps would gain nothing, and keep Ctrl-C waiting.
     """
-    runs_a_body = isinstance(trainer.model, OnBackbone) and not trainer.on_features
+    runs_a_body = isinstance(trainer.model, OnBackbone) and not trainer.model.takes_features
     numbers = trainer.settings.batch_size * math.prod(trainer.preprocessing.shape) / devices.count()
     is_small = numbers <= _MOST_NUMBERS_IN_A_SMALL_STEP and not runs_a_body
     pays = is_small and trainer.timetable.steps >= _FEWEST_STEPS_TO_JOIN and not forms.on_cpu()
@@ -74,7 +73,7 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
     if fixed > limit:
         raise DoesNotFit(
             f"The {trainer.parameters:,} weights need {fixed / _GIB:.3g} GiB to train, and a "
-            f"device has {limit / _GIB:.3g} GiB. Try {_smaller(trainer)}, or a narrower model."
+            f"device has {limit / _GIB:.3g} GiB. Try {trainer.view.smaller()}, or a narrower model."
         )
     whole, own = feed.shapes()
     each = settings.batch_size // devices.count()
@@ -94,20 +93,37 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
     raise _too_large(trainer, f"about {needed / _GIB:.3g} GiB", fitting)
 
 
+def require_room_to_score(trainer: Trainer, dataset: Dataset) -> float:
+    """The bytes that each device needs for the answers on one held-out case."""
+    view, limit = trainer.view, device_bytes(trainer.settings)
+    needed = max(
+        view.answer_bytes(dataset.splits[x], trainer.task.classes) for x in ("validation", "test")
+    )
+    if needed > limit:
+        raise DoesNotFit(
+            f"Scoring the largest case needs {needed / _GIB:.3g} GiB, and a device has "
+            f"{limit / _GIB:.3g} GiB. Try {view.smaller()}."
+        )
+    return needed
+
+
+def in_all(step_bytes: float, scoring_bytes: float) -> float:
+    """What a run is likely to take of each device."""
+    if not forms.on_cpu():
+        return step_bytes + scoring_bytes
+    program = psutil.Process().memory_info().rss + _FOR_LATER_COMPILING
+    second_step = min(step_bytes, 2 * _GIB)  # The allocator may keep all but huge buffers.
+    return program + step_bytes + second_step + scoring_bytes
+
+
 def _too_large(trainer: Trainer, needed: str, accumulations: list[int]) -> DoesNotFit:
     cure = f"--config.accumulation={accumulations[0]}" if accumulations else "--config.remat=true"
     return DoesNotFit(
         f"A step of {trainer.parameters:,} weights needs {needed}, and a device has "
-        f"{device_bytes(trainer.settings) / _GIB:.3g} GiB. Try {cure}, or {_smaller(trainer)}.",
+        f"{device_bytes(trainer.settings) / _GIB:.3g} GiB. "
+        f"Try {cure}, or {trainer.view.smaller()}.",
         accumulations[0] if accumulations else None,
     )
-
-
-def _smaller(trainer: Trainer) -> str:
-    if trainer.task.is_patched:
-        halves = (str(max(side // 2, 1)) for side in trainer.preprocessing.shape[:-1])
-        return f"--config.data.patch={','.join(halves)}"
-    return f"--config.data.image_size={max(trainer.preprocessing.shape[:-1]) // 2}"
 
 
 def _divisors(number: int) -> list[int]:

@@ -11,7 +11,7 @@ from capsjax.files import local_path
 from capsjax.models.backbones import published
 from capsjax.models.on_backbone import BODY
 from capsjax.runs import body_file
-from capsjax.runs.saved_model import SavedModel, read_model
+from capsjax.runs.saved_model import Member, read_model
 from capsjax.settings.keys import Settings
 
 
@@ -28,7 +28,7 @@ class Origins:
     stored_digest: str = ""
 
     @functools.cached_property
-    def parent(self) -> SavedModel | None:
+    def parent(self) -> Member | None:
         return read_model(local_path(self.settings.init_from)) if self.settings.init_from else None
 
     @functools.cached_property

@@ -1,53 +1,46 @@
-"""From settings and data to all that a run needs, with what the config leaves open decided."""
+"""From settings and data to all that a run needs. It is decided once, and nothing changes it."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from pathlib import Path
-from typing import cast
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
-from jaxtyping import ArrayLike
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from capsjax import devices
-from capsjax.data import patches
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
-from capsjax.inference.scorer import Scorer
 from capsjax.layers.whitening import whitening_variables
 from capsjax.models.layout import head_of, layers_of
-from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops.counting import round_up
 from capsjax.runs.description import Description
+from capsjax.runs.folder import Started
+from capsjax.runs.migrations import FORMAT_VERSION
 from capsjax.runs.state import State
 from capsjax.settings.keys import Loss, Settings
 from capsjax.settings.parsing import changed
-from capsjax.training import backbone, decisions, fine_tuning, memory
-from capsjax.training.features import FrozenBody
+from capsjax.training import decisions, fine_tuning, memory
+from capsjax.training.backbone import body_of
 from capsjax.training.feed import Feed
 from capsjax.training.origins import Origins
 from capsjax.training.preparation import Prepared, Preparer
-from capsjax.training.step import Trainer
+from capsjax.training.step import Trainer, model_to_train
+from capsjax.views.choice import view_for
+from capsjax.views.scorer import Network, Scorer
+from capsjax.views.view import View
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """All that a run needs.
+    """All that a run needs. `description` is what it stores."""
 
-    Attributes:
-        preprocessing: that of the whole model, which is stored with it.
-        splits: what the trainer takes. Under a `frozen` body these hold features in place of the
-            images, and until the plan is `ready` they are zeros.
-    """
-
+    description: Description
     trainer: Trainer
     data: Prepared
-    preprocessing: Preprocessing
-    splits: Mapping[str, Split]
     origins: Origins
-    frozen: FrozenBody | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -59,49 +52,37 @@ class Plan:
         return self.data.dataset
 
     @property
-    def description(self) -> Description:
-        return Description(
-            self.settings,
-            self.dataset.class_names,
-            self.dataset.task,
-            self.preprocessing,
-            self.data.fingerprint,
-            self.data.decoding,
-            self.frozen.digest if self.frozen else "",
-            self.dataset.mask_values,
-        )
+    def view(self) -> View:
+        return self.trainer.view
 
     @property
     def parameters(self) -> int:
         """Those of the whole model, trained or not."""
-        return self.trainer.parameters + (self.frozen.parameters if self.frozen else 0)
+        return self.trainer.parameters + self.view.parameters
 
     @functools.cached_property
     def inherited(self) -> dict[tuple[str, ...], np.ndarray]:
         """The variables, by path, that the trainer starts from."""
+        if not (parent := self.origins.parent):
+            return traverse_util.flatten_dict(body_of(self.settings).first_variables(self.origins))
+        fine_tuning.require_an_unchanged_parent(parent.description, self.settings)
+        head = head_of(self.trainer.model, self.view.taken.shape)
+        carries_on = fine_tuning.has_the_same_data(parent.description, self.description)
         shapes = self.trainer.state_shapes.variables
-        if parent := self.origins.parent:
-            fine_tuning.require_an_unchanged_parent(parent.description, self.settings)
-            head = head_of(self.trainer.model, self.trainer.preprocessing.shape)
-            carries_on = fine_tuning.has_the_same_data(parent.description, self.description)
-            return fine_tuning.fitting_layers(
-                parent.variables, shapes, None if carries_on else head
-            )
-        if backbone.has_one(self.settings) and not self.frozen:
-            return traverse_util.flatten_dict(self.origins.body)
-        return {}
+        return fine_tuning.fitting_layers(parent.variables, shapes, None if carries_on else head)
 
     @functools.cached_property
     def feed(self) -> Feed:
-        return memory.choose_feed(self.trainer, self.splits["train"])
+        return memory.choose_feed(self.trainer, self.dataset.splits["train"])
+
+    def answers(self, variables: PyTree, split: Split) -> Iterator[Any]:
+        return self.view.answers(Scorer([(self._network, variables)]), split)
 
     @functools.cached_property
-    def scorer(self) -> Scorer:
-        trainer, settings = self.trainer, self.settings
-        batch_size = settings.batch_size // settings.accumulation
-        return Scorer(
-            trainer.model, trainer.task, trainer.preprocessing, batch_size, settings.routing_form
-        )
+    def _network(self) -> Network:
+        settings, model = self.settings, self.trainer.model
+        size = settings.batch_size // settings.accumulation
+        return Network(model, self.dataset.task, self.view.taken, size, settings.routing_form)
 
     def first_state(self) -> State:
         """With what it inherits, and with any whitening fitted to the first batch."""
@@ -118,61 +99,47 @@ class Plan:
         start = devices.OnAll(self.trainer.state_from)
         return start(state.step, traverse_util.unflatten_dict(variables))
 
-    def ready(self) -> "Plan":
-        """Under a frozen body this takes minutes, so a run first says and checks what it can."""
-        if not self.frozen:
-            return self
-        return dataclasses.replace(self, splits=self.frozen.splits(self.data))
-
     def accumulating(self, accumulation: int) -> "Plan":
+        """The plan of the same run, with each batch in this many parts."""
         settings = changed(self.settings, {"accumulation": accumulation})
-        return dataclasses.replace(
-            self, trainer=dataclasses.replace(self.trainer, settings=settings)
-        )
+        description = dataclasses.replace(self.description, settings=settings)
+        trainer = dataclasses.replace(self.trainer, settings=settings)
+        return dataclasses.replace(self, description=description, trainer=trainer)
 
 
-def make_plan(
-    settings: Settings,
-    preparer: Preparer,
-    earlier: Description | None = None,
-    stored_body: Path | None = None,
-) -> Plan:
-    """A run that resumes keeps the choices of its `earlier` start, whatever machine it is on."""
-    notes: tuple[str, ...] = ()
+def make_plan(settings: Settings, preparer: Preparer, started: Started | None = None) -> Plan:
+    earlier, notes = started.description if started else None, tuple[str, ...]()
     if settings.init_from:
         settings, notes = fine_tuning.from_parent(settings, preparer, earlier)
-    settings = backbone.with_architecture(settings, earlier)
-    data = preparer.for_run(settings, earlier)
-    dataset = data.dataset
+    settings = body_of(settings).with_architecture(earlier)
+    data = preparer.for_run(settings, started)
+    dataset, task, train = data.dataset, data.dataset.task, data.dataset.splits["train"]
     _require_a_suitable_task(settings, dataset)
     if origin := settings.init_from:
         fine_tuning.require_same_axes(fine_tuning.find_parent(origin, earlier), dataset, origin)
-    settings = decisions.decide(settings, dataset, earlier)
+    settings = decisions.decide(settings, data, earlier)
     _require_an_even_batch(settings)
 
-    scaling, train = data.preprocessing, dataset.splits["train"]
-    if backbone.has_one(settings):
-        scaling = backbone.scaling_for(settings, scaling, train.images.dtype)
-    examples, weights = len(train), _class_weights(settings.loss, data)
-    if dataset.task.is_patched:
-        shape = (*settings.data.patch, scaling.shape[-1])
-        scaling = dataclasses.replace(scaling, shape=shape, spacing=settings.data.spacing)
-        examples = patches.in_an_epoch(train, scaling)
-    trainer = Trainer(settings, dataset.task, scaling, len(dataset.class_names), examples, weights)
-    _ = trainer.state_shapes  # Any mistake in the config shows now.
+    body = body_of(settings)
+    if data.resumed:
+        view = data.resumed.view
+    else:
+        view = view_for(task).fitted(
+            body.scaling(data.preprocessing, train.images.dtype), settings.data
+        )
+    origins = Origins(
+        settings, started.body if started else None, earlier.body_digest if earlier else ""
+    )
+    view = body.view(view, dataset, model_to_train(settings, task), origins)
+    trainer = Trainer(
+        settings, task, view, view.epoch_size(train), _class_weights(settings.loss, data)
+    )
+    trainer.require_a_sound_model()
     _require_layers_to_force(trainer)
-    origins = Origins(settings, stored_body, earlier.body_digest if earlier else "")
-    plan = Plan(trainer, data, scaling, dataset.splits, origins, notes=dataset.notes + notes)
-    return _on_features(plan) if backbone.runs_once(settings) else plan
-
-
-def _on_features(plan: Plan) -> Plan:
-    """The same run, in which only the head is trained, on what the body has made of the images."""
-    model, origins = cast(OnBackbone, plan.trainer.model), plan.origins
-    frozen = FrozenBody(model, plan.preprocessing, lambda: origins.body, origins.body_digest)
-    trainer = dataclasses.replace(plan.trainer, preprocessing=frozen.as_they_are, on_features=True)
-    splits = frozen.stand_ins(plan.data)
-    return dataclasses.replace(plan, trainer=trainer, splits=splits, frozen=frozen)
+    began_in = data.resumed.began_in if data.resumed else FORMAT_VERSION
+    digests = data.fingerprint, data.labels_digest, view.digest
+    description = Description(settings, task, view.preprocessing, *digests, began_in)
+    return Plan(description, trainer, data, origins, dataset.notes + notes)
 
 
 def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:
@@ -187,13 +154,7 @@ def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:
             f"{dataset.source} has volumes, and {model.name} takes images only. "
             f"Try --model={task.recipe}."
         )
-    if settings.loss.dice_weight and not task.is_per_pixel:
-        raise InputError(f"loss.dice_weight is for masks, and {dataset.source} has classes.")
-    if settings.loss.name not in task.losses:
-        raise InputError(
-            f"The {settings.loss.name} loss does not suit {task.name}. "
-            f"Try --config.loss.name={task.losses[0]}."
-        )
+    task.require_suitable(settings.loss)
 
 
 def _require_an_even_batch(settings: Settings) -> None:

@@ -1,97 +1,128 @@
 """Getting data ready for training: read, split, measured and digested, each only once."""
 
+import collections
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Collection
 
 import numpy as np
 from jaxtyping import Int
 
-from capsjax.data import digests, folds, leaks
 from capsjax.data.dataset import Dataset
-from capsjax.data.pictures import Decoding
-from capsjax.data.preprocessing import Preprocessing
-from capsjax.data.readers.reading import Reading
-from capsjax.data.sources import Source, load_dataset, reading_of
+from capsjax.data.reading import Reading
+from capsjax.data.sources import Source, load_dataset
+from capsjax.data.split import leaks, membership
+from capsjax.data.split.division import as_recorded, divide
+from capsjax.data.split.membership import Record
+from capsjax.errors import InputError
 from capsjax.messages import waiting
 from capsjax.runs.description import Description
-from capsjax.settings.keys import Settings
+from capsjax.runs.folder import Started
+from capsjax.runs.old_records import record_for
+from capsjax.settings.keys import Data, Settings
+from capsjax.tasks.registry import TASKS
+from capsjax.tasks.structures import Structures
+from capsjax.views.choice import preprocessing_for
+from capsjax.views.preprocessing import Preprocessing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
-    """A data set with all three splits. The fingerprint is that of the data as it was given."""
+    """A data set with all three splits.
+
+    Attributes:
+        fingerprint: that of the data as it was given.
+        resumed: the run that has started on these very cases, if there is one.
+    """
 
     dataset: Dataset
     fingerprint: str
-    decoding: Decoding
     standardize: bool
+    resumed: Description | None = None
 
     @functools.cached_property
     def preprocessing(self) -> Preprocessing:
-        """Fitted to the training images. The others must be on the same scale."""
-        splits = self.dataset.splits
-        if self.dataset.scanning.modalities:
-            return Preprocessing.fit_to_scans(self.dataset, self.standardize)
-        fitted = Preprocessing.fit(splits["train"].images, self.standardize, self.dataset.resizes)
-        for name in ("validation", "test"):
-            for images in splits[name].images.chunks():
-                fitted.check(images, f"The {name} split", self.dataset.task.is_patched)
-        return fitted
+        return preprocessing_for(self.dataset.scanning.modalities).fit_to(
+            self.dataset, self.standardize
+        )
 
     @functools.cached_property
     def class_counts(self) -> Int[np.ndarray, " classes"]:
         return self.dataset.class_counts("train")
 
     @functools.cached_property
-    def record(self) -> dict[str, digests.Digests]:
-        return digests.of_dataset(self.dataset)
+    def labels_digest(self) -> str:
+        return self.dataset.fingerprint(with_pixels=False)
+
+    @property
+    def record(self) -> Record:
+        return membership.of_dataset(self.dataset)
 
 
 class Preparer:
     """Prepares one source of data for any number of runs. Those that read it alike share it."""
 
     def __init__(self, source: Source) -> None:
-        self._loaded = functools.cache(functools.partial(_load, source))
-        self._pooled = functools.cache(lambda x, count: folds.pooled(self._loaded(x)[0], x, count))
-        self._prepared = functools.cache(self._prepare)
+        self._source = source
+        self._loaded = collections.defaultdict[Reading, list[Dataset]](list)
+        self._prepared: dict[tuple[object, ...], Prepared] = {}
 
-    def for_run(self, settings: Settings, earlier: Description | None = None) -> Prepared:
-        """For a whole cross-validation, that of its first fold."""
-        data, reading = settings.data, _reading(settings, earlier)
-        fold = (data.fold or 1, data.folds) if data.folds else None
-        with waiting("Reading the data, and looking for copies", has_a_bar=True):
-            return self._prepared(reading, data.validation_fraction, data.standardize, fold)
+    def load(self, reading: Reading, tasks: Collection[str] = TASKS) -> Dataset:
+        """For a model that can learn these tasks, if the data has any of them."""
+        for dataset in self._loaded[reading]:
+            if dataset.task.suits(tasks):
+                return dataset
+        with waiting("Reading the data", has_a_bar=True):
+            dataset = membership.with_digests(load_dataset(self._source, reading, tasks))
+        self._loaded[reading].append(dataset)
+        return dataset
 
-    def pool_for(self, settings: Settings) -> Dataset:
-        return self._pooled(reading_of(settings), settings.data.folds)
+    def for_run(self, settings: Settings, started: Started | None = None) -> Prepared:
+        """A run that has started keeps its splits, if the data still holds its cases."""
+        data = settings.data
+        dataset = self.load(Reading.of(data), settings.model.model_class.tasks)
+        with waiting("Looking for copies"):
+            if started and (resumed := self._resumed(dataset, data, started)):
+                return resumed
+            cut = data.find_copies, data.validation_fraction, data.folds, data.fold or 1
+            if (key := (id(dataset), *cut, data.standardize)) not in self._prepared:
+                self._prepared[key] = Prepared(
+                    divide(dataset, data), dataset.fingerprint(), data.standardize
+                )
+        return self._prepared[key]
 
     def longer_side(self, settings: Settings) -> int:
-        return max(self.for_run(settings).dataset.splits["train"].images.shape[1:-1])
+        dataset = self.load(Reading.of(settings.data), settings.model.model_class.tasks)
+        return max(dataset.some_images.usual_shape[:-1])
 
-    def _prepare(
-        self, reading: Reading, fraction: float, standardize: bool, fold: tuple[int, int] | None
-    ) -> Prepared:
-        dataset, fingerprint = self._loaded(reading)
-        if fold:
-            dataset = folds.one_of(self._pooled(reading, fold[1]), fold[0])
-        split = leaks.split_up(dataset, reading, fraction)
-        return Prepared(split, fingerprint, reading.decoding, standardize)
+    def _resumed(self, dataset: Dataset, data: Data, started: Started) -> Prepared | None:
+        run = started.description
+        if run.began_in == 1 and not run.view.suits(dataset):  # It may state its parent's size.
+            with contextlib.suppress(InputError):
+                dataset = self.load(
+                    run.view.reading_for(Reading.of(data)), run.task.names_for_models
+                )
+        # Before format 6, the same masks could have other names, values or regions.
+        is_named_anew = run.began_in < 6 and isinstance(run.task, Structures)
+        if is_named_anew and (dataset.task.name, dataset.task.classes) == (
+            run.task.name,
+            run.task.classes,
+        ):
+            dataset = dataclasses.replace(dataset, task=run.task)
+        if dataset.task != run.task or not (record := record_for(run, started.record, dataset)):
+            return None
+        dataset = leaks.with_families(dataset) if data.find_copies else dataset
+        as_trained = _if_as_recorded(dataset, data, record) or as_recorded(dataset, record)
+        if not as_trained:
+            return None
+        prepared = Prepared(as_trained, run.data_fingerprint, data.standardize, run)
+        return prepared if run.labels_digest in ("", prepared.labels_digest) else None
 
 
-def _load(source: Source, reading: Reading) -> tuple[Dataset, str]:
-    dataset = load_dataset(source, reading)
-    return dataset, dataset.fingerprint()
-
-
-def _reading(settings: Settings, earlier: Description | None) -> Reading:
-    """A run that resumes must get the pixels that it started with."""
-    if not earlier:
-        return reading_of(settings)
-    reading = reading_of(settings, earlier.decoding)
-    *sides, channels = earlier.preprocessing.shape
-    # A fine-tuned run of format 1 may state its parent's size, and have kept that of its data.
-    states_its_shape = (reading.image_size, reading.channels) == (max(sides), channels)
-    states_a_size = earlier.settings.init_from and reading.image_size
-    if states_a_size and not (states_its_shape or earlier.preprocessing.modalities):
-        return reading._replace(image_size=tuple(sides), channels=channels)
-    return reading
+def _if_as_recorded(dataset: Dataset, data: Data, record: Record) -> Dataset | None:
+    """The splits of a new run. Unlike a record, they tell equal images with other labels apart."""
+    with contextlib.suppress(InputError):
+        ours = membership.of_dataset(divided := divide(dataset, data))
+        return divided if all(np.array_equal(ours[x], record[x]) for x in ours) else None
+    return None

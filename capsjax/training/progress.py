@@ -6,18 +6,11 @@ import time
 from tqdm import tqdm
 
 from capsjax import devices
-from capsjax.messages import hides_bars, log
+from capsjax.messages import hides_bars
 from capsjax.runs.history import Row
-from capsjax.tasks.tally import describe_measures
 from capsjax.training.step import Trainer
 
 _SECONDS_BETWEEN_LINES = 10
-
-
-def say(text: str) -> None:
-    """On one host only."""
-    if devices.is_leader():
-        log.info(text)
 
 
 class Progress:
@@ -45,7 +38,7 @@ class Progress:
     def show_row(self, row: Row) -> None:
         line = self._describe(row)
         if "validation_accuracy" in row:
-            line += f"  validation {describe_measures(self._task, row, 'validation')}"
+            line += f"  validation {self._task.describe(row, 'validation')}"
         elif not self._bar.disable or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
         self._last_line = time.monotonic()
@@ -53,7 +46,7 @@ class Progress:
 
     def say(self, text: str) -> None:
         try:
-            say(text)
+            devices.say(text)
         except OSError as error:
             self.failure = error
 

@@ -6,26 +6,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from capsjax import devices
-from capsjax.data import digests, leaks
 from capsjax.data.dataset import Split
-from capsjax.data.readers.walk import require_apart_from_the_data
+from capsjax.data.find.walk import require_apart_from_the_data
 from capsjax.data.sources import Source
+from capsjax.data.split import leaks, membership
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
-from capsjax.inference.predictions import write_cases
-from capsjax.inference.scorer import outcomes_from
 from capsjax.messages import log, waiting
 from capsjax.ops.trials import verdicts
 from capsjax.runs.checkpoints import CannotRead
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
-from capsjax.tasks import calibration, measures
+from capsjax.tasks.calibration import Calibration
 from capsjax.training import memory
 from capsjax.training.agreed_forms import AgreedForms, agree_on_forms
 from capsjax.training.cross_validation import cross_validate
@@ -33,7 +30,6 @@ from capsjax.training.logs import MetricsLog
 from capsjax.training.loop import Loop
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
-from capsjax.training.progress import say
 from capsjax.training.summary import conclusion, summary
 
 
@@ -69,17 +65,16 @@ def train_and_evaluate(
 
 
 def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str, Any]:
-    stored_body = (folder.fold(1) if settings.is_ensemble else folder).body
-    plan = make_plan(settings, preparer, folder.leaders_description(), stored_body)
+    plan = make_plan(settings, preparer, folder.started())
     if devices.is_leader():
         folder.refuse_another(plan.description)
         require_apart_from_the_data(folder.path, plan.dataset.source)
     may_accumulate = "accumulation" in settings.undecided
-    if settings.is_ensemble:
+    if settings.data.fold_numbers:
         plan = plan if folder.description() else _fitted(plan, may_accumulate, folder)[0]
         result = cross_validate(plan, preparer, folder, train)
     elif devices.hosts() == 1 and (finished := folder.result()):
-        say(f"{folder.path} holds this run, finished.")
+        devices.say(f"{folder.path} holds this run, finished.")
         _store_body(plan, folder)
         result = finished
     else:
@@ -90,56 +85,52 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
             else:
                 result = _finish(plan, needed, None)
     for line in conclusion(plan, result):
-        say(line)
+        devices.say(line)
     return result
 
 
 def _lead(plan: Plan, needed: float, agreed: AgreedForms, folder: RunFolder) -> dict[str, Any]:
     """What host 0 does besides training: it keeps the folder, and says what is going on."""
     is_new = not folder.checkpoints.steps
-    _ = is_new and plan.inherited  # A fault in those weights shows before anything is written.
+    # A fault in those weights shows before anything is written.
+    inherited = plan.inherited if is_new else {}
     parent = plan.origins.parent if is_new else None
     with folder.claim(plan.description):
         with contextlib.suppress(BrokenPipeError):  # The loop meets it again, and saves.
-            lines = summary(plan, needed, folder.path, fine_tunes=bool(parent))
+            likely = memory.in_all(needed, memory.require_room_to_score(plan.trainer, plan.dataset))
+            lines = summary(plan, likely, folder.path, inherited if parent else None)
             for line in [*lines, *agreed.summary()]:
-                say(line)
+                devices.say(line)
         if agreed.by_layer:
             folder.write_forms(dict(agreed.by_layer))
         _record_images(plan, folder, parent.record if parent else None)
         _store_body(plan, folder)
         result = _finish(plan, needed, folder)
-        if plan.dataset.task.is_patched:
-            write_cases(folder.cases, result)
         folder.write_result(result)
     return result
 
 
 def _store_body(plan: Plan, folder: RunFolder) -> None:
-    if plan.frozen:
+    if plan.view.digest:
         plan.origins.store_body(folder.body)
 
 
-def _record_images(plan: Plan, folder: RunFolder, parent: digests.Record | None) -> None:
+def _record_images(plan: Plan, folder: RunFolder, parent: membership.Record | None) -> None:
     """Stores which images the run sees, and says if its test images are among them."""
     if not (record := folder.record()):
-        record = plan.data.record | ({"inherited": digests.seen(parent)} if parent else {})
+        record = dict(plan.data.record) | ({"inherited": membership.seen(parent)} if parent else {})
         folder.write_record(record)
-    elif not np.array_equal(record["test"][:, 0], plan.data.record["test"][:, 0]):
-        raise InputError(
-            f"The data now splits otherwise than when {folder.path} started, so the run would be "
-            "tested on images that it has seen. Start anew, in another --workdir."
-        )
     if warning := leaks.warning_of(_test_split(plan, record), "inherited" in record):
         log.warning(warning)
 
 
-def _test_split(plan: Plan, record: digests.Record | None) -> Split:
-    test = plan.splits["test"]
-    return leaks.with_seen_marked(test, record["test"], record) if record else test
+def _test_split(plan: Plan, record: membership.Record | None) -> Split:
+    test = plan.dataset.splits["test"]
+    return leaks.with_seen_marked(test, record) if record else test
 
 
 def _fitted(plan: Plan, may_accumulate: bool, folder: RunFolder) -> tuple[Plan, float, AgreedForms]:
+    memory.require_room_to_score(plan.trainer, plan.dataset)
     earlier = folder.forms() if devices.is_leader() else {}
     while True:
         agreed = agree_on_forms(plan.trainer, earlier)
@@ -154,15 +145,16 @@ def _fitted(plan: Plan, may_accumulate: bool, folder: RunFolder) -> tuple[Plan, 
 
 def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
     """Trains to the last step, and scores the chosen checkpoint."""
-    plan = plan.ready()
     loop = Loop(plan, folder)
     if loop.step:
-        say(f"Resuming from step {loop.step}.")
+        devices.say(f"Resuming from step {loop.step}.")
     metrics = MetricsLog(folder.metrics, loop.step) if folder else None
     with _with_advice(), contextlib.closing(metrics) if metrics else contextlib.nullcontext():
         loop.run(metrics)
     if stopped_early := loop.step < plan.trainer.timetable.steps:
-        say(f"Stopped at step {loop.step}: {plan.settings.patience} validations were no better.")
+        devices.say(
+            f"Stopped at step {loop.step}: {plan.settings.patience} validations were no better."
+        )
     saved, variables = loop.chosen()
     with waiting("Scoring the test images"):
         tested = _test(plan, variables, folder)
@@ -182,21 +174,15 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
 
 
 def _test(plan: Plan, variables: PyTree, folder: RunFolder | None) -> dict[str, Any]:
-    """A classifier is first calibrated, on the validation images."""
+    """The scores are first calibrated, on the validation cases."""
     task, test = plan.dataset.task, _test_split(plan, folder.record() if folder else None)
-    if task.is_per_pixel:
-        return plan.scorer.tally(variables, test, plan.dataset.class_names).result()
-
-    def scores_of(split: Split) -> np.ndarray:
-        return np.concatenate(list(plan.scorer.batches(variables, split.images)))
-
-    fitted = calibration.Calibration()
-    if validation := plan.splits["validation"]:
-        fitted = calibration.fit(task, scores_of(validation), validation.labels)
-    outcomes = outcomes_from(task, scores_of(test), test, fitted)
+    calibration = Calibration()
+    if validation := plan.dataset.splits["validation"]:
+        calibration = task.calibrate(plan.answers(variables, validation), validation.labels)
+    evaluation = task.evaluate(plan.answers(variables, test), test.truth, calibration)
     if folder:
-        folder.write_outcomes(outcomes)
-    return measures.headline(outcomes) | {"calibration": fitted._asdict()}
+        folder.write_evaluation(plan.description, evaluation)
+    return evaluation.result() | {"calibration": calibration._asdict()}
 
 
 @contextlib.contextmanager

@@ -12,8 +12,6 @@ from einops import rearrange
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from capsjax import devices
-from capsjax.data.augment import augment, move
-from capsjax.data.preprocessing import Preprocessing
 from capsjax.errors import InputError
 from capsjax.layers import whitening
 from capsjax.models.contract import SIDE_SCORES, Images, Labels, Model, Output
@@ -26,10 +24,13 @@ from capsjax.settings.keys import Settings
 from capsjax.tasks.losses import objective
 from capsjax.tasks.task import Stage, Task
 from capsjax.training import averaging, loss_scale
+from capsjax.training.augment import augment, move
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
 from capsjax.training.spread import spread_of
 from capsjax.training.timetable import Timetable
+from capsjax.views.preprocessing import Preprocessing
+from capsjax.views.view import View
 
 # A new stream goes last, so that old runs keep their draws.
 _STREAMS = ("weights", "order", "augment", "routing", "dropout", "mixup")
@@ -54,32 +55,32 @@ class Part(NamedTuple):
     number: ArrayLike = 0
 
 
+def model_to_train(settings: Settings, task: Task) -> Model:
+    return settings.build_model(task.names_for_models[0], task.classes, to_train=True)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trainer:
-    """The pure functions of a run on `examples` training images, or patches.
-
-    With `on_features`, the model is the head of a backbone, and its images are the body's maps.
-    """
+    """The pure functions of a run on `examples` training images, or patches."""
 
     settings: Settings
     task: Task
-    preprocessing: Preprocessing
-    num_classes: int
+    view: View
     examples: int
     class_weights: tuple[float, ...] = ()
-    on_features: bool = False
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.view.taken
 
     @functools.cached_property
     def model(self) -> Model:
-        model = self.settings.build_model(
-            self.task.name_for_models, self.num_classes, to_train=True
-        )
-        return model.clone(takes_features=True) if self.on_features else model
+        return self.view.trained_part(model_to_train(self.settings, self.task))
 
     @functools.cached_property
     def timetable(self) -> Timetable:
         steps_per_epoch = divide_up(self.examples, self.settings.batch_size)
-        return Timetable(self.settings, steps_per_epoch, self.task.is_patched)
+        return Timetable(self.settings, steps_per_epoch, self.view)
 
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
@@ -91,7 +92,6 @@ class Trainer:
 
     @functools.cached_property
     def state_shapes(self) -> State:
-        """Allocates nothing, and on the way meets any mistake in the config."""
         return jax.eval_shape(self.initial_state)
 
     @property
@@ -108,15 +108,14 @@ class Trainer:
 
     def initial_state(self) -> State:
         images = jnp.zeros((1, *self.preprocessing.shape))
-        output, variables = self.model.init_with_output(self.key("weights"), images)
-        self._require_the_contract(output, images)
+        variables = self.model.init(self.key("weights"), images)
         return self.state_from(jnp.int32(0), dict(variables))
 
     def state_from(self, step: Array, variables: dict[str, PyTree]) -> State:
         """With an optimiser that starts anew."""
         optimizer = self.optimizer.init(variables["params"])
         if self.settings.optimizer.averaging:
-            optimizer = averaging.Behind(variables, optimizer)
+            optimizer = averaging.Latest(variables, optimizer)
         exponent = jnp.float32(loss_scale.FIRST_EXPONENT) if self.scales_the_loss else None
         return State(step, variables, optimizer, exponent)
 
@@ -150,10 +149,8 @@ class Trainer:
         # One key for each place in the whole batch, so that the device count changes nothing.
         keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
         settings = self.settings.augment
-        if self.task.is_per_pixel:
-            planes = self.task.as_planes(labels, self.num_classes)
-            planes = jax.vmap(functools.partial(move, settings=settings))(keys, planes)
-            labels = self.task.from_planes(planes)
+        moves = jax.vmap(functools.partial(move, settings=settings))
+        labels = self.task.moved(labels, functools.partial(moves, keys))
         return jax.vmap(functools.partial(augment, settings=settings))(keys, images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
@@ -232,21 +229,22 @@ class Trainer:
             output, changed = self.model.apply(
                 variables,
                 self.preprocessing.standardize(part.images),
-                part.labels,
+                self.task.labels_for(self.model, part.labels),
                 train=True,
                 rngs=rngs,
                 mutable=[*(name for name in variables if name != "params"), sown],
             )
         others = [Output(scores) for scores in changed.pop(sown, {}).get(side_scores, ())]
         # A sum over the pixels would overflow in float16.
-        return jax.tree.map(at_least_float32, [output, *others]), dict(changed)
+        outputs = jax.tree.map(at_least_float32, [output, *others])
+        return [self.task.completed(x, part.images) for x in outputs], dict(changed)
 
     def _loss(
         self, params: PyTree, step: Array, scale: ArrayLike, statistics: PyTree, part: Part
     ) -> tuple[Array, tuple[PyTree, Metrics]]:
         images, labels, other_labels, blend, _ = part
         (output, *others), statistics = self._apply(statistics | {"params": params}, step, part)
-        weights = jnp.array(self.class_weights or (1.0,) * self.num_classes)
+        weights = jnp.array(self.class_weights or (1.0,) * self.task.classes)
         stage = Stage(step >= self.timetable.phase_steps, step / self.timetable.steps)
 
         def loss_of(truth: Labels) -> Array:
@@ -261,11 +259,17 @@ class Trainer:
         spread = spread_of(output.scores)
         return losses.mean() * scale, (statistics, Metrics(losses.mean(), accuracy, spread))
 
-    def _require_the_contract(self, output: object, images: Images) -> None:
-        name = self.settings.model.name
+    def require_a_sound_model(self) -> None:
+        """Allocates nothing, and on the way meets any mistake in the config."""
+        jax.eval_shape(self._require_the_contract)
+
+    def _require_the_contract(self) -> None:
+        name, images = self.settings.model.name, jnp.zeros((1, *self.preprocessing.shape))
+        output, _ = self.model.init_with_output(self.key("weights"), images)
         if not isinstance(output, Output):
             raise InputError(f"{name} must return a capsjax.Output, not {type(output).__name__}.")
-        scores = (1, *self.task.scores_shape(self.preprocessing.shape, self.num_classes))
+        scores = (1, *self.task.scores_shape(self.preprocessing.shape))
+        output = self.task.completed(output, images)
         shapes = {"scores": scores, "logits": scores, "reconstruction": images.shape}
         for field, shape in shapes.items():
             if (given := getattr(output, field)) is not None and given.shape != shape:

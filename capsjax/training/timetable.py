@@ -7,17 +7,16 @@ from capsjax.errors import InputError
 from capsjax.ops.counting import divide_up, round_up
 from capsjax.settings.keys import Settings
 from capsjax.settings.values import LARGEST_COUNT
+from capsjax.views.view import View
 
-# Validation ends an epoch, but not every one when epochs are only a few steps long.
 _FEWEST_STEPS_BETWEEN_VALIDATIONS = 50
-_VALIDATIONS_OF_PATCHES = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class Timetable:
     settings: Settings
     steps_per_epoch: int
-    is_of_patches: bool = False
+    view: View
 
     @property
     def steps(self) -> int:
@@ -67,8 +66,5 @@ class Timetable:
 
     @property
     def _validation_interval(self) -> int:
-        if self.is_of_patches:  # An epoch of them may be a few steps, or longer than the run.
-            return max(
-                divide_up(self.steps, _VALIDATIONS_OF_PATCHES), _FEWEST_STEPS_BETWEEN_VALIDATIONS
-            )
-        return round_up(_FEWEST_STEPS_BETWEEN_VALIDATIONS, self.steps_per_epoch)
+        fewest = _FEWEST_STEPS_BETWEEN_VALIDATIONS
+        return self.view.validation_interval(self.steps, self.steps_per_epoch, fewest)

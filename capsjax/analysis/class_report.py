@@ -1,0 +1,78 @@
+"""What the report on a classifier holds besides."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from capsjax.analysis import curves, figures, findings
+from capsjax.analysis.report import Report
+from capsjax.analysis.robustness import robustness
+from capsjax.messages import waiting
+from capsjax.runs.folder import RunFolder
+from capsjax.runs.history import read_rows
+from capsjax.tasks import class_measures
+from capsjax.tasks.class_evaluation import ClassEvaluation
+from capsjax.tasks.tables import Section
+
+_HEAT_MAPS = 6
+
+
+class ClassReport(Report):
+    _evaluation: ClassEvaluation
+
+    @functools.cached_property
+    def _reliability(self) -> class_measures.Reliability:
+        return class_measures.reliability(self._evaluation)
+
+    def _doubts(self) -> Iterator[str]:
+        history = read_rows(RunFolder(self._history).metrics) if self._history.is_dir() else []
+        yield from findings.of_the_training(
+            RunFolder(self._run).result() or {}, history, self._evaluation
+        )
+        yield from findings.of_the_probabilities(self._reliability, self._model.calibration.images)
+
+    def _figures(self) -> Iterator[Section]:
+        model, evaluation, sample = self._model, self._evaluation, self._sample
+        reading = "Each row is a true class, and whatever lies off the diagonal is a mistake."
+        yield Section("confusion", "Confusion", reading, figures.plot_confusion(model, evaluation))
+        reading = "The nearer a curve is to the top left, the better. Bands are 95% intervals."
+        figure = curves.plot_roc(evaluation, evaluation.estimates, model.class_names)
+        yield Section("roc", "ROC curves", reading, figure)
+        reading = "Sound probabilities lie on the dotted line. Above each point is its count."
+        yield Section(
+            "reliability", "Reliability", reading, curves.plot_reliability(self._reliability)
+        )
+        reading = "Of all scored images. Each has the truth and then the prediction."
+        figure = figures.draw_mistakes(model, self._test, evaluation)
+        yield Section("mistakes", "The worst mistakes", reading, figure)
+        # The first image of each class comes first.
+        strata = evaluation.task.strata(sample.labels)
+        seen_before = [(strata[:n] == x).sum() for n, x in enumerate(strata)]
+        chosen = sample.take(np.argsort(seen_before, kind="stable")[:_HEAT_MAPS])
+        with waiting("Making heat maps"):
+            figure = figures.plot_heat_maps(self._first, chosen.images[:], chosen.labels)
+        reading = "Red places speak for the predicted class, and blue ones against it."
+        yield Section("heat_maps", "Where it looked", reading, figure)
+
+    def _diagnostics(self) -> Iterator[Section]:
+        model = self._first
+        images, labels = np.asarray(self._sample.images), self._sample.labels
+        yield self._training()
+        reading = "What the decoder can redraw is what the winning capsule has kept of the image."
+        figure = figures.plot_reconstructions(model, images)
+        yield Section("reconstructions", "Reconstructions", reading, figure)
+        reading = (
+            "Along each strip one entry of the first image's pose changes, to show its meaning."
+        )
+        yield Section(
+            "poses", "Pose dimensions", reading, figures.plot_pose_sweep(model, images[0])
+        )
+        reading = "Red parts give the predicted class more than an equal share, and blue ones less."
+        yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
+        yield self._capsule_health()
+        with waiting("Scoring turned, shifted and scaled images"):
+            scores = robustness(model, images, labels)
+        figure = figures.plot_robustness(scores, count=len(images))
+        reading = "The flatter a curve, the less the model minds that change to the images."
+        yield Section("robustness", "Rotation, shift and scale", reading, figure)

@@ -1,0 +1,160 @@
+"""Lists that lie in a folder of images: one for all of it, or one for each split."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from capsjax import names
+from capsjax.data.find import list_index
+from capsjax.data.find.list_columns import column_named, has_labels
+from capsjax.data.find.list_text import SUFFIXES, ListFile, NotAList, as_label, read_text
+from capsjax.data.find.locator import Locator
+from capsjax.data.find.tree import File, Tree
+from capsjax.data.index import Entry, Index
+from capsjax.data.reading import Reading, choices, flags
+from capsjax.errors import InputError
+from capsjax.files import is_file
+from capsjax.messages import abridged
+
+Lists = dict[File, ListFile]
+
+_MOST_IN_A_FOLDER = 20  # More are not lists, but a file for each image.
+
+
+def find(tree: Tree, reading: Reading, files: Sequence[File] | None = None) -> Lists:
+    """The lists that name images. A competition's sample of answers has no true labels."""
+    files = [x for x in (tree.others if files is None else files) if _is_a_list(x.path.name)]
+    crowds = collections.Counter(file.folders for file in files)
+    locator, found = Locator(tree.root, lambda: tree, reading.images), {}
+    for file in files:
+        if crowds[file.folders] <= _MOST_IN_A_FOLDER and "submission" not in file.relative.lower():
+            with contextlib.suppress(NotAList):
+                found[file] = read_text(file.path, locator.knows)
+    return found
+
+
+def named(tree: Tree, reading: Reading) -> Lists:
+    """The lists that `--label` names, or else those that have the column that it names."""
+    file_names, columns = _parts_of(reading.label)
+    if not file_names:
+        return with_column(tree, columns, reading)
+    locator, found = Locator(tree.root, lambda: tree, reading.images), {}
+    for name in file_names:
+        alike = [x for x in tree.others if f"/{x.relative}".endswith(f"/{name}")]
+        if not alike and not (tree.root / name).is_file():
+            raise InputError(f"--label names the list {name}, which is not in {tree.root}.")
+        for file in alike or [File(tree.root / name, ())]:
+            found[file] = read_text(file.path, locator.knows)
+    return found
+
+
+def with_column(tree: Tree, heading: str, reading: Reading = Reading()) -> Lists:
+    def has(table: ListFile) -> bool:
+        return any(column_named(table, x) is not None for x in (heading, heading.split(",")[0]))
+
+    return {file: table for file, table in find(tree, reading).items() if has(table)}
+
+
+def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Index, list[Path]]:
+    file_names, columns = _parts_of(reading.label)
+    reading, splits = reading._replace(label=columns), {file: _split_of(file) for file in lists}
+    # A list of test images often has all the columns of the training list but the labels.
+    headed = {file for file, table in lists.items() if has_labels(table)}
+    if headed and not (file_names or columns):
+        lists = {file: lists[file] for file in lists if file in headed or splits[file] == "train"}
+    if not file_names and len(lists) > 1 and not _are_one_to_a_place(list(lists)):
+        readings = {
+            flags(label=x.relative): f"{len(table.lines):,} lines" for x, table in lists.items()
+        }
+        raise choices(f"{tree.root} has several lists. Commas may join them.", readings)
+    whole, locator = Index([], [], []), Locator(tree.root, lambda: tree, reading.images)
+    for file, table in lists.items():
+        index = list_index.index_of_lines(table, locator, reading, splits[file])
+        whole.entries.extend(index.entries)
+        whole.account.extend(index.account)
+        whole.notes.extend(index.notes)
+        whole = whole._replace(faults=whole.faults + index.faults, classes_in=index.classes_in)
+    return list_index.tidied(whole, reading), [file.path for file in lists]
+
+
+def refuse_rivals(tree: Tree, classes: Index, are_parts: bool) -> None:
+    """Refuses class folders beside a list that sorts most of their images in another way."""
+    by_folder = {entry.path: entry.labels for entry in classes.entries}
+    class_names = {names.plain(label) for [label] in by_folder.values()}
+    for file, table in find(tree, Reading(), _outside_classes(tree, classes)).items():
+        if 2 * len(table.lines) < len(by_folder) or not (are_parts or has_labels(table)):
+            continue
+        try:
+            locator = Locator(tree.root, lambda: tree)
+            entries = list_index.index_of_lines(table, locator, Reading(), _split_of(file)).entries
+        except InputError:
+            entries = []
+        pairs = {(by_folder[x.path], x.labels) for x in entries if x.path in by_folder}
+        listed = {names.plain(label) for _, labels in pairs for label in labels}
+        renames_folders = len(pairs) == len({folder for folder, _ in pairs})
+        if are_parts or not (listed <= class_names or renames_folders):
+            readings = {
+                flags(label=file.relative): "the labels are in that list",
+                "--label=folder": f"the classes are {abridged(sorted(class_names))}",
+            }
+            raise choices(f"{file.path} labels the images otherwise than their folders.", readings)
+
+
+def label_the_rest(tree: Tree, classes: Index) -> tuple[Index, list[Path]]:
+    """Adds a split that has no class folders, if a list gives each of its images a known class."""
+    missing = set(names.SPLITS.values()) - {entry.split for entry in classes.entries}
+    files = [file for file in tree.others if _split_of(file) in missing]
+    known = (
+        {names.plain(label): label for x in classes.entries for label in x.labels} if files else {}
+    )
+    taken, used = {entry.path for entry in classes.entries} if files else set(), []
+    for file, table in find(tree, Reading(), files).items():
+        columns = list(_columns_within(table, set(known)))
+        if len(columns) != 1 or (split := _split_of(file)) not in missing:
+            continue
+        locate = Locator(tree.root, lambda: tree).for_list(file.path, split)
+        paths = [locate(line.cells.get(table.image_columns[0], "")) for line in table.lines]
+        if taken.isdisjoint(paths) and all(map(is_file, paths)):
+            labels = (known[names.plain(as_label(line.cells[columns[0]]))] for line in table.lines)
+            classes.entries.extend(
+                Entry(x, (y,), split=split) for x, y in zip(paths, labels, strict=True)
+            )
+            classes.account.append(f"The {split} images have their classes from {file.relative}.")
+            used.append(file.path)
+            missing.remove(split)
+    return classes, used
+
+
+def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:
+    """Those that hold several of these classes, and nothing else."""
+    for column in table.lines[0].cells:
+        values = {names.plain(as_label(line.cells.get(column, ""))) for line in table.lines}
+        if len(values) > 1 and values <= known:
+            yield column
+
+
+def _outside_classes(tree: Tree, classes: Index) -> list[File]:
+    class_names = {names.plain(label) for entry in classes.entries for label in entry.labels}
+    return [x for x in tree.others if class_names.isdisjoint(map(names.plain, x.folders))]
+
+
+def _are_one_to_a_place(files: Sequence[File]) -> bool:
+    """One for each split, or one of the same name in each folder."""
+    named_splits = [names.split_in(*x.folders, x.path.stem) for x in files]
+    is_one_to_a_split = all(named_splits) and len(set(named_splits)) == len(files)
+    return is_one_to_a_split or len({file.path.name for file in files}) == 1
+
+
+def _split_of(file: File) -> str:
+    return names.split_in(*file.folders, file.path.stem) or "train"
+
+
+def _is_a_list(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _parts_of(label: str) -> tuple[list[str], str]:
+    """The lists and the columns that `--label` names, as in "train.csv,diagnosis"."""
+    parts = label.split(",")
+    return list(filter(_is_a_list, parts)), ",".join(x for x in parts if not _is_a_list(x))

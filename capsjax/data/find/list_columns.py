@@ -1,0 +1,251 @@
+"""What each column of a list is for."""
+
+import collections
+from typing import NamedTuple
+
+from capsjax import names
+from capsjax.data.find.list_text import ListFile
+from capsjax.data.formats import pictures
+from capsjax.data.formats.scan_files import is_named_as_a_scan
+from capsjax.data.reading import Reading, choices, flags
+from capsjax.errors import InputError
+from capsjax.messages import abridged
+
+_HEADINGS = {
+    "mask": ("mask", "masks", "maskpath", "maskfile"),
+    "label": ("label", "labels", "class", "classes", "classname", "category", "target", "tags"),
+    "group": ("group", "groupid", "patient", "patientid", "subject", "subjectid"),
+    "split": ("split", "set", "subset"),
+    "within": ("within",),
+}
+# Where no column has one of those headings, one of these words in a heading is enough.
+_LABEL_WORDS = {*_HEADINGS["label"], "classid", "diagnosis", "dx", "species", "breed"}
+_ID_WORDS = names.IMAGE_WORDS | {"id", "file", "filename", "name", "path"}
+_GROUP_WORDS = {"id", "patient", "subject", "lesion", "case", "study", "slide", "series", "video"}
+PRESENT, _ABSENT, _UNSURE = {"1", "true"}, {"0", "false"}, "-1"
+
+
+class Columns(NamedTuple):
+    """The columns, by their numbers.
+
+    Attributes:
+        roles: that of the "path", and those of the "label", "mask", "within", "group" and
+            "split" if any.
+        flags: with no labels or masks, those that have a zero or a one for their class.
+        classes_in: the heading of the labels, if there are masks too.
+    """
+
+    roles: dict[str, int]
+    flags: tuple[int, ...] = ()
+    classes_in: str = ""
+
+
+def find_columns(table: ListFile, reading: Reading) -> Columns:
+    asked = _asked_for(table, reading)
+    roles = _by_heading(table, reading, asked) | asked.roles
+    if (
+        roles.get("label") in table.image_columns
+        and "label" not in asked.roles
+        and _has_files(table)
+    ):
+        roles["mask"] = roles.pop("label")
+    if "path" not in roles:
+        roles["path"] = _path_column(table, roles)
+    others = _other_columns(table, roles)
+    _require_headings(table, [column for column in others if column > roles["path"]])
+    if reading.label:
+        roles.pop("mask", None)
+    if "mask" in roles and "label" in roles:
+        return Columns(roles, classes_in=table.heading(roles.pop("label")))
+    if asked.flags or "label" in roles or "mask" in roles:
+        return Columns(roles, asked.flags)
+    return _guessed(table, roles, others)
+
+
+def column_named(table: ListFile, name: str) -> int | None:
+    """By its heading or, in a list that has none, by its number."""
+    columns = table.header or table.lines[0].cells
+    exact = [column for column in columns if table.heading(column) == name]
+    alike = [x for x in columns if names.letters(table.heading(x)) == names.letters(name)]
+    return next(iter(exact + alike), None) if names.letters(name) else None
+
+
+def has_labels(table: ListFile) -> bool:
+    """Whether a heading says so."""
+    return any(_LABEL_WORDS.intersection(names.words(x)) for x in table.header.values())
+
+
+def account(table: ListFile, columns: Columns) -> list[str]:
+    """What each column was used for, and which of the others may hold groups."""
+    roles = {
+        "path": "images",
+        "label": "labels",
+        "mask": "masks",
+        "group": "groups",
+        "split": "splits",
+        "within": "fields of view",
+    }
+    uses = [f"{roles[role]} from {_shown(table, x)}" for role, x in columns.roles.items()]
+    uses.sort(key=lambda use: not use.startswith("images"))
+    if columns.flags:
+        uses.append(f"a class from each of {_shown(table, *columns.flags)}")
+    unused = sorted(_filled(table) - {*columns.roles.values(), *columns.flags})
+    left_out = f" Left out: {_shown(table, *unused)}." if unused else ""
+    return [f"{table.path.name}: {', '.join(uses)}.{left_out}"]
+
+
+def doubts(table: ListFile, columns: Columns, has_groups: bool) -> list[str]:
+    notes = []
+    if any(_UNSURE in table.contents[column] for column in columns.flags):
+        notes.append(f"In {table.path.name}, -1 is read as absent.")
+    if not has_groups and "group" not in columns.roles:
+        unused = table.header.keys() - {*columns.roles.values(), *columns.flags}
+        for column in sorted(
+            x for x in unused if _GROUP_WORDS.intersection(names.words(table.header[x]))
+        )[:3]:
+            count = len(set(table.values(column)))
+            if 5 <= count < len(set(table.values(columns.roles["path"]))):
+                notes.append(
+                    f"Images share their {table.header[column]!r}, which has {count:,} values. "
+                    f"To keep each in one split, pass {flags(group=table.header[column])}."
+                )
+    return notes
+
+
+def _asked_for(table: ListFile, reading: Reading) -> Columns:
+    def required(flag: str, name: str) -> int:
+        if (column := column_named(table, name)) is None:
+            raise InputError(
+                f"--{flag}={name} names no column of {table.path}, which has "
+                f"{_shown(table, *sorted(_filled(table)))}."
+            )
+        return column
+
+    roles = {"mask": required("masks", reading.masks)} if reading.masks else {}
+    if (column := column_named(table, reading.images)) is not None:
+        roles["path"] = column
+    if "," not in reading.label or reading.label in table.header.values():
+        return Columns(
+            roles | ({"label": required("label", reading.label)} if reading.label else {})
+        )
+    chosen = tuple(required("label", name) for name in reading.label.split(","))
+    if others := set(chosen) - set(_flag_columns(table, list(chosen), {_UNSURE})):
+        raise InputError(
+            f"With several columns in --label, each is a class and must hold zeros and ones, "
+            f"which {_shown(table, *others)} of {table.path} does not."
+        )
+    return Columns(roles, chosen)
+
+
+def _by_heading(table: ListFile, reading: Reading, asked: Columns) -> dict[str, int]:
+    headings = _HEADINGS | ({"group": (names.letters(reading.group),)} if reading.group else {})
+    taken, roles = {*asked.roles.values(), *asked.flags}, {}
+    for role, known in headings.items():
+        if role in asked.roles or (role == "label" and asked.flags):
+            continue
+        found = [
+            x for x, text in table.header.items() if names.letters(text) in known and x not in taken
+        ]
+        if role == "group":  # A list of data without groups leaves that column empty.
+            found = [x for x in found if x in _filled(table)]
+        if len(found) > 1 and role == "split":
+            raise InputError(
+                f"{table.path} has several split columns: {_shown(table, *found)}. Keep one."
+            )
+        if len(found) > 1:
+            flag = "masks" if role == "mask" else role
+            raise choices(f"{table.path} has several {role} columns.", _offers(table, flag, found))
+        if found:
+            roles[role] = found[0]
+    return roles
+
+
+def _has_files(table: ListFile) -> bool:
+    """Or else it has ids, which a label may equal by chance."""
+    first = table.lines[0].cells.get(table.image_columns[0], "")
+    return pictures.is_picture(first) or is_named_as_a_scan(first)
+
+
+def _path_column(table: ListFile, roles: dict[str, int]) -> int:
+    taken = [roles.get(role) for role in ("mask", "label", "within")]
+    # A DICOM series is named by its folder, which only the heading shows to be an image.
+    headed = [x for x, text in table.header.items() if names.plain(text) == "image"]
+    columns = [x for x in table.image_columns if x not in taken] or headed
+    if not columns:
+        raise InputError(f"{table.path} lists masks, and no images. Add a column of their paths.")
+    if not _has_files(table) and len(columns) > 1:
+        columns = [
+            x for x in columns if _ID_WORDS.intersection(names.words(table.heading(x)))
+        ] or columns
+        if len(columns) > 1:
+            raise choices(
+                f"Several columns of {table.path} name images.", _offers(table, "images", columns)
+            )
+    return columns[0]
+
+
+def _other_columns(table: ListFile, roles: dict[str, int]) -> list[int]:
+    """Those that have content and no role."""
+
+    def holds_row_numbers(column: int) -> bool:
+        """pandas writes them first, under no heading."""
+        return bool(table.header) and column not in table.header and column < roles["path"]
+
+    return [x for x in sorted(_filled(table) - set(roles.values())) if not holds_row_numbers(x)]
+
+
+def _require_headings(table: ListFile, columns: list[int]) -> None:
+    if table.header and (unheaded := [x for x in columns if x not in table.header]):
+        line = next(line for line in table.lines if unheaded[0] in line.cells)
+        raise InputError(
+            f"Line {line.number} of {table.path} has more cells than the header. Put quotes around "
+            "a cell that holds the separator, and join several labels with |."
+        )
+
+
+def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Columns:
+    """The labels of a list in which no column is headed as they usually are."""
+    if not others:
+        raise InputError(f"{table.path} lists images, and no labels. Add a column of them.")
+    if len(others) == 1 and others[0] in table.image_columns and _has_files(table):
+        return Columns(roles | {"mask": others[0]})
+    sure, all_flags = _flag_columns(table, others, set()), _flag_columns(table, others, {_UNSURE})
+    are_signs = not any(_ABSENT & table.contents[column] for column in all_flags)
+    headed = [x for x in others if _LABEL_WORDS.intersection(names.words(table.heading(x)))]
+    if len(all_flags) > 1 and (sure == all_flags or are_signs) and set(headed) <= set(all_flags):
+        if len(headed) != 1:
+            return Columns(roles, all_flags)
+    elif len(single := others if len(others) == 1 else headed) == 1 and len(all_flags) < 2:
+        kinds = len(set(table.values(single[0])))
+        if kinds <= max(20, len(table.lines) / 2):  # Or it holds captions, ids or measurements.
+            return Columns(roles | {"label": single[0]})
+    readings = {}
+    if len(all_flags) > 1:
+        meaning = "a class from each" + ("" if sure == all_flags else ", with -1 read as absent")
+        readings[flags(label=",".join(map(table.heading, all_flags)))] = meaning
+    readings |= _offers(table, "label", sorted(others, key=lambda x: x not in headed)[:12])
+    raise choices(f"It is not clear which column of {table.path} has the labels.", readings)
+
+
+def _flag_columns(table: ListFile, columns: list[int], also: set[str]) -> tuple[int, ...]:
+    contents, allowed = table.contents, PRESENT | _ABSENT | also
+    return tuple(x for x in columns if x in table.header and contents[x] <= allowed)
+
+
+def _offers(table: ListFile, flag: str, columns: list[int]) -> dict[str, str]:
+    def examples(column: int) -> str:
+        values = collections.Counter(filter(None, table.values(column)))
+        common = ", ".join(repr(value[:30]) for value, _ in values.most_common(3))
+        return f"{len(values):,} values, such as {common}"
+
+    return {flags(**{flag: table.heading(column)}): examples(column) for column in columns[:12]}
+
+
+def _filled(table: ListFile) -> set[int]:
+    return {column for column, values in table.contents.items() if values}
+
+
+def _shown(table: ListFile, *columns: int) -> str:
+    return abridged(
+        [repr(table.header[x]) if x in table.header else f"column {x + 1}" for x in columns]
+    )

@@ -1,0 +1,26 @@
+"""What is known of a scan before its voxels are read, whatever its format."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+if TYPE_CHECKING:
+    from capsjax.data.formats.grid import Grid
+
+
+class Scan(NamedTuple):
+    """Nothing else of a header is kept, and so nothing about the patient.
+
+    Attributes:
+        read: gives the voxels in the stored order, rescaled, and with bright for dense.
+        is_ct: None if the header does not say.
+        is_placed: whether the header says where the voxels lie. Many programs save a mask without.
+    """
+
+    grid: "Grid"
+    channels: int
+    read: Callable[[], Float[np.ndarray, "i j k channels"]]
+    is_ct: bool | None = None
+    is_placed: bool = True

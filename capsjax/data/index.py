@@ -1,0 +1,57 @@
+"""A row for each case: its files, labels or masks, group and split. Every layout ends here."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    """One image, with the files of its `other_channels`, and those that mark what is `within`."""
+
+    path: Path
+    labels: tuple[str, ...] = ()
+    masks: tuple[Path, ...] = ()
+    split: str = "train"
+    group: str | None = None
+    other_channels: tuple[Path, ...] = ()
+    within: tuple[Path, ...] = ()
+
+    @property
+    def channels(self) -> tuple[Path, ...]:
+        return (self.path, *self.other_channels)
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (*self.channels, *self.masks, *self.within)
+
+
+class Declared(NamedTuple):
+    """What a data set says of itself, by its files' names or in a `dataset.json`.
+
+    Attributes:
+        names: those of the masks' values.
+        regions: what is to be measured, by name, if some of that is made of several values.
+        contrasts: if a case has a file for each channel, what their names end in.
+    """
+
+    names: Mapping[int, str] = {}
+    void: tuple[int, ...] = ()
+    modality: str = ""
+    contrasts: tuple[str, ...] = ()
+    regions: Mapping[str, Sequence[int]] = {}
+
+
+class Index(NamedTuple):
+    """The entries, with an `account` of what was used as what, and `notes` on any doubt.
+
+    Attributes:
+        faults: the files that lack a partner. They are named with those that cannot be read.
+        classes_in: if the cases have both masks and classes, the `--label` that finds those.
+    """
+
+    entries: list[Entry]
+    account: list[str]
+    notes: list[str]
+    faults: tuple[str, ...] = ()
+    declared: Declared = Declared()
+    classes_in: str = ""

@@ -1,0 +1,70 @@
+"""Writing a data set's index as a list, which is read back to the same data set."""
+
+import filecmp
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from capsjax.data.dataset import Dataset, Split
+from capsjax.data.index import Entry
+from capsjax.data.reading import Reading, flags
+from capsjax.data.split.membership import SPLITS
+from capsjax.errors import InputError
+from capsjax.files import replacing
+from capsjax.outputs import write_table
+
+_KEPT_FLAGS = ("foreground", "classes", "void", "modality", "axes")
+
+
+def write_list(path: Path, dataset: Dataset) -> int:
+    """Paths start at the list's folder. A file that is there is never replaced by another list."""
+    if any(split.entries is None for split in dataset.splits.values()):
+        raise InputError(f"--list is for image files and scans, and {dataset.source} has none.")
+    home = path.resolve().parent
+
+    def cell(files: Iterable[Path]) -> str:
+        relative = (Path(os.path.relpath(file, home)).as_posix() for file in files)
+        return "|".join(x if x.startswith("../") else f"./{x}" for x in relative)
+
+    def row(entry: Entry, split: str) -> dict[str, str]:
+        truth = (
+            {"mask": cell(entry.masks)}
+            if entry.masks
+            else {"label": "|".join(sorted(entry.labels))}
+        )
+        within = {"within": cell(entry.within)} if entry.within else {}
+        return {
+            "image": cell(entry.channels),
+            **truth,
+            "group": entry.group or "",
+            "split": split,
+        } | within
+
+    splits = ((name, dataset.splits[name]) for name in SPLITS if name in dataset.splits)
+    rows = [row(entry, name) for name, split in splits for entry in _entries_of(split)]
+    with tempfile.TemporaryDirectory() as scratch:
+        write_table(draft := Path(scratch, path.name), rows[0], (x.values() for x in rows))
+        if path.exists() and not filecmp.cmp(path, draft, shallow=False):
+            raise InputError(
+                f"{path} exists and is another list, so it is not overwritten. Move it."
+            )
+        home.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(draft.read_bytes())
+    return len(rows)
+
+
+def flags_to_read_it(dataset: Dataset, reading: Reading) -> list[str]:
+    """A list says where the files are, and not what their values mean or how they are sized."""
+    typed = [flags(**{x: str(getattr(reading, x))}) for x in _KEPT_FLAGS if getattr(reading, x)]
+    class_names = set(dataset.class_names)
+    if any(";" in x or class_names > set(re.split("[, ]+", x)) - {x} > set() for x in class_names):
+        typed.append("--config.data.label_separator='|'")
+    return typed
+
+
+def _entries_of(split: Split) -> Iterator[Entry]:
+    entries = () if split.entries is None else split.entries
+    return (x if split.groups is not None else x._replace(group=None) for x in entries)

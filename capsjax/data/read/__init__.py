@@ -1,0 +1,1 @@
+"""From an index, or from arrays, to cases."""

@@ -1,0 +1,49 @@
+"""Which axes of a user's array are its depth, height, width and channels."""
+
+import functools
+
+import numpy as np
+
+from capsjax.data.read.array_checks import as_images
+from capsjax.data.reading import Reading
+from capsjax.errors import InputError
+from capsjax.rows import Rows
+
+_MOST_COLOURS = 4
+
+
+def axes_of(images: np.ndarray, labels: np.ndarray, name: str, reading: Reading) -> tuple[int, str]:
+    """2 for images and 3 for volumes, with a note if the array could be either."""
+    if reading.axes or images.ndim != 4:
+        return reading.axes or (3 if images.ndim > 4 else 2), ""
+    last = images.shape[-1]
+    if last <= _MOST_COLOURS or reading.channels:
+        return 2, ""
+    if labels.shape == images.shape:
+        return 3, f"{name} is read as volumes, since its masks have the same shape."
+    if labels.ndim > 2:  # The masks have two axes.
+        return 2, ""
+    return 2, (
+        f"The last axis of {name}, of shape {images.shape}, is read as {last} channels. If these "
+        "are volumes, pass --axes=3, which is data.axes in a config."
+    )
+
+
+def rows_of(array: np.ndarray, name: str, axes: int, channels: int | None) -> Rows:
+    """`channels` tells which axis they are on, if the user has said how many there are."""
+    as_images(array[:1] if array.ndim - axes in (1, 2) else array, name, axes)
+    array = array if array.ndim == axes + 2 else array[..., None]
+    _, first, *_, middle, last = array.shape
+    side = min(middle, last)
+    is_few = first in (1, 3) or (first <= _MOST_COLOURS and side >= 16) or first < middle == last
+    if channels != last and is_few and side > _MOST_COLOURS:
+        if channels != first:
+            volumes = " If they are volumes, pass --axes=3." if axes == 2 else ""
+            order = ", ".join(map(str, (0, *range(2, axes + 2), 1)))
+            raise InputError(
+                f"{name} has shape {array.shape}, which seems to put the channels first. If so, "
+                f"pass --config.data.channels={first}, or use {name}.transpose({order}). If not, "
+                f"pass --config.data.channels={last}.{volumes}"
+            )
+        array = np.moveaxis(array, 1, -1)
+    return Rows.of(array).map(functools.partial(as_images, name=name, axes=axes))

@@ -1,1 +1,0 @@
-"""One reader for each layout or format of a data set."""

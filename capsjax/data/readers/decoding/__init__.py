@@ -1,1 +1,0 @@
-"""From the files of a layout to arrays in the cache."""

@@ -1,0 +1,1 @@
+"""The data sets that have a name: generated, published, or prepared by TFDS."""

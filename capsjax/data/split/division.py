@@ -1,0 +1,107 @@
+"""Dividing a data set into the three splits of a run."""
+
+import dataclasses
+
+import numpy as np
+
+from capsjax.data.dataset import Dataset, Split
+from capsjax.data.split import folds, holdout, leaks, membership
+from capsjax.data.split.membership import Record
+from capsjax.errors import InputError
+from capsjax.settings.keys import USUAL_VALIDATION_FRACTION, Data
+
+_TEST_FRACTION = 0.1
+_FEWEST_TO_CHOOSE_BY, _MOST_FOR_VALIDATION = 100, 0.15
+
+
+def divide(dataset: Dataset, data: Data) -> Dataset:
+    """As a new run does. For a whole cross-validation, as its first fold does."""
+    if not data.folds:
+        require_trainable(dataset)
+    dataset = leaks.with_families(dataset) if data.find_copies else dataset
+    if data.folds:
+        dataset = folds.one_of(folds.pooled(dataset, data.folds), data.fold or 1)
+    # The default share of a small data set would pick a checkpoint by luck.
+    may_grow = data.validation_fraction == USUAL_VALIDATION_FRACTION and not dataset.is_standard
+    return leaks.with_copies_marked(in_three_splits(dataset, data.validation_fraction, may_grow))
+
+
+def as_recorded(dataset: Dataset, record: Record) -> Dataset | None:
+    """In the splits and the order of a run, if the data holds that run's cases and no others."""
+    whole = folds.joined(dataset)
+    wanted = [record[name] for name in membership.SPLITS]
+    found = membership.find(np.concatenate(wanted), membership.of_split(whole))
+    if not len(found) == len(whole) == sum(map(len, wanted)):
+        return None
+    parts = np.split(found, np.cumsum(list(map(len, wanted)))[:-1])
+    splits = dict(zip(membership.SPLITS, map(whole.take, parts), strict=True))
+    return leaks.with_copies_marked(dataclasses.replace(dataset, splits=splits))
+
+
+def _with_test_split(dataset: Dataset) -> Dataset:
+    """The same data with a test split, taken from the others if there was none."""
+    if "test" in dataset.splits:
+        return dataset
+    splits = dict(dataset.splits)
+    if "validation" in splits:
+        splits["test"] = splits.pop("validation")
+        note = "There is no test split, so the validation split is the test set."
+    else:
+        splits["train"], splits["test"] = _hold_out(dataset, splits["train"], _TEST_FRACTION)
+        kind = "images" if splits["test"].groups is None else "whole groups"
+        whole = (
+            "the data"
+            if len(set(dataset.task.strata(splits["train"].labels))) < 2
+            else "each class"
+        )
+        note = f"{_TEST_FRACTION:.0%} of {whole} is held out as a test set, as {kind}."
+        if not splits["test"]:
+            raise InputError(f"{dataset.source} has too few {kind} to spare a test set. Add one.")
+    return dataclasses.replace(dataset, splits=splits, notes=(*dataset.notes, note))
+
+
+def in_three_splits(
+    dataset: Dataset, validation_fraction: float, may_grow: bool = False
+) -> Dataset:
+    """The same data with all three splits. The validation split may be empty."""
+    require_trainable(dataset)
+    data = _with_test_split(dataset)
+    splits, notes = dict(data.splits), data.notes
+    if "validation" not in splits:
+        if may_grow:
+            enough = min(_FEWEST_TO_CHOOSE_BY / len(splits["train"]), _MOST_FOR_VALIDATION)
+            validation_fraction = max(validation_fraction, enough)
+        rest, held = _hold_out(dataset, splits["train"], validation_fraction)
+        splits |= {"train": rest, "validation": held}
+    if not splits["validation"]:
+        notes += ("No images are held out for validation, so the last checkpoint is used.",)
+    return dataclasses.replace(data, splits=splits, notes=notes)
+
+
+def _hold_out(dataset: Dataset, split: Split, fraction: float) -> tuple[Split, Split]:
+    """The rest, and about this fraction of each class."""
+    held = holdout.choose(dataset.task.strata(split.labels), split.groups, split.families, fraction)
+    return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
+
+
+def require_trainable(dataset: Dataset) -> None:
+    if "train" not in dataset.splits:
+        raise InputError(
+            f"{dataset.source} has no training split, such as a folder train or arrays x_train."
+        )
+    train, trained = dataset.splits["train"], dataset.class_counts("train") > 0
+    if trained.sum() < 2:
+        raise InputError(f"{dataset.source} has one class to train on. Training needs two or more.")
+    for name, split in dataset.splits.items():
+        if (unseen := (dataset.class_counts(name) > 0) & ~trained).any():
+            raise InputError(
+                f"Class {dataset.class_names[unseen.argmax()]!r} is in the {name} split of "
+                f"{dataset.source}, but has no training images. Add some, or remove the class."
+            )
+        if split is train or split.groups is None or train.groups is None:
+            continue
+        if len(shared := np.intersect1d(split.groups, train.groups)):
+            raise InputError(
+                f"Group {str(shared[0])!r} is in both the train and the {name} split of "
+                f"{dataset.source}. Move it to one, or ignore groups with --group=none."
+            )

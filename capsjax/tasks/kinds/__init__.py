@@ -1,1 +1,0 @@
-"""One file for each task, which names its instance `TASK`."""

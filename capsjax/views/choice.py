@@ -1,0 +1,19 @@
+"""Which view a task needs, and which scaling its data."""
+
+from collections.abc import Sequence
+
+from capsjax.tasks.structures import Structures
+from capsjax.tasks.task import Task
+from capsjax.views.patches import Patches
+from capsjax.views.preprocessing import Preprocessing
+from capsjax.views.scan_preprocessing import ScanPreprocessing
+from capsjax.views.view import View
+from capsjax.views.whole import Whole
+
+
+def view_for(task: Task) -> type[View]:
+    return Patches if isinstance(task, Structures) else Whole
+
+
+def preprocessing_for(modalities: Sequence[str]) -> type[Preprocessing]:
+    return ScanPreprocessing if modalities else Preprocessing
