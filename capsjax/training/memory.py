@@ -94,11 +94,9 @@ def require_room(trainer: Trainer, feed: Feed) -> float:
 
 
 def require_room_to_score(trainer: Trainer, dataset: Dataset) -> float:
-    """The bytes that each device needs for the answers on one held-out case."""
+    """The bytes that each device needs for the answers on one case. Under folds, any is scored."""
     view, limit = trainer.view, device_bytes(trainer.settings)
-    needed = max(
-        view.answer_bytes(dataset.splits[x], trainer.task.classes) for x in ("validation", "test")
-    )
+    needed = max(view.answer_bytes(x, trainer.task.classes) for x in dataset.splits.values())
     if needed > limit:
         raise DoesNotFit(
             f"Scoring the largest case needs {needed / _GIB:.3g} GiB, and a device has "

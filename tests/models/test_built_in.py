@@ -169,7 +169,7 @@ def test_any_image_size(name):
     for shape in [(16, 16, 1), (33, 47, 3), (128, 40, 1), (9, 9, 200), (1, 1, 1)]:
         with capsjax.use_forms(conv="lax"):
             output, _ = jax.eval_shape(tiny(name).init_with_output, KEY, jnp.zeros((2, *shape)))
-        classes = () if "masks" in tiny(name).tasks else (3,)
+        classes = () if name == "segcaps" else (3,)  # By default it has one structure.
         assert output.scores.shape == (2, *(shape[:2] if segments(name) else ()), *classes)
         assert output.reconstruction is None or output.reconstruction.shape == (2, *shape)
 

@@ -277,10 +277,10 @@ def test_under_the_sanitizers(monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all")
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:alloc_dealloc_mismatch=0")
     script = """
-import os, jax, test_kernels
+import os, jax, test_cpu_kernels
 del os.environ["LD_PRELOAD"]  # The compiler need not be watched.
 with jax.disable_jit():
-    print(all(jax.numpy.isfinite(x).all() for x in test_kernels.all_kernels()))
+    print(all(jax.numpy.isfinite(x).all() for x in test_cpu_kernels.all_kernels()))
 """
     monkeypatch.setenv("LD_PRELOAD", " ".join(runtimes))
     assert python("-c", script, cwd=ROOT).stdout == "True\n"

@@ -170,7 +170,7 @@ def test_kernels_that_do_not_suit_decline_with_a_reason(case, reason):
 @pytest.mark.slow
 def test_work_that_the_compiler_spreads_stays_plain_and_that_of_pmap_does_not():
     script = """
-import jax, test_kernels as t
+import jax, test_cpu_kernels as t
 mesh = jax.sharding.Mesh(jax.devices(), ["x"])
 for spec in (), ("x",):
     where = jax.sharding.NamedSharding(mesh, jax.P(*spec)) if spec else None

@@ -262,7 +262,8 @@ def test_what_a_run_decides_for_scans(tmp_path):
     }
     for cause, changes in refused.items():
         with pytest.raises(capsjax.InputError, match=cause):
-            plan_of(config_for(tmp_path, **changes)).feed.shapes()
+            capsjax.train_and_evaluate(config_for(tmp_path, **changes), tmp_path / "run")
+        assert not (tmp_path / "run").exists()
     with pytest.raises(capsjax.InputError, match="Try --model=ucaps"):
         plan_of(config_for(tmp_path, "segcaps"))
 
