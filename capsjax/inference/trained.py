@@ -91,7 +91,7 @@ class TrainedModel:
 
         Returns:
             Scores from 0 to 1: `[count, classes]`, or for a segmenter
-             `[count, *sides, classes]`, with each input's own sides and axes, or
+            `[count, *sides, classes]`, with each input's own sides and axes, or
             an array of arrays if those differ.
 
         Example:

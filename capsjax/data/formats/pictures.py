@@ -20,7 +20,7 @@ Picture = Shaped[np.ndarray, "height width channels"]
 MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 SUFFIXES = {suffix: x for suffix, x in Image.registered_extensions().items() if x in _FORMATS}
-_BACKDROP = (128, 128, 128)  # Latest transparency, it hides neither black nor white drawings.
+_BACKDROP = (128, 128, 128)  # Behind transparency, it hides neither black nor white drawings.
 
 
 class Header(NamedTuple):

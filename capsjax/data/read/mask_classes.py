@@ -77,14 +77,14 @@ def choose_classes(
     if reading.classes and reading.foreground:
         raise InputError("--foreground merges values, and --classes keeps them apart. Give one.")
     entries, declared = (index.entries, index.declared) if index else ([], Declared())
-    named = _asked_for(reading)
-    survey = Survey.of(all_marks, named)
+    asked = _asked_for(reading)
+    survey = Survey.of(all_marks, asked)
     if survey.has_several_hues and not reading.foreground:
         raise InputError(
             "The masks are JPEGs in several colours, which JPEG has blurred. Save them as PNG to "
             "keep the colours apart, or merge them with --foreground=all."
         )
-    void, void_notes = _void(survey, reading, declared, named)
+    void, void_notes = _void(survey, reading, declared, asked)
     pixels = collections.Counter({x: n for x, n in survey.pixels.items() if x not in void})
     marked = sorted(pixels.keys() - {0})
     files = (
@@ -93,8 +93,9 @@ def choose_classes(
         else structure_files.structures_in(entries)
     )
     notes: list[str] = []
-    if named and not files:
-        _require_some(named, pixels, reading)
+    if asked and not files:
+        _require_some(asked, pixels, reading)
+        named = asked
     elif reading.foreground or files:
         named = dict.fromkeys(marked, FOREGROUND)
     elif reading.classes or declared.names or declared.regions:
@@ -111,12 +112,12 @@ def choose_classes(
     numbers = {x: class_names.index(named.get(x, BACKGROUND)) for x in sorted({*pixels, *named})}
     members = [[x for x in numbers if numbers[x] == n] for n in range(len(class_names))]
     values = [max(x, key=lambda x: (x == 0, pixels[x]), default=0) for x in members]
-    regions = {} if reading.foreground or _asked_for(reading) else _regions(declared, numbers)
+    regions = {} if reading.foreground or asked else _regions(declared, numbers)
     task = Structures(tuple(class_names), tuple(values), tuple(regions.items()))
     numbers |= dict.fromkeys(void, VOID)
     others = [*void_notes, *survey.notes()]
     if files:
-        task, note = structure_files.task_of(files, _asked_for(reading), reading)
+        task, note = structure_files.task_of(files, asked, reading)
         _require_few_enough(task.classes - 1)
         by_file = {names.plain(name): number for number, name in enumerate(task.class_names)}
         return MaskClasses(task, numbers, survey.sharpening, [note, *others], by_file)
