@@ -19,6 +19,18 @@ MASK_WORDS = frozenset(
 )
 # These say nothing about what a folder's images show.
 EMPTY_WORDS = IMAGE_WORDS | {"set", "data", "dataset", "all", "unknown", "unlabeled", "unlabelled"}
+_UNKNOWN = {
+    "",
+    "na",
+    "nan",
+    "none",
+    "null",
+    "unknown",
+    "anon",
+    "anonymous",
+    "anonymized",
+    "anonymised",
+}
 
 
 def tidy(name: str) -> str:
@@ -39,6 +51,11 @@ def words(name: str) -> tuple[str, ...]:
 def letters(name: str) -> str:
     """Without case, spaces or punctuation, so that "Patient ID" is "patient_id"."""
     return re.sub(r"[\W_]", "", plain(name))
+
+
+def is_unknown(identity: str) -> bool:
+    """Whether this stands where an id is missing, so that its cases need not belong together."""
+    return letters(identity) in _UNKNOWN
 
 
 def split_in(*names: str) -> str | None:

@@ -27,9 +27,8 @@ class ClassReport(Report):
 
     def _doubts(self) -> Iterator[str]:
         history = read_rows(RunFolder(self._history).metrics) if self._history.is_dir() else []
-        yield from findings.of_the_training(
-            RunFolder(self._run).result() or {}, history, self._evaluation
-        )
+        result = RunFolder(self._run).result() or {}
+        yield from findings.of_the_training(result, history, self._evaluation)
         yield from findings.of_the_probabilities(self._reliability, self._model.calibration.images)
 
     def _figures(self) -> Iterator[Section]:
@@ -73,6 +72,6 @@ class ClassReport(Report):
         yield self._capsule_health()
         with waiting("Scoring turned, shifted and scaled images"):
             scores = robustness(model, images, labels)
-        figure = figures.plot_robustness(scores, count=len(images))
+        figure = figures.plot_robustness(scores, count=len(set(self._sample.clusters)))
         reading = "The flatter a curve, the less the model minds that change to the images."
         yield Section("robustness", "Rotation, shift and scale", reading, figure)

@@ -13,6 +13,7 @@ from flax import traverse_util
 from tqdm import tqdm
 
 from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, summarise
+from capsjax.data.split import leaks, membership
 from capsjax.errors import InputError
 from capsjax.messages import log, only_warnings, waiting
 from capsjax.models.layout import is_within, layers_of
@@ -25,6 +26,7 @@ from capsjax.routing.registry import get_rule
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed, with_model
+from capsjax.tasks.tables import heading_of
 from capsjax.training.cross_validation import evaluation_of
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
@@ -66,6 +68,7 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         (name, seed, RunFolder(workdir / name / f"seed{seed}"))
         for seed, name in itertools.product(range(seeds), plans)
     ]
+    _require_the_same_unseen_cases(plans[BASELINE], [folder for _, _, folder in runs])
     if left := [name for name, _, folder in runs if not folder.result()]:
         plan = plans[left[0]]
         with waiting("Timing a few steps"):
@@ -80,12 +83,31 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
             evaluation = evaluation_of(plan, preparer, folder)
         for model in folder.members(settings):
             model.share_body_with(runs[0][2].members(settings)[0])
-        log.info(f"{name}, seed {seed}: {evaluation.headline:.2%}")
+        deciding = (of_the_run := of_a_run(evaluation))["deciding"]
+        if not evaluation.is_a_test or math.isnan(deciding.mean.value):
+            raise InputError(
+                f"The test cases give {name} no {heading_of(deciding.name)} to compare."
+            )
+        log.info(f"{name}, seed {seed}: {heading_of(deciding.name)} {deciding.mean.value:.2%}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
         results[name].append(
-            result | of_a_run(evaluation) | {"seconds": seconds, "weights": encoder_weights(plan)}
+            result | of_the_run | {"seconds": seconds, "weights": encoder_weights(plan)}
         )
     return summarise(results)
+
+
+def _require_the_same_unseen_cases(plan: Plan, folders: Sequence[RunFolder]) -> None:
+    """A run that has started keeps its split, which another version may have chosen otherwise."""
+    test = plan.dataset.splits["test"]
+    if not (plan.settings.data.folds or test.without_copies()):
+        raise InputError(f"There is nothing to compare on. {leaks.warning_of(test)}")
+    records = (x.members(plan.settings)[0].record() or plan.data.record for x in folders)
+    first, *others = (record["test"] for record in records)
+    if not all(len(x) == len(first) and membership.among(x, first).all() for x in others):
+        raise InputError(
+            f"The runs in {folders[0].path.parents[1]} would not all have the same test cases. "
+            "Choose another --workdir."
+        )
 
 
 def encoder_weights(plan: Plan) -> int:

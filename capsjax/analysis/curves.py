@@ -1,14 +1,15 @@
 """The figures of a classifier's probabilities: ROC curves, and how far they can be trusted."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from matplotlib.figure import Figure
 
 from capsjax.analysis.drawing import panels, short
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.class_measures import Measures, Reliability
+from capsjax.tasks.estimates import Mean
 
-_MOST_CURVES, _RESAMPLES_FOR_A_BAND = 8, 300
+_MOST_CURVES, _CUTS_FOR_A_BAND = 8, 50
 
 
 def plot_roc(
@@ -25,7 +26,7 @@ def plot_roc(
     for number in shown:
         truth, scores = evaluation.truth[:, number], evaluation.probabilities[:, number]
         lines += axes.plot(*metrics.roc_curve(truth, scores)[:2])
-        band = _band(truth, scores, evaluation.weights[:, :_RESAMPLES_FOR_A_BAND], alarms)
+        band = _band(truth, scores, evaluation.groups, alarms)
         axes.fill_between(alarms, *band, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
@@ -51,16 +52,21 @@ def plot_reliability(reliability: Reliability) -> Figure:
 def _band(
     truth: Bool[np.ndarray, " count"],
     scores: Float[np.ndarray, " count"],
-    weights: Float[np.ndarray, "count resamples"],
+    groups: Int[np.ndarray, " count"],
     alarms: Float[np.ndarray, " points"],
 ) -> Float[np.ndarray, "2 points"]:
-    """The range of the sensitivity, at each rate of false alarms."""
-    order = np.argsort(-scores, kind="stable")
-    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # Equal scores count together.
-    found, false = ((weights[order] * x[order, None]).cumsum(0)[ends].T for x in (truth, ~truth))
-    curves = [
-        np.interp(alarms, np.r_[0, x / x[-1]], np.r_[0, y / y[-1]])
-        for x, y in zip(false, found, strict=True)
-        if x[-1] and y[-1]
-    ]
-    return np.percentile(curves, (2.5, 97.5), axis=0)
+    """It holds the intervals of both rates, at each of many thresholds."""
+    steps = np.linspace(0, 1, _CUTS_FOR_A_BAND)
+    cuts = np.unique([np.quantile(scores[side], steps) for side in (truth, ~truth)])[::-1]
+    (_, least_found, most_found), (_, least_false, most_false) = (
+        np.transpose(
+            [Mean.of(side & (scores >= x), side, groups).estimate() for x in [np.inf, *cuts]]
+        )
+        for side in (truth, ~truth)
+    )
+    return np.array(
+        [
+            np.interp(alarms, np.maximum.accumulate(most_false), least_found),
+            np.interp(alarms, np.maximum.accumulate(least_false), most_found),
+        ]
+    )

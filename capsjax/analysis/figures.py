@@ -11,7 +11,6 @@ from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from capsjax.analysis import heat, probe
 from capsjax.analysis.drawing import WIDTH, flat, panels, short, show
@@ -24,6 +23,7 @@ from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.classification import Classification
+from capsjax.tasks.estimates import Mean
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.structure_evaluation import StructureEvaluation
 
@@ -46,10 +46,8 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     folder = RunFolder(local_path(run))
     if not (rows := read_rows(folder.metrics)):
         return None
-    description, record = folder.description(), folder.record() or {}
-    counts_images = (
-        description and isinstance(description.task, Classification) and "validation" in record
-    )
+    description, groups = folder.description(), (folder.result() or {}).get("validation_groups")
+    counts_images = description and isinstance(description.task, Classification) and groups
     figure, [[left, right]] = panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):
         if name in ("loss", "accuracy") or name.startswith("validation"):
@@ -57,7 +55,7 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
             label = name.replace("_", " ") if "_" in name else f"training {name}"
             marker = "." if "_" in name or len(rows) < 10 else ""
             has_bars = counts_images and name == "validation_accuracy"
-            bars = _error_bars(points[1], len(record["validation"])) if has_bars else None
+            bars = _error_bars(points[1], groups) if groups and has_bars else None
             axes = left if name == "loss" else right
             axes.errorbar(*points, bars, marker=marker, label=label, elinewidth=0.7)
     for axes in (left, right):
@@ -278,7 +276,7 @@ def plot_robustness(
     Args:
         curves: what `robustness` returns.
         measure: the label of the vertical axis.
-        count: the number of images behind each accuracy, which gives it a 95% error bar.
+        count: the independent images or groups behind each accuracy, for a 95% error bar.
 
     Returns:
         The figure.
@@ -299,9 +297,10 @@ def plot_robustness(
 
 
 def _error_bars(shares: Sequence[float] | np.ndarray, count: int) -> np.ndarray:
-    """The distances to the ends of Wilson's 95% interval."""
-    tests = (stats.binomtest(round(share * count), count) for share in shares)
-    return abs(np.array([test.proportion_ci(method="wilson") for test in tests]).T - shares)
+    """The distances to the ends of the exact 95% interval, as if each group were one image."""
+    groups = np.arange(count)
+    each = (Mean.of((x * count - groups).clip(0, 1), np.ones(count), groups) for x in shares)
+    return np.asarray(abs(np.transpose([mean.estimate()[1:] for mean in each]) - shares))
 
 
 def _gallery(

@@ -10,6 +10,7 @@ import numpy as np
 from capsjax.analysis import figures, findings, page
 from capsjax.analysis.health import health_on
 from capsjax.data.dataset import Split
+from capsjax.data.reading import SELECTORS
 from capsjax.inference.trained import TrainedModel
 from capsjax.messages import times, waiting
 from capsjax.runs.folder import RunFolder
@@ -36,13 +37,30 @@ _ALWAYS_STATED = (
 
 
 class Report:
-    """The measures use all test cases. Of several folds, the diagnostics are of the first."""
+    """The measures use all test cases. Of several folds, the diagnostics are of the first.
+
+    It is made to be handed on, so it names no file or folder unless asked for the `paths`. Only
+    `other_data`, which says what was scored in place of the run's own, is always named.
+    """
 
     _most_sampled = 512
     _predictions = "{:,} predictions"
 
-    def __init__(self, model: TrainedModel, run: Path, test: Split, evaluation: Evaluation) -> None:
+    def __init__(
+        self,
+        model: TrainedModel,
+        run: Path,
+        test: Split,
+        evaluation: Evaluation,
+        other_data: str = "",
+        paths: bool = False,
+    ) -> None:
+        if not paths:
+            evaluation = evaluation.named(np.array([f"case {n + 1}" for n in range(len(test))]))
         self._model, self._run, self._test, self._evaluation = model, run, test, evaluation
+        self._other_data, self._paths = other_data, paths
+        run_to_show = model.description if paths else model.description.shareable()
+        self._settings_to_show = run_to_show.settings
         self._first = model.first_member()
         self._history = RunFolder(run).members(model.description.settings)[0].path
         unseen = np.flatnonzero(evaluation.roster.folds <= max(evaluation.roster.folds.min(), 1))
@@ -52,13 +70,14 @@ class Report:
     def as_html(self) -> str:
         lead = (
             f"{self._test.role.capitalize()} {self._evaluation.summary()} "
-            f"The pictures and diagnostics use {len(self._sample):,} of them"
-            f"{', and the first fold' if len(self._model.members) > 1 else ''}."
+            + (f"The images are from {self._other_data}. " if self._other_data else "")
+            + f"The pictures and diagnostics use {len(self._sample):,} of them"
+            f"{', and the first fold' if len(self._model.members) > 1 else ''}. "
+            "This page holds pictures of some cases, so share it only where those may go. "
+            + ("It also names their files." if self._paths else "It names none of their files.")
         )
-        title, sections = (
-            f"{self._model.config.model.name}: {self._run.resolve().name}",
-            self.sections,
-        )
+        title = self._model.config.model.name + (f": {self._run.resolve().name}" * self._paths)
+        sections = self.sections
         return page.as_html(title, lead, list(self._findings()), sections)
 
     @functools.cached_property
@@ -89,7 +108,7 @@ class Report:
         if self._test.role != "test":
             yield "The model has seen these images, so this is no test."
         yield from evaluation.findings()
-        if evaluation.copies:
+        if evaluation.copies and evaluation.is_a_test:
             yield evaluation.task.describe_copies(evaluation.result())
         yield from self._doubts()
         yield from findings.of_the_capsules(self._health, count, self._predictions.format(count))
@@ -97,7 +116,8 @@ class Report:
     def _data(self) -> Section:
         model, record = self._model, self._model.members[0].record or {}
         facts = {
-            "trained on": Path(model.config.data.source).name,
+            "trained on": self._settings_to_show.data.source,
+            "scored on": self._other_data or "its own test images",
             "shape": times(model.preprocessing.shape),
             "classes": f"{len(model.class_names):,}",
             **{
@@ -133,14 +153,18 @@ class Report:
         return Section("health", "Capsule health", reading, table)
 
     def _settings(self) -> Section:
-        settings = self._model.description.shareable().settings
+        settings = self._settings_to_show
         ours, usual = values_of(settings), values_of(parse({"model.name": settings.model.name}))
+        of_files = (
+            () if self._paths else ("init_from", *(f"data.{x}" for x in ("source", *SELECTORS)))
+        )
         stated = {
             key: str(value)
             for key, value in ours.items()
-            if key in _ALWAYS_STATED or (value != usual[key] and not isinstance(value, dict))
+            if key in _ALWAYS_STATED
+            or (value != usual[key] and not isinstance(value, dict) and key not in of_files)
         }
-        reading = "The keys that are not listed have their defaults."
+        reading = "The keys that are not listed have their defaults, or name files."
         return Section("settings", "Settings", reading, _pairs(("key", "value"), stated))
 
 

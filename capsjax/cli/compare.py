@@ -10,9 +10,11 @@ from capsjax.cli import recipe
 from capsjax.data.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import local_path, write_json
+from capsjax.messages import counted
 from capsjax.models.contract import Model
 from capsjax.outputs import require_replaceable_results, write_plot
 from capsjax.tasks.registry import TASKS
+from capsjax.tasks.task import SEEN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +59,12 @@ def run(options: argparse.Namespace) -> None:
     write_plot(folder / "compare.png", verdicts.plot(rows))
     table = verdicts.table(rows)
     print(f"\n{tabulate(table.texts(), table.headings, 'github', disable_numparse=True)}\n")
-    print(f"± is a 95% interval, over {options.seeds} paired seeds and the choice of test images.")
+    print(
+        f"The 95% intervals are over {options.seeds} paired seeds and the choice of "
+        f"{rows[0]['test_count']:,} test images. Those with ± hold all together."
+    )
+    if copies := rows[0]["test_copies"]:
+        print(f"Left out: {counted(copies, 'test image')} {SEEN}.")
     print(f"Wrote compare.json and compare.png in {folder}.")
     if options.files:
         contents: dict[str, Any] = {"compare_table": table, "compare": verdicts.plot(rows)}

@@ -68,8 +68,12 @@ def _evaluate(options: argparse.Namespace) -> dict[str, Any]:
     for table in evaluation.count_tables():
         _show(table)
     print(f"{split.role.capitalize()} {evaluation.summary()}")
-    if without_copies := evaluation.task.describe_copies(result):
-        print(without_copies)
+    if not evaluation.is_a_test:  # Its figures go under the name of its role.
+        return (
+            record | result | evaluation.measures(split.role) | {split.role: evaluation.details()}
+        )
+    if with_copies := evaluation.task.describe_copies(result):
+        print(with_copies)
     return record | result | evaluation.details()
 
 

@@ -8,6 +8,7 @@ _HELP = {
     "label": "a column, an array, a list's name, the word folder, or a pattern in the paths",
     "foreground": "the values or colours of a mask to merge: all, or such as 1,3 or '#ff0000'",
     "within": "the files that mark where masks are measured, such as a field of view; or none",
+    "group": "what must stay in one split: a column, folder, a pattern in the paths, or none",
 }
 # A trained model has settled these.
 _FOR_TRAINING = {

@@ -21,7 +21,6 @@ _ON_A_BACKBONE = "backbone_caps"
 _FLAGS = {
     "data": "data.source",
     **{flag: f"data.{flag}" for flag in reading.FLAGS},
-    "group": "data.group",
     "skip_unreadable": "data.skip_unreadable",
     "init": "init_from",
     "backbone": "model.backbone",
@@ -45,7 +44,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="class folders, images or scans with masks, a list, an .npz, an archive or a name",
     )
     add("--model", help="a model, with its own recipe unless --config is given")
-    add("--group", help="what must stay in one split: a column, folder, or a pattern in the paths")
     add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")
     reading.add_arguments(parser, for_training=True)
 

@@ -1,6 +1,7 @@
 """Labelled cases, in splits."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
@@ -40,8 +41,10 @@ class Split:
         role: what the images are to the model that scores them: "test", or else "training" or
             "validation" if it has seen some of them.
         paths: those of the images' files, from the data's folder down.
+        sketches: by which copies are known, if they are looked for.
         families: a number for each image, which it shares with its copies in all splits.
-        copies: which images are copies of ones that the model that scores them has seen.
+        copies: which images the model that scores them has seen, as copies or by their group.
+        with_copies: if those have been left out, the same split with them.
         folds: in a cross-validation, the fold of each image, from 1.
         spacings: the size of each scan's voxels, in millimetres.
     """
@@ -58,17 +61,24 @@ class Split:
     spacings: Float[np.ndarray, "count axes"] | None = None
     entries: Shaped[np.ndarray, " count"] | None = None
     digests: UInt64[np.ndarray, "count kinds"] | None = None
+    sketches: LazyArrays | None = None
+    with_copies: "Split | None" = None
 
     def __len__(self) -> int:
         return len(self.images)
 
     @property
+    def clusters(self) -> Int[np.ndarray, " count"]:
+        """Cases that share a group, or are copies, are not independent, and get one number."""
+        alone = np.arange(len(self))
+        return linked(*(alone if x is None else x for x in (self.groups, self.families)))
+
+    @functools.cached_property
     def truth(self) -> Truth:
-        """Cases that share a group, or are copies, are not independent."""
-        alone = np.arange(count := len(self))
+        count = len(self)
         roster = Roster(
             np.array([self.name_of(number, self.role) for number in range(count)], str),
-            linked(*(alone if x is None else x for x in (self.groups, self.families))),
+            self.clusters,
             np.zeros(count, int) if self.folds is None else self.folds,
             np.zeros(count, bool) if self.copies is None else self.copies,
         )
@@ -87,7 +97,12 @@ class Split:
     def take(self, numbers: Int[np.ndarray, " count"]) -> "Split":
         rows = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray | LazyArrays)}
         taken: dict[str, Any] = {name: x.take(numbers, 0) for name, x in rows.items()}
-        return dataclasses.replace(self, **taken)
+        return dataclasses.replace(self, with_copies=None, **taken)
+
+    def without_copies(self) -> "Split":
+        if self.copies is None or not self.copies.any():
+            return self
+        return dataclasses.replace(self.take(np.flatnonzero(~self.copies)), with_copies=self)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +118,7 @@ class Dataset:
         sizes: the sides that its files have, with their number, commonest first.
         selectors: the user's `images`, `masks` and `label`, in a form that holds in any folder.
         is_standard: it is generated or published, and so is split without regard to copies.
+        grouped_by: if the groups are a guess, what they go by.
     """
 
     splits: dict[str, Split]
@@ -115,6 +131,7 @@ class Dataset:
     selectors: Mapping[str, str] = dataclasses.field(default_factory=dict)
     is_standard: bool = False
     scanning: Scanning = Scanning()
+    grouped_by: str = ""
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -123,6 +140,17 @@ class Dataset:
     @property
     def some_images(self) -> LazyArrays:
         return next(iter(self.splits.values())).images
+
+    @property
+    def groups(self) -> Shaped[np.ndarray, " count"]:
+        """Those of all the cases that have one."""
+        each = (x.groups.astype(str) for x in self.splits.values() if x.groups is not None)
+        return np.concatenate([np.zeros(0, str), *each])
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether any two cases share a group."""
+        return len(np.unique(groups := self.groups)) < len(groups)
 
     @property
     def axes(self) -> int:
@@ -150,12 +178,15 @@ class Dataset:
         )
 
     def fingerprint(self, with_pixels: bool = True) -> str:
-        """A digest of the contents, the same wherever they are stored. Runs store it."""
+        """A digest of the contents, the same wherever they are stored. Runs store it.
+
+        Groups that are a guess are left out, so that a better guess does not make it other data.
+        """
         digest = hashlib.sha256(b"" if with_pixels else ascii(self.scanning.modalities).encode())
         for name, split in sorted(self.splits.items()):
-            groups = (
-                None if split.groups is None else np.unique(split.groups, return_inverse=True)[1]
-            )
+            groups = None
+            if split.groups is not None and not self.grouped_by:
+                groups = np.unique(split.groups, return_inverse=True)[1]
             images = split.images if with_pixels else None
             for array in (
                 x for x in (images, split.labels, groups, split.spacings) if x is not None

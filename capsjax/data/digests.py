@@ -24,3 +24,7 @@ def _shortened(digest: bytes) -> np.uint64:
 
 def of_pixels(pixels: np.ndarray) -> np.uint64:
     return _shortened(hashlib.sha256(pixels.tobytes()).digest())
+
+
+def of_text(text: str) -> np.uint64:
+    return _shortened(hashlib.sha256(ascii(str(text)).encode()).digest())

@@ -47,6 +47,8 @@ class Index(NamedTuple):
     Attributes:
         faults: the files that lack a partner. They are named with those that cannot be read.
         classes_in: if the cases have both masks and classes, the `--label` that finds those.
+        identities: for a column of patients or the like, by its heading, the value of each image.
+        grouped_by: if the groups are a guess, what they go by.
     """
 
     entries: list[Entry]
@@ -55,3 +57,5 @@ class Index(NamedTuple):
     faults: tuple[str, ...] = ()
     declared: Declared = Declared()
     classes_in: str = ""
+    identities: Mapping[str, Mapping[Path, str]] = {}
+    grouped_by: str = ""

@@ -28,7 +28,7 @@ def write_list(path: Path, dataset: Dataset) -> int:
         relative = (Path(os.path.relpath(file, home)).as_posix() for file in files)
         return "|".join(x if x.startswith("../") else f"./{x}" for x in relative)
 
-    def row(entry: Entry, split: str) -> dict[str, str]:
+    def row(entry: Entry, group: str, split: str) -> dict[str, str]:
         truth = (
             {"mask": cell(entry.masks)}
             if entry.masks
@@ -38,12 +38,12 @@ def write_list(path: Path, dataset: Dataset) -> int:
         return {
             "image": cell(entry.channels),
             **truth,
-            "group": entry.group or "",
+            "group": group,
             "split": split,
         } | within
 
     splits = ((name, dataset.splits[name]) for name in SPLITS if name in dataset.splits)
-    rows = [row(entry, name) for name, split in splits for entry in _entries_of(split)]
+    rows = [row(*case, name) for name, split in splits for case in _cases_of(split)]
     with tempfile.TemporaryDirectory() as scratch:
         write_table(draft := Path(scratch, path.name), rows[0], (x.values() for x in rows))
         if path.exists() and not filecmp.cmp(path, draft, shallow=False):
@@ -65,6 +65,7 @@ def flags_to_read_it(dataset: Dataset, reading: Reading) -> list[str]:
     return typed
 
 
-def _entries_of(split: Split) -> Iterator[Entry]:
+def _cases_of(split: Split) -> Iterator[tuple[Entry, str]]:
+    """Each with its group."""
     entries = () if split.entries is None else split.entries
-    return (x if split.groups is not None else x._replace(group=None) for x in entries)
+    return zip(entries, [""] * len(split) if split.groups is None else split.groups, strict=True)

@@ -1,5 +1,6 @@
 """From whatever names the data to a data set."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -14,6 +15,7 @@ from capsjax.data import boxes
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.find import archives, list_text
 from capsjax.data.find.folders import index_of_folder
+from capsjax.data.find.groups import with_groups
 from capsjax.data.find.list_index import index_of_list
 from capsjax.data.find.scan_tree import tree_of
 from capsjax.data.find.tree import Tree, kinds
@@ -35,11 +37,13 @@ from capsjax.tasks.structures import Structures
 
 Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, ArrayLike] | Dataset
 
+WITHHELD = "data that is not named"  # What a model that is handed on has in place of a path.
+
 _GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
-_STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES)
+STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES)
 _ACCEPTED = (
     "Use class folders, images or scans with masks, a CSV list, an .npz file, a zip or tar "
-    f"archive, a prepared TFDS data set, or one of: {', '.join(_STANDARD)}."
+    f"archive, a prepared TFDS data set, or one of: {', '.join(STANDARD)}."
 )
 _HOLD_A_DATA_SET = (".npz", ".csv", *archives.SUFFIXES)
 
@@ -70,7 +74,22 @@ def load_dataset(
         dataset = dataset.with_each_split(lambda split: dataclasses.replace(split, groups=None))
     elif reading.group and all(split.groups is None for split in dataset.splits.values()):
         raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
+    if dataset.is_grouped and not dataset.is_standard:
+        dataset = dataclasses.replace(dataset, notes=(*dataset.notes, _of_groups(dataset, reading)))
     return dataset if dataset.resizes else _resized(dataset, reading)
+
+
+def _of_groups(dataset: Dataset, reading: Reading) -> str:
+    groups = collections.Counter(dataset.groups.tolist())
+    stay = f"The images of each of {len(groups):,} groups stay together"
+    if not dataset.grouped_by:
+        by = flags(group=reading.group) if reading.group else "the groups that the data gives"
+        return f"{stay}, by {by}."
+    [(largest, size)] = groups.most_common(1)
+    return (
+        f"{stay}, by {dataset.grouped_by}. The largest is {largest!r}, with {size:,}. "
+        "--group=none turns this off."
+    )
 
 
 def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
@@ -91,7 +110,7 @@ def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
 
 def _find(source: str, reading: Reading, tasks: Collection[str]) -> Dataset:
     path = local_path(source).resolve()
-    standard_name = {x.replace("_", ""): x for x in _STANDARD}.get(names.letters(source))
+    standard_name = {x.replace("_", ""): x for x in STANDARD}.get(names.letters(source))
     if standard_name in _GENERATED and reading.images:  # A config's stand-in for data gives way.
         source, path, standard_name = reading.images, local_path(reading.images).resolve(), None
         reading = reading._replace(images=str(path))
@@ -103,6 +122,8 @@ def _find(source: str, reading: Reading, tasks: Collection[str]) -> Dataset:
     if prepared := standard.find_prepared(standard.tfds_home() / source.replace(":", "/")):
         _require_no_selectors(source, reading)
         return standard.load_prepared(prepared, reading)
+    if source == WITHHELD:
+        raise InputError("An exported model does not say where its data is. Name it, with --data.")
     if source == IN_MEMORY:
         raise InputError("The run's data was given as arrays in memory. Name the data to use.")
     if path.exists():
@@ -160,6 +181,7 @@ def _of_files(
     index = find(reading := reading.with_flags(selectors))
     if index.classes_in and not Structures.suits(tasks):
         index = find(reading._replace(label=index.classes_in))
+    index = index if reading.group else with_groups(index)
     return dataclasses.replace(read_index(index, root, source, reading), selectors=selectors)
 
 

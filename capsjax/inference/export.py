@@ -1,10 +1,11 @@
 """A trained model as one file: safetensors for capsjax, StableHLO or ONNX for other runtimes."""
 
+import contextlib
 import functools
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -25,7 +26,9 @@ _ONNX_TOLERANCE = 0.01
 Score = Callable[[Array], Array]
 
 
-def export(model: TrainedModel, path: str | os.PathLike[str], half: bool = False) -> None:
+def export(
+    model: TrainedModel, path: str | os.PathLike[str], half: bool = False, record: bool = False
+) -> None:
     """Writes a trained model as one file.
 
     Args:
@@ -35,6 +38,8 @@ def export(model: TrainedModel, path: str | os.PathLike[str], half: bool = False
             scale of `predict`, and give its scores. A file that is there is replaced only if it is
             an earlier export, and not the model's own file.
         half: stores the weights of a `.safetensors` file in float16.
+        record: puts a digest of each of the run's cases into a `.safetensors` file. It then never
+            counts them as test cases, on any machine, but whoever has a case can find it there.
 
     Example:
         >>> import capsjax
@@ -43,7 +48,7 @@ def export(model: TrainedModel, path: str | os.PathLike[str], half: bool = False
     path = local_path(path)
 
     def safetensors(model: TrainedModel) -> bytes:
-        files = [model_file.encode(*member, half) for member in model.members]
+        files = [model_file.encode(member, half, record) for member in model.members]
         return model_file.encode_members(model.description, files)
 
     formats = {
@@ -54,6 +59,8 @@ def export(model: TrainedModel, path: str | os.PathLike[str], half: bool = False
     encode, is_ours = look_up(formats, path.suffix.lower(), "file ending")
     if half and path.suffix.lower() != ".safetensors":
         raise InputError("Half precision is for .safetensors only.")
+    if record and path.suffix.lower() != ".safetensors":
+        raise InputError("The record of the cases is for .safetensors only.")
     require_replaceable(path, is_ours, [model.origin])
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, use_forms(conv="lax", routing="stored", backend="portable"):
@@ -94,8 +101,20 @@ def _any_batch(model: TrainedModel) -> jax.ShapeDtypeStruct:
 
 def _stablehlo(model: TrainedModel) -> bytes:
     trace = jax.export.export(jax.jit(_scores(model, jax.vmap)), platforms=("cpu", "cuda", "tpu"))
-    with jax.default_matmul_precision("highest"):  # Or an accelerator would round the products.
+    # Or an accelerator would round the products.
+    with jax.default_matmul_precision("highest"), _without_source_paths():
         return bytes(trace(_any_batch(model)).serialize())
+
+
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """JAX notes with each operation the files of the code that made it, the user's own too."""
+    before = jax.config.values[key := "jax_traceback_in_locations_limit"]
+    jax.config.update(key, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(key, before)
 
 
 def _is_our_stablehlo(path: Path) -> bool:

@@ -1,10 +1,8 @@
 """Which cases a trained model is scored on. None of them may have shaped it."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,13 +11,15 @@ from capsjax.data.sources import Source
 from capsjax.data.split import folds, leaks, membership
 from capsjax.data.split.division import as_recorded
 from capsjax.data.split.membership import Record
+from capsjax.data.split.seen import Seen
 from capsjax.errors import InputError
 from capsjax.files import local_path
-from capsjax.messages import log
+from capsjax.messages import counted, log
 from capsjax.runs.description import Description
+from capsjax.runs.knowledge import Knowledge, knowledge_of
+from capsjax.runs.model_file import Member
 from capsjax.runs.old_records import record_for
 from capsjax.runs.run_data import load_for
-from capsjax.runs.saved_model import Member
 
 
 def choose(
@@ -41,9 +41,10 @@ def choose(
     if data is None and "images" in given:
         raise InputError("--images needs --data, which names the folder or the list to score.")
     dataset = load_for(run, data, skip_unreadable, given)
-    records = _records(members, dataset) or (data is not None and _records_from_its_data(members))
-    if not records:
+    known = [x for member in members if (x := knowledge_of(member, dataset))]
+    if len(known) < len(members):
         return _without_a_record(run, dataset, is_own=data is None)
+    records = [x.record for x in known]
     digests = np.concatenate([x.reshape(-1, 1) for x in membership.of_dataset(dataset).values()])
     is_as_trained = sum(map(len, dataset.splits.values())) == _count(records[0]) and all(
         membership.among(records[0][name], digests).all() for name in membership.SPLITS
@@ -51,35 +52,46 @@ def choose(
     if not is_as_trained and isinstance(data, str | os.PathLike):
         for line in (*dataset.account, *dataset.notes):
             log.info(line)
-    return _by_the_records(run, records, dataset, data is None, is_as_trained)
+    test = _by_the_records(run, known, dataset, data is None, is_as_trained)
+    if unseen := test.without_copies():
+        return unseen
+    return dataclasses.replace(test, role="training") if test.role == "test" else test
 
 
-def validation_split(members: Sequence[Member]) -> Split:
+def validation_split(member: Member) -> Split:
     """To calibrate a model that was stored without a calibration."""
     cause = "This model has no calibration, and no validation images are at hand to fit one."
-    (run, _, record, _), *others = members
+    run = member.description
     try:
         dataset = load_for(run, None, skip_unreadable=False, given={})
     except InputError as error:
         raise InputError(f"{cause} {error}") from None
-    as_trained = (record := record_for(run, record, dataset)) and as_recorded(dataset, record)
-    if others or not (as_trained and as_trained.splits["validation"]):
+    record = record_for(run, member.record, dataset)
+    as_trained = record and as_recorded(dataset, record)
+    if not (as_trained and (validation := as_trained.splits["validation"].without_copies())):
         raise InputError(f"{cause} Use its scores, or train it again with a validation split.")
-    return dataset.labelled_for(run.task, as_trained.splits["validation"])
+    return dataset.labelled_for(run.task, validation)
 
 
 def _by_the_records(
-    run: Description, records: Sequence[Record], dataset: Dataset, is_own: bool, is_as_trained: bool
+    run: Description,
+    known: Sequence[Knowledge],
+    dataset: Dataset,
+    is_own: bool,
+    is_as_trained: bool,
 ) -> Split:
-    record, name = _merged(records), _split_to_score(dataset)
+    """With its `copies` marked."""
+    records, name = [x.record for x in known], _split_to_score(dataset)
+    tests, all_seen = (
+        np.concatenate([x["test"] for x in records]),
+        Seen.joined(x.seen for x in known),
+    )
     ours = membership.of_split(dataset.splits[name])
-    seen = membership.among(ours, membership.seen(record))
-    known = seen | membership.among(ours, record["test"])
-    has_most_of_the_test = 2 * membership.among(record["test"], ours).sum() >= len(record["test"])
-    is_a_selection = not is_own and seen.any() and known.all() and not has_most_of_the_test
-    is_a_copy = name == "train" and seen.any() and known.mean() > 0.5 and not is_a_selection
-    if run.settings.data.find_copies and (is_as_trained or _holds_any_seen(dataset, record)):
-        dataset = leaks.with_families(dataset)
+    is_seen = membership.among(ours, all_seen.digests)
+    is_known = is_seen | membership.among(ours, tests)
+    has_most_of_the_test = 2 * membership.among(tests, ours).sum() >= len(tests)
+    is_a_selection = not is_own and is_seen.any() and is_known.all() and not has_most_of_the_test
+    is_a_copy = name == "train" and is_seen.any() and is_known.mean() > 0.5 and not is_a_selection
     if (is_own or is_as_trained or is_a_copy) and (split := _recorded_test(records, dataset)):
         # Before format 6, the same files could give other pixels.
         if not is_as_trained or (
@@ -87,27 +99,48 @@ def _by_the_records(
         ):
             log.warning(
                 f"{dataset.source} is not as it was in training. Only the run's own test images "
-                f"are scored: {len(split):,} of its {len(record['test']):,} are there."
+                f"are scored: {len(split):,} of its {len(tests):,} are there."
             )
         # A class that has been added since is no obstacle, as none of its images are chosen.
-        split = dataset.labelled_for(run.task, split)
-        return split if len(records) > 1 else _with_copies_marked(split, dataset, record)
-    split = dataset.labelled_for(run.task, dataset.splits[name])
+        split = _marked_by_fold(_to_score(run, dataset, split), known, dataset.is_standard)
+        if warning := leaks.warning_of(split, has_parent="inherited" in records[0]):
+            log.warning(warning)
+        return split
+    split = all_seen.marked(_to_score(run, dataset, dataset.splits[name]))
+    is_all_seen = not split.without_copies()
     if is_own:
         gone = f"{dataset.source} no longer holds any of the run's test images."
-        if seen.all():
+        if is_all_seen:
             raise InputError(f"{gone} Put them back, or pass --data with new images.")
         log.warning(f"{gone} The images that the run has not seen are scored instead.")
-    if seen.all() or is_a_selection:
-        share = "every image" if seen.all() else f"{seen.sum():,} of the {len(seen):,} images"
-        log.warning(f"The run has seen {share} of {dataset.source}, so this is no test score.")
-        role = "validation" if membership.among(ours, record["validation"]).all() else "training"
-        return dataclasses.replace(split, role=role, copies=None)
-    if seen.any():
-        log.warning(
-            f"Left out, since the run has seen them: {seen.sum():,} images of {dataset.source}."
-        )
-    return _with_copies_marked(split.take(np.flatnonzero(~seen)), dataset, record)
+    count = len(split) - len(split.without_copies())
+    cure = "" if split.groups is None or count == is_seen.sum() else f" {leaks.OF_GROUPS}"
+    if not (is_all_seen or is_a_selection):
+        if count:
+            images = f"{counted(count, 'image')} of {dataset.source}"
+            log.warning(f"Left out, since the run has seen them: {images}.{cure}")
+        return split
+    share = "every image" if is_all_seen else f"{count:,} of the {len(ours):,} images"
+    log.warning(f"The run has seen {share} of {dataset.source}, so this is no test score.{cure}")
+    is_validation = len(records) == 1 and membership.among(ours, records[0]["validation"]).all()
+    role = "validation" if is_validation else "training"
+    return dataclasses.replace(split, role=role, copies=np.ones(len(split), bool))
+
+
+def _to_score(run: Description, dataset: Dataset, split: Split) -> Split:
+    """With the model's classes, and with its own copies known, which are not independent."""
+    alone = dataclasses.replace(dataset, splits={"test": dataset.labelled_for(run.task, split)})
+    return (leaks.with_families(alone) if run.settings.data.find_copies else alone).splits["test"]
+
+
+def _marked_by_fold(test: Split, known: Sequence[Knowledge], is_standard: bool) -> Split:
+    """Each case by what its own fold has seen. Only a parent can spoil a standard test set."""
+    copies = np.zeros(len(test), bool)
+    for number, (record, seen) in enumerate(known, 1):
+        own = np.arange(len(test)) if test.folds is None else np.flatnonzero(test.folds == number)
+        seen = Seen(record.get("inherited", Seen().digests).ravel()) if is_standard else seen
+        copies[own] = seen.marked(test.take(own)).copies
+    return dataclasses.replace(test, copies=copies)
 
 
 def _recorded_test(records: Sequence[Record], dataset: Dataset) -> Split:
@@ -125,53 +158,6 @@ def _recorded_test(records: Sequence[Record], dataset: Dataset) -> Split:
     return dataclasses.replace(whole.take(np.concatenate(each)), folds=numbers, copies=None)
 
 
-def _with_copies_marked(test: Split, dataset: Dataset, record: Record) -> Split:
-    """Those that are like a seen image. Only seen images in this data can be compared."""
-    seen = membership.seen(record)
-    tainted = [
-        family
-        for split in dataset.splits.values()
-        if split.families is not None
-        for family in split.families[membership.among(membership.of_split(split), seen)]
-    ]
-    copies = None if test.families is None else np.isin(test.families, tainted)
-    test = leaks.with_seen_marked(dataclasses.replace(test, copies=copies), record)
-    if warning := leaks.warning_of(test, has_parent="inherited" in record):
-        log.warning(warning)
-    return test
-
-
-def _holds_any_seen(dataset: Dataset, record: Record) -> bool:
-    seen = membership.seen(record)
-    return any(membership.among(x, seen).any() for x in membership.of_dataset(dataset).values())
-
-
-def _records(members: Sequence[Member], dataset: Dataset) -> list[Record]:
-    """Empty unless each member has one."""
-    found = [record_for(member.description, member.record, dataset) for member in members]
-    return [record for record in found if record] if all(found) else []
-
-
-def _records_from_its_data(members: Sequence[Member]) -> list[Record]:
-    """A run has no record, but its data may still be where and as it was."""
-    if Path((run := members[0].description).settings.data.source).is_absolute():
-        with contextlib.suppress(InputError):
-            return _records(members, load_for(run, None, skip_unreadable=False, given={}))
-    return []
-
-
-def _merged(records: Sequence[Record]) -> Record:
-    """Together, the folds have seen every case."""
-    if len(records) == 1:
-        return records[0]
-    seen = np.concatenate(list(map(membership.seen, records)))
-    return {
-        "train": seen,
-        "validation": seen[:0],
-        "test": np.concatenate([x["test"] for x in records]),
-    }
-
-
 def _count(record: Record) -> int:
     return sum(len(record[name]) for name in membership.SPLITS)
 
@@ -182,6 +168,11 @@ def _split_to_score(dataset: Dataset) -> str:
 
 def _without_a_record(run: Description, dataset: Dataset, is_own: bool) -> Split:
     name = _split_to_score(dataset)
+    if name == "train" and dataset.fingerprint() == run.data_fingerprint:
+        raise InputError(
+            f"This model was trained on {dataset.source}, and has no record of which images it was "
+            "tested on. Evaluate its run folder, or pass --data with new images."
+        )
     if is_own and name == "train":
         raise InputError(
             f"{dataset.source} is not as it was in training, and this model has no record of its "

@@ -21,12 +21,14 @@ from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
 from capsjax.inference import held_out, inputs
 from capsjax.inference.inputs import Inputs
+from capsjax.messages import log
 from capsjax.models.contract import Model
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ragged import together
 from capsjax.runs.description import Description
-from capsjax.runs.saved_model import Member, origin_of, read_description, read_members
+from capsjax.runs.model_file import Member
+from capsjax.runs.saved_model import origin_of, read_description, read_members
 from capsjax.settings.parsing import as_config
 from capsjax.tasks import overlap
 from capsjax.tasks.calibration import Calibration
@@ -122,7 +124,7 @@ class TrainedModel:
         return list(map(self.mask_of, view.cases_in(given)))
 
     def probabilities(self, images: Input | Iterable[Input]) -> Scores:
-        """The calibrated probability of each class, in the same order of merit as the scores.
+        """The calibrated probability of each class, where classes are as common as in validation.
 
         Args:
             images: as for `predict`.
@@ -145,17 +147,19 @@ class TrainedModel:
         label: str = "",
         foreground: str = "",
         within: str = "",
+        group: str = "",
     ) -> Split:
         """The images to score the model on, none of which it has seen.
 
         Args:
             data: by default the run's own. From that or a copy of it, the run's test images are
                 taken, wherever they now lie. From other data, it is the test split, or all if
-                there is none, less the images that the run has seen. If it has seen them all, or
-                they are a small part of its own data, they stay, with a warning and a `role`.
+                there is none. Those that the model has seen, as copies or by their group, are left
+                out. If that is all of them, or they are a small part of its own data, they stay,
+                with a warning and a `role`.
             skip_unreadable: leaves out broken image files.
-            images, masks, label, foreground, within: as the flags of those names. Without them, the
-                data is read with the run's own, if they fit it.
+            images, masks, label, foreground, within, group: as the flags of those names. Without
+                them, the data is read with the run's own, if they fit it.
 
         Returns:
             A split, with `images` that are read when they are sliced, and `labels`.
@@ -164,7 +168,11 @@ class TrainedModel:
             >>> images = model.test_split().images[:16]  # doctest: +SKIP
         """
         given = {"images": images, "masks": masks, "label": label, "foreground": foreground}
-        given = {key: str(x) for key, x in (given | {"within": within}).items() if x != ""}
+        given = {
+            key: str(x)
+            for key, x in (given | {"within": within, "group": group}).items()
+            if x != ""
+        }
         split = held_out.choose(self.description, self.members, data, skip_unreadable, given)
         self.preprocessing.check_all(split.images, "The data to score")
         return split
@@ -177,19 +185,19 @@ class TrainedModel:
 
         Returns:
             An object with the `accuracy`, each class's `precision` and `recall`, and the
-            `confusion` matrix. If some images are `copies` of ones that the model has seen,
-            `without_copies` has the same for the others. For structures it also has `dice`,
+            `confusion` matrix. They leave out any `copies` of what the model has seen, and
+            `with_copies` then has the same for all images. For structures it also has `dice`,
             `iou` and `hausdorff95`, for each case and structure.
 
         Example:
             >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
         """
         split, parts = data if isinstance(data, Split) else self.test_split(data), []
-        for fold, part in _by_fold(split):
+        for fold, part in _by_fold(split.with_copies or split):
             calibration = self.members[fold - 1].calibration if fold else self.calibration
             answers = self.view.answers(self.scorer(fold), part)
             parts.append(self.description.task.evaluate(answers, part.truth, calibration))
-        return pooled(parts)
+        return pooled(parts).without_copies
 
     def scorer(self, fold: int = 0) -> Scorer:
         """That of one fold's member, from 1, or else of all."""
@@ -218,11 +226,30 @@ class TrainedModel:
         return task
 
     def as_probabilities(self) -> Callable[[Scores], Scores]:
-        """By the stored calibration. Without one, it is fitted now, on the validation images."""
-        task = self.classification("Probabilities")
-        if not self.calibration.images:
-            split = held_out.validation_split(self.members)
-            self.calibration = task.calibrate(self.view.answers(self.scorer(), split), split.labels)
+        """By the stored calibration. Without one, it is fitted now, on the validation images.
+
+        So is one from before format 7, which ignored the class weights of training.
+        """
+        task, loss = self.classification("Probabilities"), self.description.settings.loss
+        is_skewed = not self.calibration.class_offsets and (loss.balanced or loss.class_weights)
+        if is_skewed or not self.calibration.images:
+            try:
+                splits = list(map(held_out.validation_split, self.members))
+            except InputError:
+                if not self.calibration.images:
+                    raise
+                log.warning(
+                    "This model's calibration ignores how common each class is, and its data is "
+                    "not at hand to fit another. Any rare class seems too likely."
+                )
+            else:
+                each = (
+                    (self.view.answers(self.scorer(n), x), x.labels)
+                    for n, x in enumerate(splits, 1)
+                )
+                self.calibration = Calibration.mean_of(
+                    list(itertools.starmap(task.calibrate, each))
+                )
         return functools.partial(self.calibration.probabilities, is_exclusive=task.is_exclusive)
 
     @property
@@ -260,4 +287,6 @@ def load(path: PathLike) -> TrainedModel:
         ['airplane', 'automobile', 'bird']
     """
     path = local_path(path)
-    return TrainedModel(read_description(path), read_members(path), origin_of(path))
+    members = read_members(path)
+    run = read_description(path).reading_from(members[0].description.settings.data.source)
+    return TrainedModel(run, members, origin_of(path))

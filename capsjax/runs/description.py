@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
+from capsjax.data.dataset import Dataset
+from capsjax.data.read.arrays import IN_MEMORY
 from capsjax.data.reading import SELECTORS
+from capsjax.data.sources import STANDARD, WITHHELD
 from capsjax.errors import InputError
 from capsjax.models.backbones.published import is_hub_name
 from capsjax.models.contract import Model
@@ -22,6 +25,8 @@ from capsjax.views.choice import preprocessing_for, view_for
 from capsjax.views.preprocessing import Preprocessing
 from capsjax.views.view import View
 
+_A_MODEL = "a model that is not named"
+
 
 @dataclasses.dataclass(frozen=True)
 class Description:
@@ -32,6 +37,8 @@ class Description:
         labels_digest: one of all but the pixels, in the run's splits. It is empty before format 6.
         body_digest: that of a frozen body, which a run stores apart from its checkpoints.
         began_in: the format in which the run was first written.
+        record_digest: one of its three splits together. It is empty before format 7.
+        class_order: the classes' names in its data, which a user may have changed in the `task`.
     """
 
     settings: Settings
@@ -41,6 +48,8 @@ class Description:
     labels_digest: str = ""
     body_digest: str = ""
     began_in: int = FORMAT_VERSION
+    record_digest: str = ""
+    class_order: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> Self:
@@ -70,9 +79,9 @@ class Description:
             **nest(values_of(self.settings)),
             "task": self.task.name,
             **dataclasses.asdict(self.task),
-            "class_order": self.task.class_names,
             "preprocessing": dataclasses.asdict(self.preprocessing),
             **{x.name: getattr(self, x.name) for x in dataclasses.fields(self)[3:]},
+            "class_order": self.class_order or self.task.class_names,
             "may_change": keys_with(Trait.MAY_CHANGE),
         }
         return json.dumps(record | {"digest": digest_of(flatten(record))}, indent=2)
@@ -84,17 +93,30 @@ class Description:
     def build_model(self) -> Model:
         return self.settings.build_model(self.task.names_for_models[0], self.task.classes)
 
+    def renamed(self, dataset: Dataset) -> Dataset:
+        """With the names that a user has given this run's classes."""
+        ours = dict(zip(self.class_order, self.task.class_names, strict=False))
+        names = tuple(ours.get(name, name) for name in dataset.class_names)
+        return dataclasses.replace(
+            dataset, task=dataclasses.replace(dataset.task, class_names=names)
+        )
+
+    def reading_from(self, source: str) -> Self:
+        return dataclasses.replace(self, settings=changed(self.settings, {"data.source": source}))
+
     def shareable(self) -> Self:
-        """Without the folders of the machine that trained it."""
-        data = self.settings.data
-        selectors = {f"data.{key}": getattr(data, key) for key in SELECTORS}
-        paths = {"data.source": data.source, "init_from": self.settings.init_from}
-        paths |= {key: text for key, text in selectors.items() if Path(text).is_absolute()}
+        """Without the user's own paths. It keeps the flags that say how the data is laid out."""
+        data, changes = self.settings.data, {"init_from": self.settings.init_from and _A_MODEL}
+        if data.source not in (*STANDARD, IN_MEMORY):
+            changes["data.source"] = WITHHELD
+        paths = {key: Path(getattr(data, key)) for key in SELECTORS}
+        changes |= {
+            f"data.{key}": "" for key, x in paths.items() if x.is_absolute() or ".." in x.parts
+        }
         if issubclass(self.settings.model.model_class, OnBackbone):
             backbone = self.settings.model.options["backbone"]
-            paths |= {} if is_hub_name(backbone) else {"model.backbone": backbone}
-        names = {key: Path(path).name for key, path in paths.items()}
-        return dataclasses.replace(self, settings=changed(self.settings, names))
+            changes |= {} if is_hub_name(backbone) else {"model.backbone": _A_MODEL}
+        return dataclasses.replace(self, settings=changed(self.settings, changes))
 
     def difference(self, other: "Description") -> str | None:
         """How this run differs from another, if it does."""

@@ -3,11 +3,9 @@
 import contextlib
 import filecmp
 import functools
-import io
 import json
 import shlex
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,10 +15,12 @@ import numpy as np
 
 from capsjax import devices
 from capsjax.data.split.membership import SPLITS, Record
+from capsjax.data.split.seen import Seen
 from capsjax.errors import InputError
-from capsjax.files import replacing, write_json, write_text
+from capsjax.files import write_json, write_text
 from capsjax.messages import log
 from capsjax.outputs import write_table
+from capsjax.runs.array_file import DAMAGE, read_arrays, write_arrays
 from capsjax.runs.description import Description
 from capsjax.settings.keys import Settings
 from capsjax.tasks.calibration import Calibration
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from capsjax.runs.checkpoints import Checkpoints
 
 _IN_EVERY_RESULT = {"test_count", "best_step"}
-_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 class Started(NamedTuple):
@@ -51,6 +50,7 @@ class RunFolder:
         self._description = path / "config.json"
         self._forms = path / "routing_forms.json"
         self._record = path / "image_digests.npz"
+        self._seen = path / "seen.npz"
         self._result = path / "result.json"
 
     @functools.cached_property
@@ -93,17 +93,25 @@ class RunFolder:
     def record(self) -> Record | None:
         """The digests of the run's images. A run of format 1 has none."""
         try:
-            arrays = _read_arrays(self._record)
+            arrays = read_arrays(self._record)
             return {name: arrays[name] for name in {"test", *arrays}}
         except FileNotFoundError:
             return None
-        except _DAMAGE:
+        except DAMAGE:
             log.warning(f"{self._record} is damaged, so it is passed over.")
             return None
 
+    def seen(self) -> Seen | None:
+        """What the run and its parent have seen. Formats before 7 have only the record."""
+        with contextlib.suppress(FileNotFoundError, TypeError, *DAMAGE):
+            return Seen(**read_arrays(self._seen))
+        return None
+
     def write_record(self, record: Record) -> None:
-        with replacing(self._record) as file:
-            np.savez(file, **record)  # type: ignore[arg-type]
+        write_arrays(self._record, record)
+
+    def write_seen(self, seen: Seen) -> None:
+        write_arrays(self._seen, seen._asdict())
 
     def forms(self) -> dict[str, str]:
         """The form that each routed layer has had on an accelerator."""
@@ -116,15 +124,14 @@ class RunFolder:
 
     def evaluation(self, task: Task) -> Evaluation | None:
         """That of the test cases, if the run has finished and it is whole."""
-        with contextlib.suppress(FileNotFoundError, TypeError, *_DAMAGE):
-            return task.evaluation.from_arrays(task, _read_arrays(self._evaluation))
+        with contextlib.suppress(FileNotFoundError, TypeError, *DAMAGE):
+            return task.evaluation.from_arrays(task, read_arrays(self._evaluation))
         return None
 
     def write_evaluation(self, run: Description, evaluation: Evaluation) -> None:
-        with replacing(self._evaluation) as file:
-            np.savez_compressed(file, **evaluation.arrays())  # type: ignore[arg-type]
+        write_arrays(self._evaluation, evaluation.arrays(), compressed=True)
         if path := self._listing(run):
-            write_table(path, *evaluation.listing())
+            write_table(path, *evaluation.without_copies.listing())
 
     def calibration(self, step: int) -> Calibration:
         """That of the checkpoint of this step, which is unfitted unless the run ended with it."""
@@ -132,8 +139,8 @@ class RunFolder:
         if result.get("best_step") != step or not result.get("calibration"):
             return Calibration()
         try:
-            return Calibration(**{key: x + 0 for key, x in result["calibration"].items()})
-        except (TypeError, AttributeError):
+            return Calibration.of_numbers(Calibration(**result["calibration"]).numbers)
+        except (TypeError, ValueError):
             log.warning(f"The calibration in {self._result} is damaged, so it is passed over.")
             return Calibration()
 
@@ -172,6 +179,15 @@ class RunFolder:
                 return result
         return None
 
+    def final_result(self) -> dict[str, Any] | None:
+        """The same, unless its headline counts copies, as before format 7. That is scored again."""
+        result = self.result()
+        return (
+            None
+            if result and "test_copies" in result and "test_count_with_copies" not in result
+            else result
+        )
+
     def write_result(self, result: dict[str, Any]) -> None:
         write_json(self._result, result)
 
@@ -183,7 +199,7 @@ class RunFolder:
                 cure = f". To train this run for longer, pass --init={shlex.quote(str(self.path))}"
         else:
             ours = [self.path / "checkpoints", self.metrics, self.body, self._record, self._result]
-            ours += [self._evaluation, self._forms, *filter(None, [self._listing(run)])]
+            ours += [self._evaluation, self._forms, self._seen, *filter(None, [self._listing(run)])]
             taken = [path for path in ours if path.exists()]
             difference = f"it has {taken[0].name} and no config.json" if taken else None
             cure = ""
@@ -209,8 +225,3 @@ class RunFolder:
                     "need that. Choose another --workdir, or mount a bucket with gcsfuse "
                     "--rename-dir-limit=1000."
                 ) from None
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as arrays:
-        return dict(arrays)

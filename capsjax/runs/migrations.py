@@ -11,7 +11,7 @@ from typing import Any
 from capsjax.errors import InputError
 from capsjax.names import plain
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 Stored = dict[str, Any]  # By dotted keys.
 
@@ -47,9 +47,7 @@ def in_todays_format(stored: Stored) -> Stored:
     # Until format 6, keys were added without a new number, so any step may have some to give.
     for migrate in _MIGRATIONS[0 if version < 6 else version - 1 :]:
         stored = migrate(stored)
-    return {
-        k: x for k, x in stored.items() if k not in ("format_version", "class_order", "may_change")
-    }
+    return {key: x for key, x in stored.items() if key not in ("format_version", "may_change")}
 
 
 def digest_of(stored: Stored) -> str:
@@ -128,4 +126,8 @@ def _from_5(stored: Stored) -> Stored:
     return stored
 
 
-_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5)
+def _from_6(stored: Stored) -> Stored:
+    return {"record_digest": "", "class_order": stored["class_names"]} | stored
+
+
+_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6)

@@ -1,9 +1,11 @@
 """A trained model as one safetensors file, with its description inside."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +14,33 @@ import safetensors.numpy
 from flax import traverse_util
 from jaxtyping import PyTree
 
+from capsjax.data.split import membership
 from capsjax.data.split.membership import Record
+from capsjax.data.split.seen import Seen
 from capsjax.errors import InputError
+from capsjax.runs import exports
 from capsjax.runs.description import Description
+from capsjax.runs.exports import LeftBehind
 from capsjax.tasks.calibration import Calibration
 
 _RECORD, _CALIBRATION = "image_digests", "calibration"
 
 
-def encode(
-    run: Description,
-    variables: dict[str, PyTree],
-    record: Record | None,
-    calibration: Calibration,
-    half: bool,
-) -> bytes:
+class Member(NamedTuple):
+    """One set of weights. A trained model has one, or one for each fold."""
+
+    description: Description
+    variables: dict[str, PyTree]
+    record: Record | None
+    calibration: Calibration
+    seen: Seen | None = None
+
+
+def encode(member: Member, half: bool, with_record: bool) -> bytes:
+    run, variables, record, calibration, seen = member
     # safetensors writes an array's memory as it lies, and a TPU may return it in column order.
-    flat = traverse_util.flatten_dict(variables | {_RECORD: dict(record or {})}, sep="/")
+    stored = variables | {_RECORD: dict(record) if record and with_record else {}}
+    flat = traverse_util.flatten_dict(stored, sep="/")
     arrays = {key: np.array(x, order="C") for key, x in flat.items()}
     for key, array in arrays.items():
         if array.dtype == jnp.bfloat16:  # NumPy could not read it back.
@@ -36,9 +48,11 @@ def encode(
         is_matrix = array.dtype.kind == "f" and array.ndim > 1
         if half and is_matrix and abs(array).max() < np.finfo(np.float16).max:
             arrays[key] = array.astype(np.float16)
-    return _encoded(
-        run, arrays | ({_CALIBRATION: np.array(calibration)} if calibration.images else {})
-    )
+    arrays |= {_CALIBRATION: np.array(calibration.numbers)} if calibration.images else {}
+    if record:
+        run = dataclasses.replace(run, record_digest=membership.digest_of(record))
+        exports.keep(digest_of(arrays), LeftBehind(run.settings.data.source, record, seen))
+    return _encoded(run, arrays)
 
 
 def encode_members(run: Description, files: Sequence[bytes]) -> bytes:
@@ -61,19 +75,24 @@ def read_description(path: Path) -> Description:
     return Description.from_json(_metadata(path).get("capsjax", ""), path)
 
 
-def read_arrays(path: Path) -> tuple[dict[str, PyTree], Record | None, Calibration]:
+def read_member(path: Path) -> Member:
+    """That of a cross-validation has the files of its folds in place of variables."""
     metadata, arrays = _metadata(path), safetensors.numpy.load(path.read_bytes())
+    digest = digest_of(arrays)
     if json.loads(metadata["capsjax"])["format_version"] == 1:
         fault = _evident_fault(arrays)
     else:
-        fault = None if metadata.get("digest") == digest_of(arrays) else "its digest does not match"
+        fault = None if metadata.get("digest") == digest else "its digest does not match"
     if fault:
         raise InputError(f"{path} is damaged: {fault}. Copy, export or install it again.")
     tree = traverse_util.unflatten_dict(arrays, sep="/")
     record = tree.pop(_RECORD, None)
-    *weights, images = tree.pop(_CALIBRATION, np.array(Calibration())).tolist()
+    calibration = Calibration.of_numbers(tree.pop(_CALIBRATION, Calibration().numbers))
     variables = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype == np.float16 else x, tree)
-    return variables, record, Calibration(*weights)._replace(images=int(images))
+    run = read_description(path)
+    if left := exports.recall(digest):
+        return Member(run.reading_from(left.source), variables, left.record, calibration, left.seen)
+    return Member(run, variables, record, calibration)
 
 
 def _metadata(path: Path) -> dict[str, str]:

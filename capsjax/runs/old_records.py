@@ -1,7 +1,8 @@
 """The cases of a run that has no record of them, or one of pixels that are now read otherwise.
 
-Format 1 stored only a fingerprint of its pixels, for which it decoded JPEGs at full size. Until
-format 6, a segmenter of one structure knew its cases as stretched to the model's size.
+An exported model has only a digest of its record. Format 1 stored only a fingerprint of its pixels,
+for which it decoded JPEGs at full size. Until format 6, a segmenter of one structure knew its cases
+as stretched to the model's size.
 """
 
 import contextlib
@@ -17,10 +18,11 @@ from capsjax.data.index import Entry
 from capsjax.data.split import membership
 from capsjax.data.split.division import divide, in_three_splits
 from capsjax.data.split.membership import Record
-from capsjax.errors import Unreadable
+from capsjax.errors import InputError, Unreadable
 from capsjax.rows import LazyArrays, Rows
 from capsjax.runs.description import Description
 from capsjax.tasks.structures import Structures
+from capsjax.tasks.task import Task
 
 
 def record_for(run: Description, stored: Record | None, dataset: Dataset) -> Record | None:
@@ -28,13 +30,33 @@ def record_for(run: Description, stored: Record | None, dataset: Dataset) -> Rec
     if stored:
         has_files = stored["test"].shape[1] > 1
         return stored if has_files or not _is_stretched(run) else _renamed(run, stored, dataset)
+    data = run.settings.data
     for as_it_was in _readings(run, dataset):
-        if as_it_was.fingerprint() == run.data_fingerprint:
-            data = run.settings.data
-            if run.began_in < 3:  # Copies were not looked for, and no split grew.
-                return membership.of_dataset(in_three_splits(as_it_was, data.validation_fraction))
-            return membership.of_dataset(divide(as_it_was, data))
+        if as_it_was.fingerprint() != run.data_fingerprint:
+            continue
+        if run.began_in < 3:
+            return membership.of_dataset(
+                in_three_splits(_as_first_split(as_it_was), data.validation_fraction)
+            )
+        # Only a record knows what a parent has seen.
+        if run.record_digest and not run.settings.init_from:
+            with contextlib.suppress(InputError):
+                record = membership.of_dataset(divide(as_it_was, data))
+                return record if membership.digest_of(record) == run.record_digest else None
     return None
+
+
+class _Unstratified(Structures):
+    strata, fewest_to_hold_out_from = Task.strata, Task.fewest_to_hold_out_from
+
+
+def _as_first_split(dataset: Dataset) -> Dataset:
+    """Formats 1 and 2 guessed no groups, and took no notice of copies or of structures."""
+    if dataset.grouped_by:
+        dataset = dataset.with_each_split(lambda split: dataclasses.replace(split, groups=None))
+    if isinstance(dataset.task, Structures):
+        dataset = dataclasses.replace(dataset, task=_Unstratified(dataset.class_names))
+    return dataset
 
 
 def _is_stretched(run: Description) -> bool:

@@ -27,30 +27,33 @@ def load_for(
     reading = reading.with_flags(({"classes": ""} if "foreground" in given else {}) | dict(given))
     bare = reading.with_flags(dict.fromkeys(_SELECTORS, "") | dict(given))
     if given.keys() & _SELECTORS:
-        return _in_shape(run, data, bare)
+        return _in_shape(run, data, bare, given)
     if data is None or not own:
-        return _in_shape(run, data, reading)
+        return _in_shape(run, data, reading, given)
     if not any(Path(text).is_absolute() for text in own.values()):
         with contextlib.suppress(InputError):
-            return _in_shape(run, data, reading)
+            return _in_shape(run, data, reading, given)
     if isinstance(data, str | os.PathLike):
         log.warning(f"The run's {flags(**own)} does not fit {data}, which is read without it.")
-    return _in_shape(run, data, bare)
+    return _in_shape(run, data, bare, given)
 
 
-def _in_shape(run: Description, data: Source | None, reading: Reading) -> Dataset:
-    """In the model's format, and in the run's groups if they apply."""
+def _in_shape(
+    run: Description, data: Source | None, reading: Reading, given: Mapping[str, str]
+) -> Dataset:
+    """In the model's format, and in the run's groups if they apply, or else in its own."""
     ours, fixed = run.preprocessing.scanning, run.view.reading_for(reading)
     if isinstance(run.task, Structures) and run.task.classes > 2 and not reading.foreground:
         fixed = fixed._replace(classes=reading.classes or "all")  # Some values may be absent.
     source, reading = (run.settings.data.source, reading) if data is None else (data, fixed)
     try:
         if run.view.suits(dataset := load_dataset(source, reading, run.task.names_for_models)):
-            return membership.with_digests(dataset)
+            return membership.with_digests(run.renamed(dataset))
     except InputError:
-        if not reading.group:
+        if reading.group in ("", "none") or "group" in given:
             raise
-    dataset = load_dataset(source, fixed._replace(group=""), run.task.names_for_models)
+        fixed = fixed._replace(group="")
+    dataset = load_dataset(source, fixed, run.task.names_for_models)
     if bool((theirs := dataset.scanning).modalities) != bool(ours.modalities):
         raise InputError(
             "Scans and arrays of volumes differ in orientation and scale, so a model that was "
@@ -61,4 +64,4 @@ def _in_shape(run: Description, data: Source | None, reading: Reading) -> Datase
             f"The model takes the contrasts {abridged(ours.contrasts)}, and {dataset.source} has "
             f"{abridged(theirs.contrasts)}."
         )
-    return membership.with_digests(dataset)
+    return membership.with_digests(run.renamed(dataset))

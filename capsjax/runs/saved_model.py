@@ -3,30 +3,19 @@
 import shlex
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
 from capsjax.runs import body_file, model_file
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.model_file import Member
 from capsjax.runs.weights import require_like
-from capsjax.tasks.calibration import Calibration
 
 _SHIPPED = {x.stem: x for x in (Path(__file__).parents[1] / "pretrained").glob("*.safetensors")}
-
-
-class Member(NamedTuple):
-    """One set of weights. A trained model has one, or one for each fold."""
-
-    description: Description
-    variables: dict[str, PyTree]
-    record: Record | None
-    calibration: Calibration
 
 
 def read_description(path: Path) -> Description:
@@ -48,12 +37,15 @@ def read_model(path: Path) -> Member:
     if (folder := RunFolder(path)).description():
         saved = folder.checkpoints.chosen()
         variables = body_file.joined(_frozen_body(folder, run), saved.arrays["variables"])
-        record, calibration = folder.record(), folder.calibration(saved.step)
+        member = Member(
+            run, variables, folder.record(), folder.calibration(saved.step), folder.seen()
+        )
     else:
-        variables, record, calibration = model_file.read_arrays(path := _find_file(path))
+        member = model_file.read_member(path := _find_file(path))
     images = jax.ShapeDtypeStruct((1, *run.preprocessing.shape), np.float32)
-    require_like(variables, jax.eval_shape(run.build_model().init, jax.random.key(0), images), path)
-    return Member(run, variables, record, calibration)
+    shapes = jax.eval_shape(run.build_model().init, jax.random.key(0), images)
+    require_like(member.variables, shapes, path)
+    return member
 
 
 def read_members(path: Path) -> list[Member]:
@@ -67,7 +59,7 @@ def read_members(path: Path) -> list[Member]:
                 f"--workdir={shlex.quote(str(path))}"
             )
         return [read_model(folder.fold(n).path) for n in numbers]
-    files = model_file.read_arrays(path)[0]
+    files = model_file.read_member(path).variables
     with tempfile.TemporaryDirectory() as scratch:  # safetensors reads metadata from files only.
         for n in numbers:
             Path(scratch, f"fold{n}").write_bytes(files[f"fold{n}"])

@@ -58,7 +58,7 @@ class Data(Section, frozen=True):
     label_separator: Annotated[str, Trait.MAY_CHANGE] = ""
     """The characters between several labels in one cell, in place of a bar or a semicolon."""
     find_copies: bool = True
-    """Looks for copies of an image, keeps them in one split, and names those that are in two."""
+    """Looks for copies of an image, keeps them in one split, and scores none that was seen."""
     validation_fraction: Fraction = USUAL_VALIDATION_FRACTION
     """The share of each class that is held out, if the data has no validation split. On your own
     data, the default share grows to give 100 images, up to 0.15."""
@@ -79,7 +79,8 @@ class Data(Section, frozen=True):
     channels: Count | None = None
     """1 converts the images to grey, and 3 to colour. Any other number must be that of the data."""
     group: str = ""
-    """What must stay in one split: a column, the word folder, or a pattern in the paths."""
+    """What must stay in one split: a column, the word folder, a pattern in the paths, or none. If
+    it is empty, the run takes the groups that the data names."""
     skip_unreadable: bool = False
     """Leaves out broken images."""
     stream: Annotated[bool | None, Trait.MAY_CHANGE] = None

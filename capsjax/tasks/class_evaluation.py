@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import sparse
 
 from capsjax.messages import abridged
 from capsjax.tasks import class_measures, class_tables
 from capsjax.tasks.class_measures import Measures
-from capsjax.tasks.estimates import Estimate, Resampled, for_json, resamples_of
+from capsjax.tasks.estimates import Estimate, Mean, for_json
 from capsjax.tasks.evaluation import Deciding, Evaluation, Result
 from capsjax.tasks.tables import Cell, Section, Table, heading_of
 from capsjax.tasks.task import Counts, Labels, PerClass
@@ -76,41 +76,33 @@ class ClassEvaluation(Evaluation):
             np.add.at(matrix, (self.labels, self.task.decide(self.scores)), 1)
         return matrix
 
-    @functools.cached_property
-    def weights(self) -> Float[np.ndarray, "count resamples"]:
-        return resamples_of(self.roster.groups, self.scores.size)
+    @property
+    def untested(self) -> list[str]:
+        """The classes that have no image here, and so no part in the means over classes."""
+        return list(itertools.compress(self.task.class_names, self.counts.actual == 0))
 
-    @functools.cached_property
-    def resampled_counts(self) -> Counts:
-        return Counts(*map(self._sums, (self.chosen & self.truth, self.chosen, self.truth)))
-
-    def resampled_accuracy(self) -> tuple[float, Resampled]:
+    def mean_accuracy(self) -> Mean:
         right = self.task.correct(self.scores, self.labels)
-        return self.accuracy, self._sums(right[:, None])[:, 0] / self.weights.sum(0)
-
-    def resampled_merit(self) -> tuple[float, Resampled]:
-        each = (Counts(*counts) for counts in zip(*self.resampled_counts, strict=True))
-        return self.merit, np.array(list(map(self.task.merit, each)))
-
-    def estimate(self, measure: tuple[float, Resampled]) -> Estimate:
-        return Estimate.of(*measure, self.group_count)
+        return Mean.of(right, np.ones(self.count), self.groups)
 
     @functools.cached_property
     def estimates(self) -> Measures:
         return class_measures.measure(self)
 
     def deciding(self) -> Deciding:
-        sizes, one_image = self.counts.actual, 1 / self.count
+        sizes, rate = self.counts.actual, self.task.merit_rate
         is_even = sizes.max() <= _MOST_IMBALANCE * sizes[sizes > 0].min(initial=sizes.max())
         if self.task.has_fixed_count and is_even:
-            return Deciding("accuracy", *self.resampled_accuracy(), one_image)
-        return Deciding(self.task.merit_name, *self.resampled_merit(), one_image)
+            return Deciding("accuracy", self.mean_accuracy())
+        mean, is_biased = class_measures.mean_rate(self, rate), class_measures.is_biased(self, rate)
+        return Deciding(self.task.merit_name, mean, is_biased=is_biased)
 
-    def result(self) -> Result:
-        return super().result() | {
+    def _more_of_a_result(self) -> Result:
+        return {
             "test_correct": self.correct,
-            "test_auc": class_measures.mean_auc(self),
-            "test_accuracy_interval": list(self.estimate(self.resampled_accuracy())[1:]),
+            "test_auc": for_json(class_measures.mean_rate(self, "auc").value),
+            "test_accuracy_interval": for_json(self.mean_accuracy().estimate()[1:]),
+            "test_classes_absent": self.untested,
         }
 
     def details(self) -> Result:
@@ -137,6 +129,7 @@ class ClassEvaluation(Evaluation):
         return (
             f"accuracy {self.accuracy:.2%} ({self.correct:,} of {self.count:,}), "
             f"{heading_of(self.task.merit_name)} {self.merit:{self.task.merit_format}}."
+            + (f" No image is of {abridged(self.untested)}." if self.untested else "")
         )
 
     def findings(self) -> Iterator[str]:
@@ -147,7 +140,8 @@ class ClassEvaluation(Evaluation):
             f"The accuracy is {accuracy.text()}, the {heading_of(task.merit_name)} {merit}, and "
             f"the mean AUC {auc}. In brackets are 95% intervals."
         )
-        if task.is_exclusive and accuracy.low <= (share := actual.max() / self.count):
+        share = actual.max() / self.count
+        if task.is_exclusive and not accuracy.low > share:
             yield f"That may be no better than the {share:.1%} of naming the commonest class."
         if self.count < FEWEST_TO_JUDGE_BY and not self.roster.folds.any():
             yield f"{self.count:,} images are few to judge by. A run with --folds=5 tests on all."
@@ -171,6 +165,3 @@ class ClassEvaluation(Evaluation):
 
         headings = ["path", "fold", "true_class", "predicted_class", *self.task.class_names]
         return headings, map(line, range(self.count))
-
-    def _sums(self, flags: Flags) -> Resampled:
-        return np.asarray(sparse.csr_array(flags.T, dtype=np.float32) @ self.weights, float).T

@@ -1,18 +1,18 @@
 """The measures that a paper reports, for each class and over all, with their intervals."""
 
-import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import sparse
 
-from capsjax.tasks.estimates import Estimate, Resampled, for_json, mean_of
+from capsjax.tasks.estimates import Estimate, Mean
 
 if TYPE_CHECKING:
     from capsjax.tasks.class_evaluation import ClassEvaluation
 
 _RELIABILITY_BINS = 10
+_MOST_SPARSENESS = 2
 
 
 class Measures(NamedTuple):
@@ -35,95 +35,112 @@ class Reliability(NamedTuple):
         return float(np.average(abs(self.claimed - [x.value for x in self.held]), None, self.sizes))
 
 
+class OneClass(NamedTuple):
+    """A class against the rest."""
+
+    truth: Bool[np.ndarray, " count"]
+    chosen: Bool[np.ndarray, " count"]
+    scores: Float[np.ndarray, " count"]
+    groups: Int[np.ndarray, " count"]
+
+    def sensitivity(self) -> Mean:
+        return Mean.of(self.truth & self.chosen, self.truth, self.groups)
+
+    def specificity(self) -> Mean:
+        return Mean.of(~self.truth & ~self.chosen, ~self.truth, self.groups)
+
+    def precision(self) -> Mean:
+        return Mean.of(self.truth & self.chosen, self.chosen, self.groups)
+
+    def f1(self) -> Mean:
+        return Mean.of(2 * (self.truth & self.chosen), 1 * self.truth + self.chosen, self.groups)
+
+    def f1_estimate(self) -> Estimate:
+        """By way of the IoU, in which every image counts alike."""
+        iou = Mean.of(self.truth & self.chosen, self.truth | self.chosen, self.groups).estimate()
+        return Estimate(*(2 * x / (1 + x) for x in iou))
+
+    def auc(self) -> Mean:
+        """Both sides have a whole share in it, by the pairs that each image wins (DeLong, 1988)."""
+        truth, levels, positives, negatives = self.truth, *self._tallied()
+        if truth.all() or not truth.any():
+            return Mean.over([])
+        beats = (negatives.cumsum() - negatives / 2) / negatives.sum()
+        is_beaten = 1 - (positives.cumsum() - positives / 2) / positives.sum()
+        ours = Mean.of(beats[levels] * truth, truth, self.groups)
+        theirs = Mean.of(is_beaten[levels] * ~truth, ~truth, self.groups)
+        return Mean(ours.value, ours.totals + theirs.totals, ours.shares + theirs.shares)
+
+    def average_precision(self) -> Mean:
+        """An image also pulls at the precision of each positive that is not ranked above it."""
+        truth, levels, positives, negatives = self.truth, *self._tallied()
+        if truth.all() or not truth.any():
+            return Mean.over([])
+        found, called = (x[::-1].cumsum()[::-1] for x in (positives, positives + negatives))
+        precision, reach = found / called, positives / called
+        pulls = truth * reach.cumsum()[levels] - (reach * precision).cumsum()[levels]
+        mean = Mean.of(precision[levels] * truth, truth, self.groups)
+        return mean._replace(totals=mean.totals + np.bincount(self.groups, pulls) / truth.sum())
+
+    def _tallied(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each image's rank among the distinct scores, and the images of each side at each rank."""
+        levels = np.unique(self.scores, return_inverse=True)[1]
+        return levels, np.bincount(levels, self.truth), np.bincount(levels, ~self.truth)
+
+
+RATES: dict[str, Callable[[OneClass], Mean]] = {
+    name: getattr(OneClass, name)
+    for name in ("auc", "average_precision", "sensitivity", "specificity", "precision", "f1")
+}
+
+
+def each_class(evaluation: "ClassEvaluation") -> Iterator[OneClass]:
+    columns = (x.T for x in (evaluation.truth, evaluation.chosen, evaluation.probabilities))
+    return (OneClass(x, y, z, evaluation.groups) for x, y, z in zip(*columns, strict=True))
+
+
+def mean_rate(evaluation: "ClassEvaluation", name: str) -> Mean:
+    return Mean.over(map(RATES[name], each_class(evaluation)))
+
+
+def is_biased(evaluation: "ClassEvaluation", name: str) -> bool:
+    """Whether the mean of this rate can have no interval. Over the classes, the noise of their
+    ratios averages out, and the bias that those have on few images does not."""
+    sizes = evaluation.counts.actual
+    is_sparse = (1 / sizes[sizes > 0]).sum() > _MOST_SPARSENESS
+    return name == "average_precision" or (name == "f1" and is_sparse)
+
+
 def measure(evaluation: "ClassEvaluation") -> Measures:
     """An empty class, or one that is never predicted, has NaN for what it cannot show."""
-    from sklearn import metrics
+    task, sizes = evaluation.task, evaluation.counts.actual
+    classes: list[dict[str, Estimate]] = [{} for _ in sizes]
 
-    whole, resampled = evaluation.counts, evaluation.resampled_counts
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        columns = list(zip(evaluation.truth.T, evaluation.probabilities.T, strict=True))
-        ranked = np.array([_ranked(*column, evaluation.weights) for column in columns])
-        values = {
-            "auc": _each(metrics.roc_auc_score, evaluation),
-            "average_precision": _each(metrics.average_precision_score, evaluation),
-            **_rates(*whole, evaluation.count),
-        }
-        spreads = {
-            "auc": ranked[:, 0].T,
-            "average_precision": ranked[:, 1].T,
-            **_rates(*resampled, evaluation.weights.sum(0)[:, None]),
-        }
-        means = {x: (np.nanmean(values[x]), np.nanmean(spreads[x], 1)) for x in values}
-    overall = {
-        "accuracy": evaluation.resampled_accuracy(),
-        evaluation.task.merit_name: evaluation.resampled_merit(),
-    }
-    overall |= {name: means[name] for name in ("auc", "average_precision", "f1")}
-    classes = []
-    for n, (truth, chosen) in enumerate(zip(evaluation.truth.T, evaluation.chosen.T, strict=True)):
-        rests_on = dict.fromkeys(values, truth) | {"specificity": ~truth, "precision": chosen}
-        groups = {name: len(np.unique(evaluation.roster.groups[x])) for name, x in rests_on.items()}
-        classes.append({x: Estimate.of(values[x][n], spreads[x][:, n], groups[x]) for x in values})
-    return Measures({name: evaluation.estimate(x) for name, x in overall.items()}, classes)
+    def noted(name: str) -> Iterator[Mean]:
+        for row, one in zip(classes, each_class(evaluation), strict=True):
+            yield (mean := RATES[name](one))
+            row[name] = one.f1_estimate() if name == "f1" else mean.estimate()
 
-
-def mean_auc(evaluation: "ClassEvaluation") -> float | None:
-    from sklearn import metrics
-
-    return for_json(mean_of(_each(metrics.roc_auc_score, evaluation), 0))
+    means = {name: Mean.over(noted(name)).estimate() for name in RATES}
+    means |= {x: Estimate(means[x].value) for x in means if is_biased(evaluation, x)}
+    if not sizes.any():
+        means["f1"] = Estimate(np.nan)
+    overall = {"accuracy": evaluation.mean_accuracy().estimate()}
+    overall[task.merit_name] = means[task.merit_rate]
+    return Measures(overall | {x: means[x] for x in ("auc", "average_precision", "f1")}, classes)
 
 
 def reliability(evaluation: "ClassEvaluation") -> Reliability:
-    """Of the predicted class's probability or, with several labels, of those of all classes."""
+    """Of the likeliest class's probability or, with several labels, of those of all classes."""
     claims, held = evaluation.probabilities, evaluation.truth
-    judged = evaluation.chosen if evaluation.task.is_exclusive else np.ones_like(held)
+    judged = np.ones_like(held)
+    if evaluation.task.is_exclusive:
+        judged = claims.argmax(1)[:, None] == np.arange(claims.shape[1])
     bins = np.minimum(claims * _RELIABILITY_BINS, _RELIABILITY_BINS - 1).astype(int)
     rows = []
     for number in np.unique(bins[judged]):
         inside = judged & (bins == number)
-        hits, sizes = (inside & held).sum(1), inside.sum(1)
-        with np.errstate(invalid="ignore"):
-            resampled = (hits @ evaluation.weights) / (sizes @ evaluation.weights)
-        groups = len(np.unique(evaluation.roster.groups[sizes > 0]))
-        estimate = Estimate.of(hits.sum() / sizes.sum(), resampled, groups)
-        rows.append((claims[inside].mean(), estimate, sizes.sum()))
+        mean = Mean.of((inside & held).sum(1), inside.sum(1), evaluation.groups)
+        rows.append((claims[inside].mean(), mean.estimate(), inside.sum()))
     claimed, estimates, counts = zip(*rows, strict=True)
     return Reliability(np.array(claimed), list(estimates), np.array(counts))
-
-
-def _each(score: Any, evaluation: "ClassEvaluation") -> Float[np.ndarray, " classes"]:
-    columns = zip(evaluation.truth.T, evaluation.probabilities.T, strict=True)
-    return np.array([score(x, y) if x.any() and not x.all() else np.nan for x, y in columns])
-
-
-def _rates(hits: Any, predicted: Any, actual: Any, total: Any) -> dict[str, np.ndarray]:
-    return {
-        "sensitivity": hits / actual,
-        "specificity": 1 - (predicted - hits) / (total - actual),
-        "precision": hits / predicted,
-        "f1": 2 * hits / (predicted + actual),
-    }
-
-
-def _ranked(
-    truth: Bool[np.ndarray, " count"],
-    scores: Float[np.ndarray, " count"],
-    weights: Float[np.ndarray, "count resamples"],
-) -> tuple[Resampled, Resampled]:
-    """The AUC and the average precision of all resamples at once, where scikit-learn takes one."""
-    levels = np.unique(scores[truth])
-    # Even places lie between the scores of the positives, and odd ones on them.
-    places = levels.searchsorted(scores, "left") + levels.searchsorted(scores, "right")
-
-    def by_place(chosen: Bool[np.ndarray, " count"]) -> np.ndarray:
-        where, shape = (places[chosen], np.flatnonzero(chosen)), (2 * len(levels) + 1, len(scores))
-        return (sparse.csr_array((np.ones(chosen.sum(), np.float32), where), shape) @ weights).T
-
-    positives, negatives = by_place(truth).astype(float), by_place(~truth).astype(float)
-    all_positives, all_negatives = positives.sum(1), negatives.sum(1)
-    beaten = negatives.cumsum(1) - negatives / 2
-    found, called = (x[:, ::-1].cumsum(1)[:, ::-1] for x in (positives, positives + negatives))
-    return (
-        (positives * beaten).sum(1) / (all_positives * all_negatives),
-        (positives * found / np.maximum(called, 1)).sum(1) / all_positives,
-    )

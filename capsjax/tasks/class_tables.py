@@ -30,7 +30,7 @@ def sections(evaluation: "ClassEvaluation") -> list[Section]:
         shown = sorted(present, key=lambda n: classes[n]["f1"].value)[:_WEAKEST_SHOWN]
         of_each += f" These are the weakest of {len(classes):,} classes."
     count = evaluation.group_count
-    of_all = f"In brackets are 95% intervals, from resampling {count:,} images or groups."
+    of_all = f"In brackets are 95% intervals, from {count:,} independent images or groups."
     return [
         Section("measures", "Measures", of_all, Table(("measure", "value"), rows)),
         Section("classes", "Each class", of_each, Table.of(columns, shown)),

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from capsjax.errors import InputError
+from capsjax.messages import abridged
 from capsjax.settings.keys import Loss
 from capsjax.tasks.calibration import Calibration, fit
 from capsjax.tasks.class_evaluation import ClassEvaluation
@@ -21,9 +22,11 @@ class Classification(Task):
 
     Attributes:
         is_exclusive: an image has exactly one class, so that there is a confusion matrix.
+        merit_rate: the measure of each class, of which the merit is the mean.
         has_fixed_count: all images have equally many classes.
     """
 
+    merit_rate: ClassVar[str] = "sensitivity"
     merit_format: ClassVar[str] = ".3f"
     is_exclusive: ClassVar[bool] = False
     has_fixed_count: ClassVar[bool] = False
@@ -73,7 +76,11 @@ class Classification(Task):
         )
 
     def describe_intervals(self, result: Result) -> str:
-        if not (interval := result.get("test_accuracy_interval")):
-            return ""
-        auc = f", and the AUC is {result['test_auc']:.3f}" if result["test_auc"] else ""
-        return f"The accuracy's 95% interval is {interval[0]:.1%} to {interval[1]:.1%}{auc}."
+        low, high = result.get("test_accuracy_interval") or (None, None)
+        sentences = []
+        if low is not None:
+            auc = f", and the AUC is {result['test_auc']:.3f}" if result["test_auc"] else ""
+            sentences.append(f"The accuracy's 95% interval is {low:.1%} to {high:.1%}{auc}.")
+        if absent := result.get("test_classes_absent"):
+            sentences.append(f"No test image is of {abridged(absent)}.")
+        return " ".join(sentences)

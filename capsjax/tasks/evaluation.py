@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from capsjax.tasks.estimates import Resampled
+from capsjax.tasks.estimates import Mean, for_json
 from capsjax.tasks.tables import Section, Table
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Roster(NamedTuple):
     Attributes:
         groups: a number that a case shares with its copies and with the others of its group.
         folds: the fold that tested it, from 1, or 0 without cross-validation.
-        copies: whether it is a copy of a case that the model has seen.
+        copies: whether the model has seen it, a copy of it, or another case of its group.
     """
 
     paths: Shaped[np.ndarray, " count"]
@@ -34,12 +34,17 @@ class Roster(NamedTuple):
 
 
 class Deciding(NamedTuple):
-    """The measure by which runs are compared. No interval is narrower than its `resolution`."""
+    """The measure by which runs are compared.
+
+    Attributes:
+        span: how far apart two cases may be in it.
+        is_biased: it has no interval of its own. In a difference, the bias cancels.
+    """
 
     name: str
-    value: float
-    resampled: Resampled
-    resolution: float = 0
+    mean: Mean
+    span: float = 1
+    is_biased: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,44 +52,56 @@ class Evaluation(abc.ABC):
     """What `evaluate` returns. A subclass's fields are arrays with a row for each case.
 
     Attributes:
+        with_copies: if cases were left out as seen, the same with those.
         sums: the fields whose rows are instead sums over many cases.
     """
 
     task: "Task"
     roster: Roster
+    with_copies: "Evaluation | None" = dataclasses.field(default=None, kw_only=True)
 
     sums: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def from_arrays(cls, task: "Task", arrays: Mapping[str, np.ndarray]) -> Self:
-        rest = {name: x for name, x in arrays.items() if name not in Roster._fields}
+        rest: dict[str, Any] = {name: x for name, x in arrays.items() if name not in Roster._fields}
         return cls(task, Roster(*(arrays[name] for name in Roster._fields)), **rest)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        own = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)[2:]}
+        own = {x.name: getattr(self, x.name) for x in dataclasses.fields(self)[3:]}
         return self.roster._asdict() | own
 
     @property
     def count(self) -> int:
         return len(self.roster.paths)
 
+    @functools.cached_property
+    def groups(self) -> Int[np.ndarray, " count"]:
+        """Numbered from 0, in the order of their first cases."""
+        _, firsts, groups = np.unique(self.roster.groups, return_index=True, return_inverse=True)
+        return np.asarray(firsts.argsort().argsort()[groups])
+
     @property
     def group_count(self) -> int:
-        return len(np.unique(self.roster.groups))
+        return len(np.unique(self.groups))
 
     @property
     def copies(self) -> int:
-        """How many cases are copies of ones that the model has seen."""
-        return int(self.roster.copies.sum())
+        """How many cases are seen, whether they were left out or not."""
+        return int((self.with_copies or self).roster.copies.sum())
+
+    @property
+    def is_a_test(self) -> bool:
+        return not self.roster.copies.any()
 
     @functools.cached_property
-    def without_copies(self) -> Self | None:
-        """The same for the other cases, if there are both kinds."""
-        if self.copies in (0, self.count):
-            return None
+    def without_copies(self) -> Self:
+        """The same for the unseen cases, if there are any. Every figure that leads is of this."""
+        if self.is_a_test or self.roster.copies.all():
+            return self
         kept = ~self.roster.copies
         arrays = {name: x if name in self.sums else x[kept] for name, x in self.arrays().items()}
-        return self.from_arrays(self.task, arrays)
+        return dataclasses.replace(self.from_arrays(self.task, arrays), with_copies=self)
 
     @property
     @abc.abstractmethod
@@ -93,7 +110,10 @@ class Evaluation(abc.ABC):
     @property
     @abc.abstractmethod
     def merit(self) -> float:
-        """The measure that picks a checkpoint, which a common class must not sway."""
+        """The measure that picks a checkpoint, which a common class must not sway.
+
+        It is NaN if the cases hold nothing to find.
+        """
 
     @property
     def headline(self) -> float:
@@ -103,21 +123,33 @@ class Evaluation(abc.ABC):
     @abc.abstractmethod
     def deciding(self) -> Deciding: ...
 
-    def resampled_accuracy(self) -> tuple[float, Resampled | None]:
-        return self.accuracy, None
+    def mean_accuracy(self) -> Mean | None:
+        """None if the accuracy is not over the cases."""
+        return None
 
-    def measures(self, split: str) -> dict[str, float]:
+    def measures(self, split: str) -> Result:
         measures = {"accuracy": self.accuracy, self.task.merit_name: self.merit}
-        return {f"{split}_{name}": value for name, value in measures.items()}
+        return {f"{split}_{name}": for_json(value) for name, value in measures.items()}
 
     def result(self) -> Result:
-        """What `result.json` holds of a test."""
-        result: Result = self.measures("test") | {"test_count": self.count}
+        """What `result.json` holds of a test. Seen cases count only in keys that say so."""
+        unseen = self.without_copies
+        result = unseen.measures("test") | {"test_count": unseen.count} | unseen._more_of_a_result()
+        if not unseen.is_a_test:
+            result = dict.fromkeys(result) | {"test_count": 0}
         if self.copies:
-            others = self.without_copies.measures("test") if self.without_copies else {}
+            whole = self.with_copies or self
+            others = whole.measures("test") | {"test_count": whole.count}
             result["test_copies"] = self.copies
-            result |= {f"{key}_without_copies": value for key, value in others.items()}
+            result |= {f"{key}_with_copies": value for key, value in others.items()}
         return result
+
+    def _more_of_a_result(self) -> Result:
+        return {}
+
+    def named(self, names: Shaped[np.ndarray, " count"]) -> Self:
+        """With these in place of the cases' paths."""
+        return dataclasses.replace(self, roster=self.roster._replace(paths=names))
 
     def details(self) -> Result:
         """What the JSON of `evaluate` holds besides."""

@@ -21,7 +21,7 @@ class MultiLabel(Classification):
     name = "multi_label"
     names_for_models = (name,)
     label_forms = "rows of zeros and ones"
-    merit_name = "macro_f1"
+    merit_name, merit_rate = "macro_f1", "f1"
 
     @classmethod
     def of_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Encoded | None:
@@ -84,4 +84,6 @@ class MultiLabel(Classification):
     def merit(self, counts: Counts) -> float:
         """The mean F1 over the classes that occur or are predicted."""
         sizes = counts.predicted + counts.actual
-        return float(np.mean(2 * counts.hits[sizes > 0] / sizes[sizes > 0])) if sizes.any() else 1.0
+        if not counts.actual.any():
+            return np.nan
+        return float(np.mean(2 * counts.hits[sizes > 0] / sizes[sizes > 0]))

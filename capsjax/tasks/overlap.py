@@ -129,7 +129,12 @@ def hausdorff(
     predicted: Mask, true: Mask, parts: Parts, spacing: Sequence[float]
 ) -> Float[np.ndarray, "2 structures"]:
     """For each structure, the largest distance from either surface to the other, and the larger
-    95th percentile of those distances. Both are NaN if either mask lacks the structure."""
+    95th percentile of those distances.
+
+    If only one mask has the structure, both are the case's diagonal, so that a miss never does
+    better than an attempt (Metrics Reloaded: Maier-Hein et al., 2024). If neither has, both are
+    NaN.
+    """
     predicted = np.where(true >= OUTSIDE, np.uint8(0), predicted)
     distances = np.full((2, len(parts)), np.nan)
     surfaces = zip(_surfaces(predicted, parts), _surfaces(true, parts), strict=True)
@@ -138,6 +143,8 @@ def hausdorff(
             ours, theirs = ours * spacing, theirs * spacing
             both_ways = spatial.KDTree(ours).query(theirs), spatial.KDTree(theirs).query(ours)
             distances[:, number] = np.max([np.percentile(x, (100, 95)) for x, _ in both_ways], 0)
+        elif len(ours) or len(theirs):
+            distances[:, number] = np.linalg.norm(np.multiply(true.shape, spacing))
     return distances
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from capsjax.messages import abridged, counted
 from capsjax.tasks import overlap, structure_tables
-from capsjax.tasks.estimates import Estimate, Resampled, for_json, mean_of, resamples_of
+from capsjax.tasks.estimates import Estimate, Mean, for_json, mean_of
 from capsjax.tasks.evaluation import Deciding, Evaluation, Result
 from capsjax.tasks.tables import Section
 from capsjax.tasks.task import Counts, PerClass
@@ -28,7 +28,8 @@ class StructureEvaluation(Evaluation):
 
     Attributes:
         hausdorff, hausdorff95: the distances between the surfaces, in the `units`. They are NaN
-            where either mask lacks the structure.
+            where both masks lack the structure.
+        histograms, histograms_of_copies: those of the unseen cases' scores, and of the others'.
     """
 
     task: "Structures"
@@ -37,8 +38,9 @@ class StructureEvaluation(Evaluation):
     hausdorff95: ByCase
     units: Shaped[np.ndarray, " cases"]
     histograms: Int[np.ndarray, "folds structures 2 levels"]
+    histograms_of_copies: Int[np.ndarray, "folds structures 2 levels"]
 
-    sums = ("histograms",)
+    sums = ("histograms", "histograms_of_copies")
 
     @property
     def names(self) -> list[str]:
@@ -66,7 +68,8 @@ class StructureEvaluation(Evaluation):
     @property
     def auc(self) -> PerClass:
         """For each structure, over the pixels of all cases."""
-        return overlap.areas_under_the_curve(self.histograms.sum(0))
+        of_copies = 0 if self.is_a_test else self.histograms_of_copies.sum(0)
+        return overlap.areas_under_the_curve(self.histograms.sum(0) + of_copies)
 
     @property
     def confusion(self) -> Int[np.ndarray, "true predicted"]:
@@ -88,21 +91,18 @@ class StructureEvaluation(Evaluation):
     @property
     def merit(self) -> float:
         """The mean over the structures of their mean Dice over the cases."""
-        return float(np.nan_to_num(mean_of(mean_of(self.dice, 0), 0), nan=1))
+        return self._means(self.dice)[-1].value
 
     def estimates(self, table: ByCase) -> list[Estimate]:
         """The mean of each structure, and then of all."""
-        means, resampled = mean_of(table, 0), self._resampled(table)
-        pairs: list[Any] = [
-            *zip(means, resampled.T, strict=True),
-            (mean_of(means, 0), mean_of(resampled, 1)),
-        ]
-        return [Estimate.of(mean, others, self.group_count) for mean, others in pairs]
+        return [mean.estimate() for mean in self._means(table)]
 
     def deciding(self) -> Deciding:
-        return Deciding("dice", self.merit, mean_of(self._resampled(self.dice), 1))
+        by_case = mean_of(self.dice, 1)
+        span = np.ptp(by_case[by_case >= 0]) if self.is_present.any() else 1
+        return Deciding("dice", self._means(self.dice)[-1], float(span))
 
-    def result(self) -> Result:
+    def _more_of_a_result(self) -> Result:
         by_case = self._by_case
         columns = {name: mean_of(table, 0) for name, table in by_case.items()}
         columns |= {"auc": self.auc, "precision": self.precision, "recall": self.recall}
@@ -112,12 +112,14 @@ class StructureEvaluation(Evaluation):
             | {key: int(column[n]) for key, column in self.tallies.items()}
             for n, name in enumerate(self.names)
         }
-        groups = np.unique(self.roster.groups, return_inverse=True)[1].tolist()
-        return super().result() | {
+        groups = self.groups.tolist()
+        return {
             "test_correct": int(self.confusion.trace()),
-            "test_iou": for_json(mean_of(columns["iou"], 0)),
+            "test_iou": for_json(self._means(self.iou)[-1].value),
             "test_dice_interval": for_json(self.estimates(self.dice)[-1][1:]),
             "test_auc": for_json(mean_of(self.auc, 0)),
+            "test_missed": int(self.is_missed.sum()),
+            "test_false_alarms": int(self.is_a_false_alarm.sum()),
             "test_structures": structures,
             "test_cases": [
                 {"path": str(path), "group": groups[n]}
@@ -130,6 +132,8 @@ class StructureEvaluation(Evaluation):
         return structure_tables.sections(self)
 
     def summary(self) -> str:
+        if not self.is_present.any():
+            return f"Dice has no value, as no structure is in the {counted(self.count, 'case')}."
         dice, iou = (self.estimates(x)[-1].text(".3f") for x in (self.dice, self.iou))
         return f"Dice {dice} and IoU {iou}, on {counted(self.count, 'case')}."
 
@@ -184,8 +188,7 @@ class StructureEvaluation(Evaluation):
             "false_alarms": self.is_a_false_alarm.sum(0),
         }
 
-    def _resampled(self, table: ByCase) -> Resampled:
-        """The means over the cases that have a value, for resamples of whole groups."""
-        weights = resamples_of(self.roster.groups, table.size).T
-        with np.errstate(invalid="ignore"):
-            return (weights @ np.nan_to_num(table)) / (weights @ ~np.isnan(table))
+    def _means(self, table: ByCase) -> list[Mean]:
+        """Over the cases that have a value. With no structure to find, there is none of all."""
+        each = [Mean.of(np.nan_to_num(x), ~np.isnan(x), self.groups) for x in table.T]
+        return [*each, Mean.over(each if self.is_present.any() else [])]

@@ -17,7 +17,8 @@ _HOW_TO_READ = (
     "Dice, IoU and the Hausdorff distance (HD, and HD95 for its 95th percentile) are means over "
     "the cases, with 95% intervals in brackets. A case that lacks the structure is empty. It "
     "counts only if the model marks some there, which is a false alarm, with a Dice of 0. A "
-    "structure is missed if none of it is found. A distance needs the structure in both masks."
+    "structure is missed if none of it is found. If only one mask has it, its distances are "
+    "the case's diagonal."
 )
 
 

@@ -54,6 +54,7 @@ class Structures(Task):
     recipe = "ucaps"
     losses = ("cross_entropy", "margin")
     merit_name = "dice"
+    fewest_to_hold_out_from = 3
     evaluation = StructureEvaluation
 
     @property
@@ -66,11 +67,24 @@ class Structures(Task):
         return np.array(list(filled), np.int32).T
 
     def class_counts(self, labels: Ragged) -> Int[np.ndarray, " classes"]:
-        counts = np.zeros(VOID + 1, int)
-        for mask in labels.each():
+        return np.asarray(self._counts_by_case(labels).sum(0))
+
+    def strata(self, labels: Ragged) -> Int[np.ndarray, " count"]:
+        """A case counts under its rarest structure. Strata that are too small to share out are
+        joined, apart from those of a structure that training could not spare."""
+        has = self._counts_by_case(labels)[:, 1:] > 0
+        cases, fewest = has.sum(0), self.fewest_to_hold_out_from
+        strata = np.where(has.any(1), (has / np.maximum(cases, 1)).argmax(1) + 1, 0)
+        is_small = np.bincount(strata)[strata] < fewest
+        is_needed = (has & (cases < fewest)).any(1)
+        return np.where(is_small & ~is_needed, -1, strata)
+
+    def _counts_by_case(self, labels: Ragged) -> Int[np.ndarray, "count classes"]:
+        counts = np.zeros((len(labels), VOID + 1), int)
+        for row, mask in zip(counts, labels.each(), strict=True):
             for plane in mask if mask.ndim > 2 else [mask]:  # NumPy counts on a 64-bit copy.
-                counts += np.bincount(plane.ravel(), minlength=VOID + 1)
-        return counts[: self.classes]
+                row += np.bincount(plane.ravel(), minlength=VOID + 1)
+        return counts[:, : self.classes]
 
     def differ(self, one: Labels, other: Labels) -> bool:
         return one.shape == other.shape and bool(np.mean(one != other) > _MOST_PIXELS_APART)
@@ -168,31 +182,35 @@ class Structures(Task):
         units = np.full(len(masks), "px" if spacings is None else "mm")
         spacings = np.ones_like(masks.shapes) if spacings is None else spacings
         confusions, distances = [], []
-        histograms: Any = 0
-        for case in overlap.agreements(answers, masks, spacings, self.parts, quick):
+        histograms: Any = 0  # Of the unseen cases, and of the copies.
+        each = overlap.agreements(answers, masks, spacings, self.parts, quick)
+        for case, is_a_copy in zip(each, roster.copies, strict=True):
             confusions.append(case.confusion)
             distances.append(case.distances)
-            histograms = histograms + case.histograms
+            histograms = histograms + np.multiply.outer([~is_a_copy, is_a_copy], case.histograms)
         largest, at_95 = np.stack(distances, 1)
         return StructureEvaluation(
-            self, roster, np.stack(confusions), largest, at_95, units, histograms[None]
+            self, roster, np.stack(confusions), largest, at_95, units, *histograms[:, None]
         )
 
     def describe(self, measures: Mapping[str, Any], split: str) -> str:
         known = (x for x in ("dice", "iou") if measures.get(f"{split}_{x}") is not None)
-        return ", ".join(f"{heading_of(x)} {measures[f'{split}_{x}']:.3f}" for x in known)
+        return (
+            ", ".join(f"{heading_of(x)} {measures[f'{split}_{x}']:.3f}" for x in known)
+            or "Dice has no value"
+        )
 
     def describe_intervals(self, result: Result) -> str:
-        if not (interval := result.get("test_dice_interval")):
-            return ""
-        if None in interval or result["test_auc"] is None:
+        if result.get("test_dice") is None:
             return "Their masks hold no structure."
-        dice = {name: x["dice"] for name, x in result["test_structures"].items()}
-        each = abridged([f"{x:.3f} for {name}" for name, x in dice.items() if x is not None])
-        return (
-            f"Dice's 95% interval is {interval[0]:.3f} to {interval[1]:.3f}, and the AUC is "
-            f"{result['test_auc']:.4f}." + (f" Dice is {each}." if len(dice) > 1 else "")
-        )
+        low, high = result.get("test_dice_interval") or (None, None)
+        dice = {name: x["dice"] for name, x in result.get("test_structures", {}).items()}
+        each = [f"{x:.3f} for {name}" for name, x in dice.items() if x is not None]
+        absent = [name for name, x in dice.items() if x is None]
+        auc = f", and the AUC is {result['test_auc']:.4f}" if result.get("test_auc") else ""
+        sentences = [] if low is None else [f"Dice's 95% interval is {low:.3f} to {high:.3f}{auc}."]
+        sentences += [f"Dice is {abridged(each)}."] if len(dice) > 1 else []
+        return " ".join(sentences + ([f"No test case has {abridged(absent)}."] if absent else []))
 
     def listing_name(self, of_folds: bool) -> str:
         return "cases.csv"

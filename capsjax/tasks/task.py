@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from capsjax.errors import InputError
+from capsjax.messages import counted
 from capsjax.models.contract import Images, Model, Output
 from capsjax.names import plain
 from capsjax.settings.keys import Loss
@@ -18,6 +19,8 @@ from capsjax.tasks.evaluation import Evaluation, Result, Roster
 Labels = Any  # The labels of some cases, as the task encodes them: in an array, or `Ragged`.
 Scores = Any  # A model's scores for them, in an array of NumPy's or JAX's.
 PerClass = Float[np.ndarray, " classes"]
+
+SEEN = "known to the model, as copies or by their group"
 
 
 class Encoded(NamedTuple):
@@ -70,6 +73,7 @@ class Task(abc.ABC):
         recipe: the config that trains such data if the user names none.
         losses: the values of `loss.name` that it takes.
         merit_name: that of the measure that picks a checkpoint.
+        fewest_to_hold_out_from: a smaller stratum is all kept for training.
         evaluation: the kind that `evaluate` gives.
     """
 
@@ -81,6 +85,7 @@ class Task(abc.ABC):
     recipe: ClassVar[str] = "rescaps"
     losses: ClassVar[tuple[str, ...]] = ("margin", "cross_entropy")
     merit_name: ClassVar[str]
+    fewest_to_hold_out_from: ClassVar[int] = 10
     evaluation: ClassVar[type[Evaluation]]
 
     @classmethod
@@ -221,17 +226,18 @@ class Task(abc.ABC):
     def describe_intervals(self, result: Result) -> str: ...
 
     def describe_copies(self, result: Result) -> str:
-        """A sentence on the test measures without the copies, or nothing if there are none."""
-        if not (copies := result.get("test_copies")):
+        """A sentence on the cases that are seen, or nothing if there are none."""
+        suffix = "_with_copies"
+        whole = {key.removesuffix(suffix): x for key, x in result.items() if key.endswith(suffix)}
+        if not whole:
             return ""
-        suffix = "_without_copies"
-        others = {key.removesuffix(suffix): x for key, x in result.items() if key.endswith(suffix)}
-        if not others:
-            return (
-                "All of them are copies of images that the run has seen, so this is no test score."
-            )
-        described = self.describe(others, "test")
-        return f"Without the {copies:,} copies of images that the run has seen: {described}."
+        if not result["test_count"]:
+            count, described = whole["test_count"], self.describe(whole, "test")
+            return f"There is no test score: all {count:,} images are {SEEN}. On them: {described}."
+        return (
+            f"Left out of that: {counted(result['test_copies'], 'image')} {SEEN}. "
+            f"With them: {self.describe(whole, 'test')}."
+        )
 
     def listing_name(self, of_folds: bool) -> str | None:
         """The file in which a run lists its test cases, if it does."""

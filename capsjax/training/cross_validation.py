@@ -26,15 +26,16 @@ def cross_validate(plan: Plan, preparer: Preparer, folder: RunFolder, train: Tra
         raise InputError("Cross-validation runs on one host. Leave out --folds, or the others.")
     count, results = plan.settings.data.folds, []
     with folder.claim(plan.description):
+        records = {number: folder.fold(number).record() for number in range(1, count + 1)}
+        preparer = preparer.beside({number: x["test"] for number, x in records.items() if x})
         for number in range(1, count + 1):
             devices.say(f"Fold {number} of {count}")
             fold = folder.fold(number)
             results.append(train(changed(plan.settings, {"data.fold": number}), preparer, fold))
             fold.share_body_with(folder.fold(1))
-        if not (result := folder.result()):
-            folder.write_evaluation(
-                plan.description, evaluation := evaluation_of(plan, preparer, folder)
-            )
+        if not (result := folder.final_result()):
+            evaluation = evaluation_of(plan, preparer, folder)
+            folder.write_evaluation(plan.description, evaluation.with_copies or evaluation)
             result = evaluation.result() | _of_the_runs(results)
             folder.write_result(result)
     devices.say(f"Over all {count} folds, in {folder.path}:")
@@ -45,7 +46,7 @@ def evaluation_of(plan: Plan, preparer: Preparer, folder: RunFolder) -> Evaluati
     """That of a finished run. One that has not stored it scores its test cases again."""
     stored = [member.evaluation(plan.dataset.task) for member in folder.members(plan.settings)]
     if all(stored):
-        return pooled([evaluation for evaluation in stored if evaluation])
+        return pooled([evaluation for evaluation in stored if evaluation]).without_copies
     reading = Reading.of(plan.settings.data)
     return load(folder.path).evaluate(preparer.load(reading, plan.dataset.task.names_for_models))
 

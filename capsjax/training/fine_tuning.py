@@ -13,6 +13,7 @@ from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.models.layout import is_within
 from capsjax.runs.description import Description
+from capsjax.runs.folder import RunFolder, Started
 from capsjax.runs.saved_model import read_description
 from capsjax.settings.config import read_settings
 from capsjax.settings.keys import Settings
@@ -27,6 +28,14 @@ def find_parent(origin: str, earlier: Description | None) -> Description:
     if earlier and earlier.settings.init_from == origin:
         return earlier
     return read_description(local_path(origin))
+
+
+def parent_run(settings: Settings, started: Started | None) -> Started | None:
+    """If a new run starts from a run folder."""
+    if not settings.init_from or (started and started.record):
+        return None
+    folder = RunFolder(local_path(settings.init_from))
+    return Started(run, folder.record()) if (run := folder.description()) else None
 
 
 def from_parent(
@@ -108,7 +117,8 @@ def has_the_same_data(parent: Description, run: Description) -> bool:
     source, ours, theirs = run.settings.data.source, run.task, parent.task
     in_one_place = Path(source).is_absolute() and source == parent.settings.data.source
     is_alike = in_one_place or parent.data_fingerprint == run.data_fingerprint
-    return is_alike and (theirs.name, theirs.class_names) == (ours.name, ours.class_names)
+    has_its_classes = ours.class_names in (theirs.class_names, parent.class_order)
+    return is_alike and theirs.name == ours.name and has_its_classes
 
 
 def fitting_layers(

@@ -36,10 +36,7 @@ class Loop:
 
     def __init__(self, plan: Plan, folder: RunFolder | None) -> None:
         self._plan, self._folder = plan, folder
-        self._timetable, self._validation = (
-            plan.trainer.timetable,
-            plan.dataset.splits["validation"],
-        )
+        self._timetable, self._validation = plan.trainer.timetable, plan.data.validation
         self._watchdog, self._signals = Watchdog(plan.settings), HeldSignals()
         self._compiled: set[int] = set()  # The programs that have run, by their number of steps.
         with waiting("Compiling the first weights"):
@@ -175,6 +172,7 @@ class Loop:
             truth, task = self._validation.truth, self._plan.dataset.task
             evaluation = task.evaluate(answers, truth, Calibration(), quick=True)
         merit, measures = evaluation.merit, evaluation.measures("validation")
+        # A merit that has no value is never the best, so the last checkpoint is then used.
         # Equal scores can differ in their last digit, since each is a sum over the classes.
         is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
         if (is_a_tie or merit >= self._best.merit) and self._is_worth_keeping():

@@ -11,7 +11,8 @@ from capsjax.files import local_path
 from capsjax.models.backbones import published
 from capsjax.models.on_backbone import BODY
 from capsjax.runs import body_file
-from capsjax.runs.saved_model import Member, read_model
+from capsjax.runs.model_file import Member
+from capsjax.runs.saved_model import read_model
 from capsjax.settings.keys import Settings
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from capsjax import devices
 from capsjax.data.dataset import Dataset, Split
+from capsjax.data.split import membership
 from capsjax.errors import InputError
 from capsjax.layers.whitening import whitening_variables
 from capsjax.models.layout import head_of, layers_of
@@ -112,7 +113,7 @@ def make_plan(settings: Settings, preparer: Preparer, started: Started | None = 
     if settings.init_from:
         settings, notes = fine_tuning.from_parent(settings, preparer, earlier)
     settings = body_of(settings).with_architecture(earlier)
-    data = preparer.for_run(settings, started)
+    data = preparer.for_run(settings, started, fine_tuning.parent_run(settings, started))
     dataset, task, train = data.dataset, data.dataset.task, data.dataset.splits["train"]
     _require_a_suitable_task(settings, dataset)
     if origin := settings.init_from:
@@ -138,7 +139,16 @@ def make_plan(settings: Settings, preparer: Preparer, started: Started | None = 
     _require_layers_to_force(trainer)
     began_in = data.resumed.began_in if data.resumed else FORMAT_VERSION
     digests = data.fingerprint, data.labels_digest, view.digest
-    description = Description(settings, task, view.preprocessing, *digests, began_in)
+    class_order = data.resumed.class_order if data.resumed else task.class_names
+    description = Description(
+        settings,
+        task,
+        view.preprocessing,
+        *digests,
+        began_in,
+        membership.digest_of(data.record),
+        class_order,
+    )
     return Plan(description, trainer, data, origins, dataset.notes + notes)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Collection
@@ -9,10 +10,10 @@ from collections.abc import Collection
 import numpy as np
 from jaxtyping import Int
 
-from capsjax.data.dataset import Dataset
+from capsjax.data.dataset import Dataset, Split
 from capsjax.data.reading import Reading
 from capsjax.data.sources import Source, load_dataset
-from capsjax.data.split import leaks, membership
+from capsjax.data.split import folds, leaks, membership
 from capsjax.data.split.division import as_recorded, divide
 from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
@@ -32,11 +33,13 @@ class Prepared:
     """A data set with all three splits.
 
     Attributes:
+        given: the data before it was split.
         fingerprint: that of the data as it was given.
         resumed: the run that has started on these very cases, if there is one.
     """
 
     dataset: Dataset
+    given: Dataset
     fingerprint: str
     standardize: bool
     resumed: Description | None = None
@@ -55,6 +58,11 @@ class Prepared:
     def labels_digest(self) -> str:
         return self.dataset.fingerprint(with_pixels=False)
 
+    @functools.cached_property
+    def validation(self) -> Split:
+        """Without the cases that training gives away."""
+        return self.dataset.splits["validation"].without_copies()
+
     @property
     def record(self) -> Record:
         return membership.of_dataset(self.dataset)
@@ -67,6 +75,15 @@ class Preparer:
         self._source = source
         self._loaded = collections.defaultdict[Reading, list[Dataset]](list)
         self._prepared: dict[tuple[object, ...], Prepared] = {}
+        self._tested: folds.Tested = {}
+        self._searched: dict[int, Dataset] = {}  # These two are by the id of what was loaded.
+        self._fingerprints: dict[int, str] = {}
+
+    def beside(self, tested: folds.Tested) -> "Preparer":
+        """The same, for the other folds of a cross-validation in which these have started."""
+        other = copy.copy(self)
+        other._tested = tested
+        return other
 
     def load(self, reading: Reading, tasks: Collection[str] = TASKS) -> Dataset:
         """For a model that can learn these tasks, if the data has any of them."""
@@ -78,19 +95,48 @@ class Preparer:
         self._loaded[reading].append(dataset)
         return dataset
 
-    def for_run(self, settings: Settings, started: Started | None = None) -> Prepared:
-        """A run that has started keeps its splits, if the data still holds its cases."""
+    def for_run(
+        self, settings: Settings, started: Started | None = None, parent: Started | None = None
+    ) -> Prepared:
+        """A run that has started keeps its splits, if the data still holds its cases.
+
+        One that trains its `parent` for longer takes the parent's."""
         data = settings.data
         dataset = self.load(Reading.of(data), settings.model.model_class.tasks)
         with waiting("Looking for copies"):
             if started and (resumed := self._resumed(dataset, data, started)):
                 return resumed
-            cut = data.find_copies, data.validation_fraction, data.folds, data.fold or 1
-            if (key := (id(dataset), *cut, data.standardize)) not in self._prepared:
-                self._prepared[key] = Prepared(
-                    divide(dataset, data), dataset.fingerprint(), data.standardize
-                )
+            is_split_alike = parent and self._is_split_alike(dataset, data, parent.description)
+            if parent and is_split_alike and (longer := self._resumed(dataset, data, parent)):
+                return dataclasses.replace(longer, resumed=None)
+            return self._anew(dataset, data)
+
+    def _anew(self, dataset: Dataset, data: Data) -> Prepared:
+        tested = tuple((number, x.tobytes()) for number, x in self._tested.items())
+        cut = data.find_copies, data.validation_fraction, data.folds, data.fold or 1, tested
+        if (key := (id(dataset), *cut, data.standardize)) not in self._prepared:
+            divided = divide(self._with_families(dataset, data), data, self._tested)
+            self._prepared[key] = Prepared(
+                divided, dataset, self._fingerprint(dataset), data.standardize
+            )
         return self._prepared[key]
+
+    def _with_families(self, dataset: Dataset, data: Data) -> Dataset:
+        if data.find_copies and id(dataset) not in self._searched:
+            self._searched[id(dataset)] = leaks.with_families(dataset)
+        return self._searched[id(dataset)] if data.find_copies else dataset
+
+    def _fingerprint(self, dataset: Dataset) -> str:
+        if id(dataset) not in self._fingerprints:
+            self._fingerprints[id(dataset)] = dataset.fingerprint()
+        return self._fingerprints[id(dataset)]
+
+    def _is_split_alike(self, dataset: Dataset, data: Data, parent: Description) -> bool:
+        keys = {"validation_fraction", "folds", "fold", "group"}
+        is_asked_alike = data.model_dump(include=keys) == parent.settings.data.model_dump(
+            include=keys
+        )
+        return is_asked_alike and self._fingerprint(dataset) == parent.data_fingerprint
 
     def longer_side(self, settings: Settings) -> int:
         dataset = self.load(Reading.of(settings.data), settings.model.model_class.tasks)
@@ -103,26 +149,26 @@ class Preparer:
                 dataset = self.load(
                     run.view.reading_for(Reading.of(data)), run.task.names_for_models
                 )
+        task = run.renamed(dataset).task
         # Before format 6, the same masks could have other names, values or regions.
         is_named_anew = run.began_in < 6 and isinstance(run.task, Structures)
-        if is_named_anew and (dataset.task.name, dataset.task.classes) == (
-            run.task.name,
-            run.task.classes,
-        ):
-            dataset = dataclasses.replace(dataset, task=run.task)
-        if dataset.task != run.task or not (record := record_for(run, started.record, dataset)):
+        is_alike = (task.name, task.classes) == (run.task.name, run.task.classes)
+        if not (task == run.task or (is_named_anew and is_alike)):
             return None
-        dataset = leaks.with_families(dataset) if data.find_copies else dataset
-        as_trained = _if_as_recorded(dataset, data, record) or as_recorded(dataset, record)
+        if not (record := record_for(run, started.record, dataset)):
+            return None
+        as_trained = self._if_as_recorded(dataset, data, record) or as_recorded(
+            self._with_families(dataset, data), record
+        )
         if not as_trained:
             return None
-        prepared = Prepared(as_trained, run.data_fingerprint, data.standardize, run)
+        as_trained = dataclasses.replace(as_trained, task=run.task)
+        prepared = Prepared(as_trained, dataset, run.data_fingerprint, data.standardize, run)
         return prepared if run.labels_digest in ("", prepared.labels_digest) else None
 
-
-def _if_as_recorded(dataset: Dataset, data: Data, record: Record) -> Dataset | None:
-    """The splits of a new run. Unlike a record, they tell equal images with other labels apart."""
-    with contextlib.suppress(InputError):
-        ours = membership.of_dataset(divided := divide(dataset, data))
-        return divided if all(np.array_equal(ours[x], record[x]) for x in ours) else None
-    return None
+    def _if_as_recorded(self, dataset: Dataset, data: Data, record: Record) -> Dataset | None:
+        """A new run's splits. Unlike a record, they tell equal images with other labels apart."""
+        with contextlib.suppress(InputError):
+            ours = (anew := self._anew(dataset, data)).record
+            return anew.dataset if all(np.array_equal(ours[x], record[x]) for x in ours) else None
+        return None

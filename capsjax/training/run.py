@@ -14,12 +14,15 @@ from capsjax.data.dataset import Split
 from capsjax.data.find.walk import require_apart_from_the_data
 from capsjax.data.sources import Source
 from capsjax.data.split import leaks, membership
+from capsjax.data.split.seen import Seen
 from capsjax.errors import InputError
 from capsjax.files import PathLike, local_path
 from capsjax.messages import log, waiting
 from capsjax.ops.trials import verdicts
 from capsjax.runs.checkpoints import CannotRead
 from capsjax.runs.folder import RunFolder
+from capsjax.runs.knowledge import knowledge_of
+from capsjax.runs.model_file import Member
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import parse
 from capsjax.tasks.calibration import Calibration
@@ -73,7 +76,7 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
     if settings.data.fold_numbers:
         plan = plan if folder.description() else _fitted(plan, may_accumulate, folder)[0]
         result = cross_validate(plan, preparer, folder, train)
-    elif devices.hosts() == 1 and (finished := folder.result()):
+    elif devices.hosts() == 1 and (finished := folder.final_result()):
         devices.say(f"{folder.path} holds this run, finished.")
         _store_body(plan, folder)
         result = finished
@@ -83,7 +86,7 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
             if devices.is_leader():
                 result = _lead(plan, needed, agreed, folder)
             else:
-                result = _finish(plan, needed, None)
+                result = _finish(plan, needed, None, plan.dataset.splits["test"])
     for line in conclusion(plan, result):
         devices.say(line)
     return result
@@ -103,9 +106,9 @@ def _lead(plan: Plan, needed: float, agreed: AgreedForms, folder: RunFolder) -> 
                 devices.say(line)
         if agreed.by_layer:
             folder.write_forms(dict(agreed.by_layer))
-        _record_images(plan, folder, parent.record if parent else None)
+        test = _record_images(plan, folder, parent)
         _store_body(plan, folder)
-        result = _finish(plan, needed, folder)
+        result = _finish(plan, needed, folder, test)
         folder.write_result(result)
     return result
 
@@ -115,18 +118,25 @@ def _store_body(plan: Plan, folder: RunFolder) -> None:
         plan.origins.store_body(folder.body)
 
 
-def _record_images(plan: Plan, folder: RunFolder, parent: membership.Record | None) -> None:
-    """Stores which images the run sees, and says if its test images are among them."""
+def _record_images(plan: Plan, folder: RunFolder, parent: Member | None) -> Split:
+    """Stores what the run sees, and gives its test split, with those marked that it has seen."""
+    dataset, known = plan.dataset, parent and knowledge_of(parent, plan.data.given)
     if not (record := folder.record()):
-        record = dict(plan.data.record) | ({"inherited": membership.seen(parent)} if parent else {})
+        record = dict(plan.data.record) | (
+            {"inherited": membership.seen(known.record)} if known else {}
+        )
         folder.write_record(record)
-    if warning := leaks.warning_of(_test_split(plan, record), "inherited" in record):
+    inherited = Seen(record.get("inherited", Seen().digests).ravel())
+    if not (seen := folder.seen()):
+        of_the_parent = known.seen.for_a_child() if known else inherited
+        seen = Seen.joined([Seen.in_splits(dataset, "train", "validation"), of_the_parent])
+        folder.write_seen(seen)
+    test = dataset.splits["test"]
+    if "inherited" in record:
+        test = (inherited if dataset.is_standard else seen).marked(test)
+    if warning := leaks.warning_of(test, "inherited" in record):
         log.warning(warning)
-
-
-def _test_split(plan: Plan, record: membership.Record | None) -> Split:
-    test = plan.dataset.splits["test"]
-    return leaks.with_seen_marked(test, record) if record else test
+    return test
 
 
 def _fitted(plan: Plan, may_accumulate: bool, folder: RunFolder) -> tuple[Plan, float, AgreedForms]:
@@ -143,7 +153,7 @@ def _fitted(plan: Plan, may_accumulate: bool, folder: RunFolder) -> tuple[Plan, 
             plan = plan.accumulating(error.accumulation)
 
 
-def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, Any]:
+def _finish(plan: Plan, needed: float, folder: RunFolder | None, test: Split) -> dict[str, Any]:
     """Trains to the last step, and scores the chosen checkpoint."""
     loop = Loop(plan, folder)
     if loop.step:
@@ -157,11 +167,12 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
         )
     saved, variables = loop.chosen()
     with waiting("Scoring the test images"):
-        tested = _test(plan, variables, folder)
+        tested = _test(plan, variables, folder, test)
     speeds = [row["images_per_second"] for row in metrics.rows] if metrics else []
     return {
         **tested,
         **{"validation_accuracy": None} | saved.best.measures,
+        "validation_groups": len(set(plan.data.validation.clusters)) if plan.data.validation else 0,
         "best_step": saved.step,
         "steps": loop.step,
         "stopped_early": stopped_early,
@@ -173,16 +184,16 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None) -> dict[str, An
     }
 
 
-def _test(plan: Plan, variables: PyTree, folder: RunFolder | None) -> dict[str, Any]:
+def _test(plan: Plan, variables: PyTree, folder: RunFolder | None, test: Split) -> dict[str, Any]:
     """The scores are first calibrated, on the validation cases."""
-    task, test = plan.dataset.task, _test_split(plan, folder.record() if folder else None)
-    calibration = Calibration()
-    if validation := plan.dataset.splits["validation"]:
+    task, calibration = plan.dataset.task, Calibration()
+    if validation := plan.data.validation:
         calibration = task.calibrate(plan.answers(variables, validation), validation.labels)
     evaluation = task.evaluate(plan.answers(variables, test), test.truth, calibration)
     if folder:
         folder.write_evaluation(plan.description, evaluation)
-    return evaluation.result() | {"calibration": calibration._asdict()}
+    stored = calibration._asdict() | {"class_offsets": list(calibration.class_offsets)}
+    return evaluation.result() | {"calibration": stored}
 
 
 @contextlib.contextmanager

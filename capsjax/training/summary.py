@@ -40,6 +40,8 @@ def summary(
 def conclusion(plan: Plan, result: Result) -> list[str]:
     """What a run says when it has finished."""
     task, count = plan.dataset.task, result["test_count"]
+    if not count:
+        return [task.describe_copies(result)]
     chosen = "" if "folds" in result else f", with the checkpoint of step {result['best_step']}"
     line = f"Test {task.describe(result, 'test')}, on {count:,} images{chosen}."
     intervals = "" if plan.settings.data.fold else task.describe_intervals(result)
@@ -47,7 +49,7 @@ def conclusion(plan: Plan, result: Result) -> list[str]:
 
 
 def _of_small_splits(plan: Plan) -> list[str]:
-    splits, settings = plan.dataset.splits, plan.settings
+    splits, settings, validation = plan.dataset.splits, plan.settings, plan.data.validation
     lines = []
     may_be_few = isinstance(plan.dataset.task, Classification) and not settings.data.folds
     if may_be_few and len(splits["test"]) < FEWEST_TO_JUDGE_BY:
@@ -55,12 +57,12 @@ def _of_small_splits(plan: Plan) -> list[str]:
             f"{len(splits['test']):,} test images are few to judge by. --folds=5 tests on all "
             f"{sum(map(len, splits.values())):,}."
         )
-    if may_be_few and 0 < len(splits["validation"]) < _FEWEST_TO_CHOOSE_BY:
+    if may_be_few and 0 < len(validation) < _FEWEST_TO_CHOOSE_BY:
         lines.append(
-            f"{len(splits['validation']):,} validation images choose the checkpoint partly by "
+            f"{len(validation):,} validation images choose the checkpoint partly by "
             "luck, which --folds averages out."
         )
-    if settings.patience and not splits["validation"]:
+    if settings.patience and not validation:
         lines.append("Without validation images, the run cannot stop early.")
     return lines
 

@@ -1,6 +1,7 @@
 """`inspect --list` writes a data set's index, which reads back to the same data set."""
 
 import csv
+import dataclasses
 import json
 import re
 import shlex
@@ -74,7 +75,10 @@ def test_a_list_gives_the_same_cases_in_the_splits_of_a_run(make, tmp_path, monk
     ours = divide(read("data", shlex.join(flags)), Data())
     again = read(None, typed.replace("config.data.", ""))
     assert (again.task, again.scanning) == (ours.task, ours.scanning)
-    assert divide(again, Data()).fingerprint() == ours.fingerprint()
+    assert (
+        divide(again, Data()).fingerprint()
+        == dataclasses.replace(ours, grouped_by="").fingerprint()
+    )
     with (tmp_path / "lists/all.csv").open() as file:
         headings, *rows = csv.reader(file)
     assert headings[:4] == [

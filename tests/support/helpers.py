@@ -25,7 +25,7 @@ from capsjax.routing.registry import get_rule
 from capsjax.runs import history
 from capsjax.runs.checkpoints import Checkpoints
 from capsjax.runs.folder import Started
-from capsjax.runs.saved_model import Member
+from capsjax.runs.model_file import Member
 from capsjax.settings.parsing import as_config, flatten, nest, parse
 from capsjax.tasks.calibration import Calibration
 from capsjax.training.plan import make_plan

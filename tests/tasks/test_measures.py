@@ -9,6 +9,7 @@ from capsjax.analysis import verdicts
 from capsjax.tasks import calibration, class_measures
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.evaluation import Roster
+from capsjax.tasks.multi_label import MultiLabel
 from capsjax.tasks.one_label import OneLabel
 
 from helpers import assert_close, numbered
@@ -52,22 +53,38 @@ def test_a_rare_class_shows_in_the_balanced_accuracy():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_resample_has_the_areas_that_scikit_learn_gives_it(seed):
+@pytest.mark.parametrize(
+    ("name", "score"),
+    [("auc", metrics.roc_auc_score), ("average_precision", metrics.average_precision_score)],
+)
+def test_an_area_and_each_images_pull_on_it_are_those_of_scikit_learn(name, score, seed):
     chances, labels = honest(60, seed=seed)
     truth, tied = labels == 0, chances[:, 0].round(1)
-    weights = evaluation_of(chances, labels).weights[:, :5]
-    expected = [
-        [score(truth, tied, sample_weight=x) for x in weights.T]
-        for score in (metrics.roc_auc_score, metrics.average_precision_score)
-    ]
-    assert_close(np.array(class_measures._ranked(truth, tied, weights)), expected)
+    mean = class_measures.RATES[name](class_measures.OneClass(truth, truth, tied, np.arange(60)))
+    assert mean.value == pytest.approx(score(truth, tied))
+    nudged = np.array([score(truth, tied, sample_weight=1 + 1e-6 * x) for x in np.eye(60)])
+    np.testing.assert_allclose(mean.pulls, (nudged - mean.value) / 1e-6, atol=1e-6)
+
+
+def test_a_class_without_test_images_has_no_measures_and_is_named():
+    evaluation = evaluation_of(np.eye(3)[[0, 1, 1, 2]], np.array([0, 0, 1, 1]))
+    result, absent = evaluation.result(), evaluation.details()["classes"][2]
+    assert (result["test_balanced_accuracy"], result["test_classes_absent"]) == (0.5, ["2"])
+    assert absent["sensitivity"]["value"] is absent["auc"]["value"] is None
+    assert evaluation.summary().endswith("No image is of 2.")
+
+
+def test_with_no_label_to_find_the_macro_f1_has_no_value():
+    roster, nothing = evaluation_of(np.eye(2), np.arange(2)).roster, np.zeros((2, 2))
+    found = ClassEvaluation(MultiLabel(("a", "b")), roster, nothing, nothing, nothing > 0)
+    assert found.result()["test_macro_f1"] is None
 
 
 def test_an_interval_follows_the_groups_and_not_the_images():
     scores, labels = right_or_wrong(np.arange(200) < 160)
 
     def half_width(evaluation):
-        _, low, high = evaluation.estimate(evaluation.resampled_accuracy())
+        _, low, high = evaluation.mean_accuracy().estimate()
         return (high - low) / 2
 
     binomial, tenfold = 1.96 * (0.8 * 0.2 / 200) ** 0.5, np.arange(200).repeat(10)
@@ -115,6 +132,20 @@ def test_calibration_of_several_labels_corrects_their_base_rate():
     assert abs(found - special.expit(logits)).mean() < 0.01
 
 
+@pytest.mark.parametrize("is_exclusive", [True, False])
+@pytest.mark.parametrize("weights", [(1, 9), (1, 1), (5, 1)])
+def test_probabilities_know_the_prior_whatever_the_class_weights_were(weights, is_exclusive):
+    random = np.random.default_rng(0)
+    is_rare = np.arange(22_000) % 10 == 0
+    chance = special.expit(random.normal(is_rare) - 0.5 + np.log(1 / 9))
+    scores, truth = np.c_[1 - chance, chance] * weights, np.c_[~is_rare, is_rare]
+    scores /= scores.sum(1, keepdims=True)
+    fitted = calibration.fit(scores[:2000], truth[:2000], is_exclusive)
+    found = fitted.probabilities(scores[2000:], is_exclusive)[:, 1]
+    assert found.mean() == pytest.approx(0.1, abs=0.01)
+    assert is_rare[2000:][abs(found - 0.45) < 0.1].mean() == pytest.approx(0.45, abs=0.08)
+
+
 def test_ten_right_answers_give_no_certainty():
     scores, labels = right_or_wrong(np.ones(10, bool))
     scores = 0.1 + 0.8 * scores
@@ -147,21 +178,27 @@ def test_a_verdict_counts_the_seeds_and_the_test_images(rule, uniform, verdict):
     ours, _, cnn = compared(rule=rule, uniform=uniform, cnn=first(*[200] * len(rule)))
     assert ours["verdict"] == verdict
     assert ours["lead"] == pytest.approx(np.mean(rule) - 1)
-    assert (cnn["verdict"], cnn["lead_verdict"]) == ("better", None)
+    assert cnn["gain"] > 0 and cnn["lead_verdict"] is None
 
 
 def test_the_interval_of_a_difference_by_hand():
+    """With two variants there is one difference, which has all the risk."""
     row = compared(rule=first(130, 151, 172), uniform=first(100, 120, 140))[0]
     gains = np.mean(first(130, 151, 172), 0) - np.mean(first(100, 120, 140), 0)
-    expected = np.hypot(4.303 * 0.005 / 3**0.5, 1.96 * gains.std() / 200**0.5)
-    assert (row["gain"], row["gain_interval"]) == pytest.approx((0.155, expected), rel=0.05)
+    variance = (gains.var(ddof=1) + 0.155**2) / 200 + 2 / 200**2
+    expected = np.hypot(4.303 * 0.005 / 3**0.5, 1.972 * variance**0.5)
+    assert (row["gain"], row["gain_interval"]) == pytest.approx((0.155, expected), rel=1e-3)
+
+
+def test_a_table_shows_no_score_beyond_its_range_and_no_verdict_on_one_case():
+    rows = compared(rule=first(10, 9, of=10), uniform=first(10, 10, of=10))
+    assert [(0 <= x["score_low"] < x["score"], x["score_high"]) for x in rows] == [(True, 1)] * 2
+    [row, _] = compared(rule=first(1, 1, of=1), uniform=first(0, 0, of=1))
+    assert (row["verdict"], row["gain_interval"], row["score_low"]) == ("too few cases", None, None)
 
 
 def test_unbalanced_classes_are_compared_on_a_balanced_measure():
     labels = np.arange(100) // 90
     run = verdicts.of_a_run(evaluation_of(np.eye(2)[0 * labels], labels))
-    assert (*run["deciding"][:2], run["accuracy"][0]) == (
-        "balanced_accuracy",
-        0.5,
-        0.9,
-    )
+    assert (run["deciding"].name, run["deciding"].mean.value) == ("balanced_accuracy", 0.5)
+    assert run["test_accuracy"] == 0.9

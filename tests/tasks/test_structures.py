@@ -1,5 +1,7 @@
 """Masks: their loss, their measures and patches."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -9,11 +11,15 @@ from sklearn import metrics
 
 import capsjax
 from capsjax.data.dataset import Split
+from capsjax.data.sources import load_dataset
+from capsjax.data.split.division import divide
 from capsjax.ragged import Ragged
 from capsjax.resampling import resized
-from capsjax.settings.keys import Loss
+from capsjax.settings.keys import Data, Loss
 from capsjax.tasks import overlap
+from capsjax.tasks.evaluation import Roster
 from capsjax.tasks.overlap import OUTSIDE, VOID
+from capsjax.tasks.structure_evaluation import StructureEvaluation
 from capsjax.tasks.structures import Structures
 from capsjax.tasks.task import Stage
 from capsjax.views import patches
@@ -79,6 +85,55 @@ def test_the_measures_of_a_case_against_plain_ones(seed):
         apart = distance.cdist(surface((ours == n) & counted), surface(true == n))
         expected = [max(np.percentile(apart.min(axis), x) for axis in (0, 1)) for x in (100, 95)]
         assert_close(measured, expected)
+
+
+def evaluation_of(true, predicted, copies=False):
+    each, parts = list(zip(predicted, true, strict=True)), TASK.parts
+    alone, histograms = np.arange(len(true)), np.zeros((1, 2, 2, 1), int)
+    distances = np.stack([overlap.hausdorff(*x, parts, (2, 2)) for x in each], 1)
+    roster = Roster(alone.astype(str), alone, 0 * alone, np.resize(copies, len(true)))
+    confusions, units = np.array([confusion_of(*x, 3) for x in each]), np.full(len(true), "mm")
+    return StructureEvaluation(TASK, roster, confusions, *distances, units, histograms, histograms)
+
+
+LESION = np.pad(np.ones((10, 10), np.uint8), ((10, 10), (10, 20)))
+
+
+def test_a_miss_and_a_false_alarm_get_the_worst_distance_and_are_counted():
+    empty = 0 * LESION
+    found = evaluation_of(
+        [LESION, LESION, empty, empty], [np.roll(LESION, 1, 0), empty, LESION, empty]
+    )
+    assert_close(found.hausdorff95[:3, 0], [2, 100, 100])
+    result = found.result()
+    assert (result["test_missed"], result["test_false_alarms"]) == (1, 1)
+    assert result["test_structures"]["a"]["hausdorff95"] == pytest.approx(202 / 3)
+    assert result["test_structures"]["b"]["dice"] is result["test_cases"][3]["dice"][0] is None
+    assert result["test_dice"] == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("predicted", [0 * LESION, LESION])
+def test_with_no_structure_to_find_dice_has_no_value(predicted):
+    found = evaluation_of([0 * LESION] * 3, [predicted] * 3)
+    result = json.loads(json.dumps(found.result(), allow_nan=False))
+    assert result["test_dice"] is result["test_iou"] is None
+    assert "no value" in found.summary() and "no value" in TASK.describe(result, "test")
+
+
+def test_a_copy_is_in_no_figure_but_its_own():
+    result = evaluation_of([LESION] * 2, [LESION, 0 * LESION], copies=[True, False]).result()
+    assert (result["test_dice"], result["test_dice_with_copies"]) == (0, 0.5)
+    assert [case["path"] for case in result["test_cases"]] == ["1"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_split_gets_the_cases_of_a_rare_structure_and_training_keeps_a_single_one(seed):
+    random = np.random.default_rng(seed)
+    masks, chosen = np.zeros((40, 8, 8), np.uint8), random.permutation(40)
+    masks[chosen[:10], :2, :2], masks[chosen[10], 4:, 4:] = 1, 2
+    data = divide(load_dataset((random.random((40, 8, 8)), masks)), Data())
+    counts = {name: data.class_counts(name)[1:].tolist() for name in data.splits}
+    assert counts == {"train": [32, 16], "validation": [4, 0], "test": [4, 0]}
 
 
 def scaling(*sides, spacing=None):

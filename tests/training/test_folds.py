@@ -58,13 +58,24 @@ def test_each_image_is_tested_once_and_never_beside_its_group_or_its_copies(grou
     [
         ([0] * 11 + [1], range(12), "Class '1' has only one image or group"),
         ([0, 1] * 6, [0] * 6 + [1] * 6, "2 images or groups are too few for 3 folds"),
-        (list(range(6)) * 2, range(12), "No class has 3 images"),
+        (list(range(6)) * 2, range(12), "has only one image or group"),
     ],
 )
 def test_data_that_cannot_be_folded_is_refused(labels, groups, message):
     dataset = load_dataset({"x_train": noise(12), "y_train": labels, "groups_train": list(groups)})
     with pytest.raises(capsjax.InputError, match=message):
         folds.pooled(dataset, 3)
+
+
+@pytest.mark.parametrize("started", [1, 2])
+def test_folds_that_were_cut_in_another_way_keep_their_cases(started):
+    dataset = membership.with_digests(load_dataset((noise(60), np.arange(60) % 2)))
+    digests = dataset.splits["train"].digests
+    tested = {n + 1: digests[20 * n : 20 * n + 20] for n in range(started)}
+    whole = folds.pooled(dataset, 3, tested).splits["test"]
+    assert np.bincount(whole.folds).tolist() == [0, 20, 20, 20]
+    for number, wanted in tested.items():
+        np.testing.assert_array_equal(whole.digests[whole.folds == number], wanted)
 
 
 @pytest.mark.parametrize(("fraction", "held"), [(0.04, 100), (0.02, 18)])

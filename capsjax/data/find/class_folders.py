@@ -15,7 +15,7 @@ from capsjax.messages import abridged
 
 Classes = Mapping[Folders, Sequence[File]]
 
-_PART_WORDS = names.IMAGE_WORDS | {"part", "batch", "shard", "chunk", "fold", "split"}
+PART_WORDS = names.IMAGE_WORDS | {"part", "batch", "shard", "chunk", "fold", "split"}
 _FEWEST_PAIRS = 5
 
 
@@ -55,15 +55,13 @@ def read_classes(tree: Tree, reading: Reading) -> Index:
     account = [f"The classes are the folders in {where}."]
     if is_split_inside:
         account.append("The splits are the folders in each class.")
-    elif not reading.group:
-        account += _groups_in(trained)
     return Index(entries, account, notes)
 
 
 def are_numbered_parts(class_names: Sequence[str]) -> bool:
     """As images_01 and images_02 are."""
     stems = set(map(names.words, class_names))
-    return len(class_names) > 1 == len(stems) and not _PART_WORDS.isdisjoint(stems.pop())
+    return len(class_names) > 1 == len(stems) and not PART_WORDS.isdisjoint(stems.pop())
 
 
 def _split_folders(tree: Tree, *place: str) -> dict[Folders, str]:
@@ -220,10 +218,3 @@ def _require_no_masks_as_a_class(tree: Tree, classes: Classes) -> None:
             "each mask like its image, or give a CSV list with the columns image and mask. If they "
             "are classes after all, pass --label=folder."
         )
-
-
-def _groups_in(classes: Classes) -> list[str]:
-    inner = {file.folders for files in classes.values() for file in files}
-    if 3 * len(classes) <= len(inner) < sum(map(len, classes.values())):
-        return ["If each folder inside a class is one patient or the like, pass --group=folder."]
-    return []

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from capsjax import names
-from capsjax.data.find import list_index
+from capsjax.data.find import list_columns, list_index
 from capsjax.data.find.list_columns import column_named, has_labels
 from capsjax.data.find.list_text import SUFFIXES, ListFile, NotAList, as_label, read_text
 from capsjax.data.find.locator import Locator
@@ -69,13 +69,18 @@ def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Index, list[
         }
         raise choices(f"{tree.root} has several lists. Commas may join them.", readings)
     whole, locator = Index([], [], []), Locator(tree.root, lambda: tree, reading.images)
+    identities = collections.defaultdict[str, dict[Path, str]](dict)
     for file, table in lists.items():
         index = list_index.index_of_lines(table, locator, reading, splits[file])
         whole.entries.extend(index.entries)
         whole.account.extend(index.account)
         whole.notes.extend(index.notes)
         whole = whole._replace(faults=whole.faults + index.faults, classes_in=index.classes_in)
-    return list_index.tidied(whole, reading), [file.path for file in lists]
+        for heading, by_path in index.identities.items():
+            identities[heading].update(by_path)
+    return list_index.tidied(whole._replace(identities=identities), reading), [
+        file.path for file in lists
+    ]
 
 
 def refuse_rivals(tree: Tree, classes: Index, are_parts: bool) -> None:
@@ -124,6 +129,26 @@ def label_the_rest(tree: Tree, classes: Index) -> tuple[Index, list[Path]]:
             used.append(file.path)
             missing.remove(split)
     return classes, used
+
+
+def with_identities(tree: Tree, index: Index) -> tuple[Index, list[Path]]:
+    """A list that gives no labels or masks may still say whose each image is."""
+    identities, used = collections.defaultdict[str, dict[Path, str]](dict), []
+    locator = Locator(tree.root, lambda: tree)
+    for file in (
+        x
+        for x in tree.others
+        if x.path.suffix.lower() in (".csv", ".tsv", ".jsonl") and len(x.folders) < 2
+    ):
+        with contextlib.suppress(InputError):  # The data can be read without it.
+            table = read_text(file.path, locator.knows)
+            images = table.image_columns[0]
+            if (column := list_columns.identity_column(table, [images])) is not None:
+                paths = map(locator.for_list(file.path, _split_of(file)), table.values(images))
+                for heading, by_path in list_columns.identities(table, column, paths).items():
+                    identities[heading].update(by_path)
+                used.append(file.path)
+    return index._replace(identities=identities), used
 
 
 def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:

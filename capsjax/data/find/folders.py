@@ -22,6 +22,10 @@ def index_of_folder(tree: Tree, reading: Reading) -> Index:
         raise _counted_twice(*tree.repeats[0])
     index, lists = _within_regions(tree, reading)
     _require_each_folder_once(index.entries)
+    if not (reading.group or index.identities):
+        rest = dataclasses.replace(tree, others=[x for x in tree.others if x.path not in lists])
+        index, sheets = folder_lists.with_identities(rest, index)
+        lists = [*lists, *sheets]
     entries = index.entries
     if reading.group and entries[0].group is None:
         relative = {file.path: file.relative for file in tree.images}

@@ -1,6 +1,9 @@
 """What each column of a list is for."""
 
 import collections
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from capsjax import names
@@ -21,7 +24,15 @@ _HEADINGS = {
 # Where no column has one of those headings, one of these words in a heading is enough.
 _LABEL_WORDS = {*_HEADINGS["label"], "classid", "diagnosis", "dx", "species", "breed"}
 _ID_WORDS = names.IMAGE_WORDS | {"id", "file", "filename", "name", "path"}
-_GROUP_WORDS = {"id", "patient", "subject", "lesion", "case", "study", "slide", "series", "video"}
+_ID = "(id|uid|instanceuid|no|nr|num|number|code|key|identifier)"
+_OF_PEOPLE = re.compile(
+    rf"(anon\w*)?((patient|pat|pt|subject|subj|participant)({_ID}|name)?|mrn|pid|medicalrecord{_ID})"
+)
+_OF_SOURCES = re.compile(
+    r"(person|donor|animal|mouse|case|study|exam|accession|series|scan|slide|specimen|lesion|nodule"
+    rf"|video|volume|recording|(source|original|parent)(image|file)){_ID}?"
+)
+_FEWEST_SOURCES = 4
 PRESENT, _ABSENT, _UNSURE = {"1", "true"}, {"0", "false"}, "-1"
 
 
@@ -75,8 +86,8 @@ def has_labels(table: ListFile) -> bool:
     return any(_LABEL_WORDS.intersection(names.words(x)) for x in table.header.values())
 
 
-def account(table: ListFile, columns: Columns) -> list[str]:
-    """What each column was used for, and which of the others may hold groups."""
+def account(table: ListFile, columns: Columns, identity: int | None) -> list[str]:
+    """What each column was used for."""
     roles = {
         "path": "images",
         "label": "labels",
@@ -89,27 +100,40 @@ def account(table: ListFile, columns: Columns) -> list[str]:
     uses.sort(key=lambda use: not use.startswith("images"))
     if columns.flags:
         uses.append(f"a class from each of {_shown(table, *columns.flags)}")
-    unused = sorted(_filled(table) - {*columns.roles.values(), *columns.flags})
+    unused = sorted(_filled(table) - {*columns.roles.values(), *columns.flags, identity})
     left_out = f" Left out: {_shown(table, *unused)}." if unused else ""
     return [f"{table.path.name}: {', '.join(uses)}.{left_out}"]
 
 
-def doubts(table: ListFile, columns: Columns, has_groups: bool) -> list[str]:
-    notes = []
-    if any(_UNSURE in table.contents[column] for column in columns.flags):
-        notes.append(f"In {table.path.name}, -1 is read as absent.")
-    if not has_groups and "group" not in columns.roles:
-        unused = table.header.keys() - {*columns.roles.values(), *columns.flags}
-        for column in sorted(
-            x for x in unused if _GROUP_WORDS.intersection(names.words(table.header[x]))
-        )[:3]:
-            count = len(set(table.values(column)))
-            if 5 <= count < len(set(table.values(columns.roles["path"]))):
-                notes.append(
-                    f"Images share their {table.header[column]!r}, which has {count:,} values. "
-                    f"To keep each in one split, pass {flags(group=table.header[column])}."
-                )
-    return notes
+def doubts(table: ListFile, columns: Columns) -> list[str]:
+    is_unsure = any(_UNSURE in table.contents[column] for column in columns.flags)
+    return [f"In {table.path.name}, -1 is read as absent."] if is_unsure else []
+
+
+def identity_column(table: ListFile, taken: Collection[int] = ()) -> int | None:
+    """That of the patients or else of the largest other sources, such as lesions or slides.
+
+    A bare heading such as "lesion" may be over kinds, so its values must then have numbers.
+    """
+
+    def is_of_sources(column: int) -> bool:
+        heading, values = names.letters(table.header[column]), table.contents[column]
+        are_ids = re.search(f"{_ID}$", heading) or 2 * sum(
+            bool(re.search(r"\d", x)) for x in values
+        ) > len(values)
+        return bool(_OF_SOURCES.fullmatch(heading) and are_ids) and len(values) >= _FEWEST_SOURCES
+
+    free = [x for x in table.header if x not in taken and len(table.contents[x]) > 1]
+    people = [x for x in free if _OF_PEOPLE.fullmatch(names.letters(table.header[x]))]
+    sizes = {x: len(table.contents[x]) for x in people or filter(is_of_sources, free)}
+    return (max if people else min)(sizes, key=sizes.__getitem__, default=None)
+
+
+def identities(table: ListFile, column: int, paths: Iterable[Path]) -> dict[str, dict[Path, str]]:
+    """For an `Index`, from the image of each line."""
+    each = zip(paths, table.values(column), strict=True)
+    known = {path: names.plain(x) for path, x in each if not names.is_unknown(x)}
+    return {names.plain(table.header[column]): known}
 
 
 def _asked_for(table: ListFile, reading: Reading) -> Columns:

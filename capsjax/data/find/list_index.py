@@ -53,6 +53,11 @@ def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: s
     own_split = names.split_in(table.path.stem) or split
     image_at, mask_at = (locator.for_list(table.path, own_split, masks) for masks in (False, True))
     entries = [_entry(table, x, columns, image_at, mask_at, reading, split) for x in table.lines]
+    identity, identities = None, {}
+    if not (reading.group or "group" in columns.roles):
+        identity = list_columns.identity_column(table, [*columns.roles.values(), *columns.flags])
+    if identity is not None:
+        identities = list_columns.identities(table, identity, (x.path for x in entries))
     entries = _one_for_each_file(table, entries)
     has_several = any(len(entry.labels) > 1 for entry in entries)
     if "label" in columns.roles and not has_several:
@@ -60,12 +65,14 @@ def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: s
             raise InputError(
                 f"{table.path} gives no label for {entry.path}. Add one, or remove its line."
             )
-    notes = list_columns.doubts(table, columns, has_groups=bool(reading.group))
+    notes = list_columns.doubts(table, columns)
     lacking = [x for x in entries if "mask" in columns.roles and not x.masks]
     faults = tuple(f"{entry.path}: it has no mask in {table.path.name}" for entry in lacking)
     entries = [x for x in entries if x.masks] if lacking else entries
-    account = list_columns.account(table, columns)
-    return Index(entries, account, notes, faults, classes_in=columns.classes_in)
+    account = list_columns.account(table, columns, identity)
+    return Index(
+        entries, account, notes, faults, classes_in=columns.classes_in, identities=identities
+    )
 
 
 def tidied(index: Index, reading: Reading) -> Index:

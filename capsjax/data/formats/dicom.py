@@ -59,6 +59,13 @@ def slices_of(path: Path) -> list[Slice]:
     return list(map(of_frame, range(len(data.get("PerFrameFunctionalGroupsSequence", [0])))))
 
 
+def identities_of(path: Path) -> list[str]:
+    """Those of its patient, study and series."""
+    tags = ["PatientID", "StudyInstanceUID", "SeriesInstanceUID"]
+    data = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(tags))
+    return [str(data.get(tag) or "") for tag in tags]
+
+
 def stacks_of(slices: Iterable[Slice]) -> list[list[Slice]]:
     """The slices of each series that has several. A scout image in a series points elsewhere."""
     stacks = collections.defaultdict[Any, list[Slice]](list)

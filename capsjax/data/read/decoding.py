@@ -73,7 +73,7 @@ def read_index(index: Index, root: Path, source: Path, reading: Reading) -> Data
         whole = Split(Rows.of(arrays["images"].reshape(-1, *decoded["shape"])), labels)
     whole = dataclasses.replace(
         whole,
-        groups=None if entries[0].group is None else np.array([x.group for x in entries]),
+        groups=_groups_of(entries, arrays["files"]),
         files=np.array(arrays["files"]),
         paths=np.array([str(x.path).removeprefix(f"{root}{os.sep}") for x in entries], object),
         entries=np.fromiter(entries, object),
@@ -83,19 +83,25 @@ def read_index(index: Index, root: Path, source: Path, reading: Reading) -> Data
         {str(name): whole.take(np.flatnonzero(places == name)) for name in np.unique(places)},
         task,
         str(source),
-        (*index.notes, *decoded["notes"], *_remarks(task, whole)),
+        (*index.notes, *decoded["notes"], *_remarks(task)),
         resizes=isinstance(whole.images, Rows) and not scanning.modalities,
         account=tuple(dict.fromkeys(index.account)),
         sizes=tuple((*x, n) for x, n in collections.Counter(map(tuple, sides)).most_common()),
         scanning=scanning,
+        grouped_by=index.grouped_by,
     )
 
 
-def _remarks(task: Task, whole: Split) -> Iterator[str]:
+def _groups_of(entries: Sequence[Entry], digests: np.ndarray) -> np.ndarray | None:
+    """A case that has none is a group by itself."""
+    if all(entry.group is None for entry in entries):
+        return None
+    return np.array([x.group or f"file {y:016x}" for x, y in zip(entries, digests, strict=True)])
+
+
+def _remarks(task: Task) -> Iterator[str]:
     for one, other in names.look_alikes(task.class_names):
         yield f"{one!r} and {other!r} are read as two classes. If they are one, respell it."
-    if whole.groups is not None:
-        yield f"The images of each of {len(set(whole.groups)):,} groups stay together."
 
 
 def _from_the_cache(

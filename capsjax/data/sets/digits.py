@@ -129,7 +129,7 @@ def make(name: str, mnist: Dataset) -> Dataset:
     """The same images on every call."""
     task, makers = RECIPES[name]
     train = mnist.splits["train"]
-    held = holdout.by_class(np.asarray(train.labels), _VALIDATION_SHARE)
+    held = holdout.by_class(np.asarray(train.labels), _VALIDATION_SHARE, fewest=10)
     sources = (*(train.take(np.flatnonzero(x)) for x in (~held, held)), mnist.splits["test"])
     splits = {}
     for seed, (split, maker, digits) in enumerate(zip(_SPLITS, makers, sources, strict=True)):

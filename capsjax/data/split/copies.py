@@ -1,125 +1,112 @@
 """Finding images that are copies of each other, also after they were saved again or resized.
 
-Each image gets a short code from its coarse detail, and sorting the codes brings like ones
-together. Only those few pairs are compared. A run's splits follow from the result, so a change
-here changes the stored format.
+Each sketch gets a short code, and sorting the codes brings like ones together. Only those few pairs
+are compared. A copy changes a score, so a pair that is in doubt is none.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 from scipy import fft
 
 from capsjax.data.links import joined
+from capsjax.data.split.sketches import Sketches, Spectra
 from capsjax.ops.counting import divide_up
-from capsjax.rows import Rows
 
-Thumbnails = Float[np.ndarray, "count height width channels"]
-Details = Float[np.ndarray, "count frequencies"]
 Pairs = Int[np.ndarray, "pairs 2"]
+Details = Float[np.ndarray, " frequencies"]
 
-_SIDE, _FREQUENCIES = 32, 16
-_WORDS, _MOST_BITS_APART = 4, 44  # Of 64 bits each.
-_SORTINGS, _NEIGHBOURS, _RIVALS = 24, 3, 2
+_WORDS, _MOST_BITS_APART = 4, 64  # Of 64 bits each.
+_SORTINGS, _NEIGHBOURS = 24, 6
 _MOST_DETAIL_APART, _MOST_COLOUR_APART = 0.05, 0.25
-_SAMPLE, _VALUES_AT_ONCE = 1000, 2**22
+_CROWD, _LEAST_LEAD = 6, 12
+_LEAST_GRAIN, _LEAST_GRAIN_SHARED = 0.01, 0.7
+_SAMPLE, _AT_ONCE = 1000, 4096
 
 
-def find_families(splits: Sequence[Rows]) -> list[Int[np.ndarray, " count"]]:
-    """A number for each image of each split, which only its copies share. Blank images differ."""
-    images = _Images(splits)
-    sample = np.arange(0, len(images), divide_up(len(images), _SAMPLE))
-    # What all images share, such as the disc of a retina, must not make them alike.
-    usual = np.concatenate([_details(x) for x in images.thumbnails(sample)]).mean(0)
+def find_families(sketches: Sketches) -> Int[np.ndarray, " count"]:
+    """A number for each image, which only its copies share. Blank images differ."""
+    rows = np.ascontiguousarray(sketches).view(f"V{sketches[:1].nbytes}")[:, 0]
+    _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True)
+    is_blank = np.asarray(~sketches.any(1))
+    distinct, filled = np.sort(firsts[~is_blank[firsts]]), np.flatnonzero(~is_blank)
+    pairs = distinct[_copies_among(sketches[distinct])]
+    equal = np.column_stack([filled, firsts[kinds[filled]]])
+    return joined(len(sketches), *np.concatenate([pairs, equal]).T)
+
+
+def _copies_among(sketches: Sketches) -> Pairs:
+    if len(sketches) < 2:
+        return np.zeros((0, 2), int)
+    # What all images share, such as the disc of a retina, must not make them alike. Zeros stand
+    # among them, or a few copies by themselves would have nothing left in common.
+    sample = Spectra.of(sketches[:: divide_up(len(sketches), _SAMPLE)]).details
+    usual = sample.sum(0) / (len(sample) + 1)
     random = np.random.RandomState(0)
     directions = random.standard_normal((len(usual), 64 * _WORDS))
-    codes, is_blank = [], []
-    for thumbnails in images.thumbnails(np.arange(len(images))):
-        signs = (_details(thumbnails) - usual) @ directions > 0
-        codes.append(np.packbits(signs, 1).view("<u8"))
-        is_blank.append(_contrast(thumbnails) < 1e-9)
-    numbers = np.flatnonzero(~np.concatenate(is_blank))
-    pairs = numbers[_likely_pairs(np.concatenate(codes)[numbers], random)]
-    sides = zip(*map(images.thumbnails, pairs.T), strict=True)
-    verdicts = (_are_copies(ones, others, usual) for ones, others in sides)
-    are_copies = np.concatenate([np.zeros(0, bool), *verdicts])
-    return np.split(joined(len(images), *pairs[are_copies].T), images.starts[1:-1])
+    signs = _in_parts(lambda x: (Spectra.of(x).details - usual) @ directions > 0, sketches)
+    pairs = _likely_pairs(np.packbits(signs, 1).view("<u8"), random)
+    apart = _in_parts(lambda x: _apart(usual, *(Spectra.of(sketches[n]) for n in x.T)), pairs)
+    crowds = _apart_from_the_crowd(pairs, apart, len(sketches))[pairs].min(1)
+    pairs = pairs[apart <= np.minimum(_MOST_DETAIL_APART, crowds / _LEAST_LEAD)]
+    return pairs[_in_parts(lambda x: _agree(*(Spectra.of(sketches[n]) for n in x.T)), pairs)]
 
 
-class _Images:
-    """All splits under one numbering."""
-
-    def __init__(self, splits: Sequence[Rows]) -> None:
-        self._splits, self.starts = splits, np.cumsum([0, *map(len, splits)])
-
-    def __len__(self) -> int:
-        return int(self.starts[-1])
-
-    def thumbnails(self, numbers: Int[np.ndarray, " count"]) -> Iterator[Thumbnails]:
-        step = max(_VALUES_AT_ONCE // math.prod(self._splits[0].shape[1:]), 1)
-        for start in range(0, len(numbers), step):
-            some = numbers[start : start + step]
-            homes = np.searchsorted(self.starts, some, "right") - 1
-            parts = [
-                _shrunk(rows[some[homes == home] - self.starts[home]], _SIDE)
-                for home, rows in enumerate(self._splits)
-            ]
-            yield np.concatenate(parts)[np.argsort(np.argsort(homes, kind="stable"))]
-
-
-def _shrunk(images: np.ndarray, side: int) -> Thumbnails:
-    """Means over blocks. They are in float64, so that every machine finds the same copies."""
-    for axis in (1, 2):
-        if (length := images.shape[axis]) > side:
-            edges = np.arange(side + 1) * length // side
-            blocks = np.split(images, edges[1:-1], axis)
-            images = np.stack([block.mean(axis, np.float64) for block in blocks], axis)
-    return images.astype(np.float64, copy=False)
-
-
-def _details(thumbnails: Thumbnails) -> Details:
-    """The low frequencies, weighted so that in a photo each counts about as much."""
-    spectrum = fft.dctn(thumbnails.mean(3), axes=(1, 2), norm="ortho")
-    spectrum = spectrum[:, :_FREQUENCIES, :_FREQUENCIES]
-    return (spectrum * np.hypot(*np.indices(spectrum.shape[1:]))).reshape(len(spectrum), -1)
-
-
-def _contrast(thumbnails: Thumbnails) -> Float[np.ndarray, " count"]:
-    return np.asarray(thumbnails.mean(3).std((1, 2)))
+def _in_parts(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    return np.concatenate(list(map(function, np.array_split(rows, len(rows) // _AT_ONCE + 1))))
 
 
 def _likely_pairs(codes: UInt64[np.ndarray, "count words"], random: np.random.RandomState) -> Pairs:
-    """For each image, the few before it and after it whose codes are nearest."""
-    found = np.zeros((0, 3), np.int64)
+    """For each image, the few whose codes are nearest."""
+    count = len(codes)
+    # Each entry is a number of bits apart and an image, in one integer. The nearest come first.
+    nearest = np.full((count, _CROWD + 2), none := (_MOST_BITS_APART + 1) * count)
     for _ in range(_SORTINGS):
         keys = codes.view(np.uint8)[:, random.permutation(8 * _WORDS)[:8]]
         order = np.argsort(np.ascontiguousarray(keys).view(">u8")[:, 0], kind="stable")
-        in_order, rows = codes[order], [found]
+        in_order, met = codes[order], np.full((count, 2, _NEIGHBOURS), none)
         for step in range(1, _NEIGHBOURS + 1):
             bits = np.bitwise_count(in_order[step:] ^ in_order[:-step]).sum(1, np.int64)
-            near = np.flatnonzero(bits <= _MOST_BITS_APART)
-            pairs = np.sort(np.column_stack([order[near], order[near + step]]))
-            rows.append(np.column_stack([bits[near], pairs]))
-        found = np.unique(np.concatenate(rows), axis=0)  # The nearest come first.
-        found = found[_is_among_the_first(found[:, 1]) | _is_among_the_first(found[:, 2])]
-    return found[np.argsort(found[:, 1], kind="stable"), 1:]
+            met[order[:-step], 0, step - 1] = bits * count + order[step:]
+            met[order[step:], 1, step - 1] = bits * count + order[:-step]
+        both = np.sort(np.column_stack([nearest, met.reshape(count, -1)]))
+        both[:, 1:][both[:, 1:] == both[:, :-1]] = none
+        nearest = np.sort(both)[:, : nearest.shape[1]]
+    ones, places = np.nonzero(nearest < none)
+    ones, others = np.sort([ones, nearest[ones, places] % count], 0)
+    return np.column_stack(np.divmod(np.unique(ones * count + others), count))
 
 
-def _is_among_the_first(images: Int[np.ndarray, " pairs"]) -> Bool[np.ndarray, " pairs"]:
-    order = np.argsort(images, kind="stable")
-    ranks = np.arange(len(order)) - np.searchsorted(images[order], images[order])
-    return np.asarray(ranks[np.argsort(order)] < _RIVALS)
+def _apart(usual: Details, ones: Spectra, others: Spectra) -> Float[np.ndarray, " pairs"]:
+    one, other = ones.details - usual, others.details - usual
+    return np.asarray(np.square(one - other).sum(1) / (np.square(one) + np.square(other)).sum(1))
 
 
-def _are_copies(ones: Thumbnails, others: Thumbnails, usual: Details) -> Bool[np.ndarray, " count"]:
-    """They agree in their detail, and no part of one has another colour than in the other."""
-    one, other = _details(ones) - usual, _details(others) - usual
-    apart = np.square(one - other).sum(1)
-    agree = apart <= _MOST_DETAIL_APART * (np.square(one) + np.square(other)).sum(1)
+def _apart_from_the_crowd(
+    pairs: Pairs, apart: Float[np.ndarray, " pairs"], count: int
+) -> Float[np.ndarray, " count"]:
+    """How far each image is from its sixth nearest. Among many that look alike, as handwritten ones
+    do, a copy must be far nearer than that."""
+    order = np.lexsort((apart.repeat(2), pairs.ravel()))
+    images, distances = pairs.ravel()[order], apart.repeat(2)[order]
+    is_sixth = np.arange(len(images)) - images.searchsorted(images) == _CROWD - 1
+    crowds = np.full(count, np.inf)
+    crowds[images[is_sixth]] = distances[is_sixth]
+    return crowds
+
+
+def _agree(ones: Spectra, others: Spectra) -> Bool[np.ndarray, " pairs"]:
+    """No part of one has another colour than in the other, and they are not one scene with two
+    draws of noise."""
+    coarse = (ones.coarse - others.coarse)[:, None]
     # JPEG keeps colour at half the resolution of brightness.
-    brightness = np.abs(_shrunk(ones - others, 8).mean(3)).max((1, 2))
-    colour = np.abs(_shrunk(ones - others, 4)).max((1, 2, 3))
-    is_near = np.maximum(brightness, colour) <= _MOST_COLOUR_APART * _contrast(ones)
-    return np.asarray(agree & is_near)
+    changes = coarse[..., :8, :8], ones.colour - others.colour + coarse[..., :4, :4]
+    largest = np.max(
+        [abs(fft.idctn(x, axes=(2, 3), norm="ortho")).max((1, 2, 3)) * x.shape[2] for x in changes],
+        0,
+    )
+    fainter, stronger = np.sort([np.linalg.norm(x.grain, axis=1) for x in (ones, others)], 0)
+    is_grainy = (fainter > _LEAST_GRAIN * ones.contrast) & (fainter > 0.6 * stronger)
+    is_shared = (ones.grain * others.grain).sum(1) >= _LEAST_GRAIN_SHARED * fainter * stronger
+    return np.asarray((largest <= _MOST_COLOUR_APART * ones.contrast) & (is_shared | ~is_grainy))

@@ -1,6 +1,7 @@
 """Dividing a data set into the three splits of a run."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -9,21 +10,23 @@ from capsjax.data.split import folds, holdout, leaks, membership
 from capsjax.data.split.membership import Record
 from capsjax.errors import InputError
 from capsjax.settings.keys import USUAL_VALIDATION_FRACTION, Data
+from capsjax.tasks.classification import Classification
 
 _TEST_FRACTION = 0.1
 _FEWEST_TO_CHOOSE_BY, _MOST_FOR_VALIDATION = 100, 0.15
 
 
-def divide(dataset: Dataset, data: Data) -> Dataset:
+def divide(dataset: Dataset, data: Data, tested: folds.Tested = folds.NONE_TESTED) -> Dataset:
     """As a new run does. For a whole cross-validation, as its first fold does."""
-    if not data.folds:
-        require_trainable(dataset)
     dataset = leaks.with_families(dataset) if data.find_copies else dataset
     if data.folds:
-        dataset = folds.one_of(folds.pooled(dataset, data.folds), data.fold or 1)
+        dataset = folds.one_of(folds.pooled(dataset, data.folds, tested), data.fold or 1)
     # The default share of a small data set would pick a checkpoint by luck.
     may_grow = data.validation_fraction == USUAL_VALIDATION_FRACTION and not dataset.is_standard
-    return leaks.with_copies_marked(in_three_splits(dataset, data.validation_fraction, may_grow))
+    dataset = in_three_splits(dataset, data.validation_fraction, may_grow)
+    if not tested:
+        _require_a_group_to_test(dataset)
+    return leaks.with_copies_marked(dataset)
 
 
 def as_recorded(dataset: Dataset, record: Record) -> Dataset | None:
@@ -48,15 +51,14 @@ def _with_test_split(dataset: Dataset) -> Dataset:
         note = "There is no test split, so the validation split is the test set."
     else:
         splits["train"], splits["test"] = _hold_out(dataset, splits["train"], _TEST_FRACTION)
-        kind = "images" if splits["test"].groups is None else "whole groups"
-        whole = (
-            "the data"
-            if len(set(dataset.task.strata(splits["train"].labels))) < 2
-            else "each class"
-        )
+        kind = "whole groups" if dataset.is_grouped else "images"
+        whole = "each class" if isinstance(dataset.task, Classification) else "the data"
         note = f"{_TEST_FRACTION:.0%} of {whole} is held out as a test set, as {kind}."
         if not splits["test"]:
-            raise InputError(f"{dataset.source} has too few {kind} to spare a test set. Add one.")
+            cure = ", or ignore groups with --group=none" if dataset.is_grouped else ""
+            raise InputError(
+                f"{dataset.source} has too few {kind} to spare a test set. Add one{cure}."
+            )
     return dataclasses.replace(dataset, splits=splits, notes=(*dataset.notes, note))
 
 
@@ -80,7 +82,9 @@ def in_three_splits(
 
 def _hold_out(dataset: Dataset, split: Split, fraction: float) -> tuple[Split, Split]:
     """The rest, and about this fraction of each class."""
-    held = holdout.choose(dataset.task.strata(split.labels), split.groups, split.families, fraction)
+    task, is_a_mere_name = dataset.task, dataset.grouped_by and not dataset.is_grouped
+    strata, groups = task.strata(split.labels), None if is_a_mere_name else split.groups
+    held = holdout.choose(strata, groups, split.families, fraction, task.fewest_to_hold_out_from)
     return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
 
 
@@ -89,19 +93,33 @@ def require_trainable(dataset: Dataset) -> None:
         raise InputError(
             f"{dataset.source} has no training split, such as a folder train or arrays x_train."
         )
-    train, trained = dataset.splits["train"], dataset.class_counts("train") > 0
+    trained = dataset.class_counts("train") > 0
     if trained.sum() < 2:
         raise InputError(f"{dataset.source} has one class to train on. Training needs two or more.")
-    for name, split in dataset.splits.items():
+    for name in sorted(dataset.splits.keys() - {"train"}):
         if (unseen := (dataset.class_counts(name) > 0) & ~trained).any():
             raise InputError(
                 f"Class {dataset.class_names[unseen.argmax()]!r} is in the {name} split of "
                 f"{dataset.source}, but has no training images. Add some, or remove the class."
             )
-        if split is train or split.groups is None or train.groups is None:
-            continue
-        if len(shared := np.intersect1d(split.groups, train.groups)):
+    # Groups that are only a guess are left out of the scores instead.
+    each = {} if dataset.grouped_by else {x: y.groups for x, y in dataset.splits.items()}
+    groups = {name: x for name in membership.SPLITS if (x := each.get(name)) is not None}
+    for one, other in itertools.combinations(groups, 2):
+        if len(shared := np.intersect1d(groups[one], groups[other])):
             raise InputError(
-                f"Group {str(shared[0])!r} is in both the train and the {name} split of "
+                f"Group {str(shared[0])!r} is in both the {one} and the {other} split of "
                 f"{dataset.source}. Move it to one, or ignore groups with --group=none."
             )
+
+
+def _require_a_group_to_test(dataset: Dataset) -> None:
+    train, validation, test = (dataset.splits[name].groups for name in membership.SPLITS)
+    if test is None or not dataset.grouped_by:
+        return
+    if np.isin(test, np.concatenate([x for x in (train, validation) if x is not None])).all():
+        raise InputError(
+            f"By {dataset.grouped_by}, each group in the test split of {dataset.source} is also in "
+            f"another split, as {str(test[0])!r} is. Pass --folds=5 to split the data anew by its "
+            "groups, or --group=none if groups of one name are not the same."
+        )

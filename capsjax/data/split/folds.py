@@ -1,24 +1,33 @@
 """Cutting a data set into folds, each of which is the test set of one run."""
 
 import dataclasses
+import types
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.split import holdout
+from capsjax.data.split import holdout, membership
 from capsjax.errors import InputError
 from capsjax.rows import LazyArrays
 
+# The test cases of the folds that have started, by their numbers.
+Tested = Mapping[int, membership.Digests]
+NONE_TESTED: Tested = types.MappingProxyType({})
 
-def pooled(dataset: Dataset, count: int) -> Dataset:
+
+def pooled(dataset: Dataset, count: int, tested: Tested = NONE_TESTED) -> Dataset:
     """All images as one test split, in the order of their `folds`."""
     whole = joined(dataset)
-    folds = _assign(dataset.task.strata(whole.labels), whole.truth.roster.groups, count)
+    strata, clusters = dataset.task.strata(whole.labels), whole.clusters
+    folds = _assign(strata, clusters, count)
+    if not all(_are_the_same(whole.take(np.flatnonzero(folds == n)), x) for n, x in tested.items()):
+        folds = _around(tested, whole, strata, count)
     whole = dataclasses.replace(whole, folds=folds).take(np.argsort(folds, kind="stable"))
-    kept = "Copies" if whole.groups is None else "Groups and copies"
+    kept = "Groups and copies" if dataset.is_grouped else "Copies"
     notes = [f"Each of {count} folds is the test set of one run. {kept} stay in one fold."]
     if len(dataset.splits) > 1:
         notes.append(f"The folds are cut from the splits {' and '.join(dataset.splits)} together.")
@@ -34,6 +43,25 @@ def one_of(pool: Dataset, number: int) -> Dataset:
     return dataclasses.replace(pool, splits={"train": train, "test": test})
 
 
+def _are_the_same(split: Split, wanted: membership.Digests) -> bool:
+    return len(membership.find(wanted, membership.of_split(split))) == len(wanted) == len(split)
+
+
+def _around(
+    tested: Tested, whole: Split, strata: Int[np.ndarray, " count"], count: int
+) -> Int[np.ndarray, " count"]:
+    """Folds that were cut in another way keep their cases, and the others share out the rest."""
+    folds, digests = np.zeros(len(whole), int), membership.of_split(whole)
+    for number, wanted in tested.items():
+        rest = np.flatnonzero(folds == 0)
+        folds[rest[membership.find(wanted, digests[rest])]] = number
+    rest, numbers = folds == 0, np.array([n for n in range(1, count + 1) if n not in tested])
+    if len(numbers) > 1:
+        numbers = numbers[_assign(strata[rest], whole.clusters[rest], len(numbers)) - 1]
+    folds[rest] = numbers
+    return folds
+
+
 def _assign(
     strata: Int[np.ndarray, " count"], clusters: Int[np.ndarray, " count"], count: int
 ) -> Int[np.ndarray, " count"]:
@@ -41,9 +69,11 @@ def _assign(
 
     _, firsts, clusters = np.unique(clusters, return_index=True, return_inverse=True)
     if len(firsts) < count:
-        raise InputError(f"{len(firsts):,} images or groups are too few for {count} folds.")
+        raise InputError(
+            f"{len(firsts):,} images or groups are too few for {count} folds. Give fewer --folds."
+        )
     if np.unique(strata, return_counts=True)[1].max() < count:
-        raise InputError(f"No class has {count} images, one for each fold. Give fewer --folds.")
+        strata = np.zeros_like(strata)  # No stratum could give each fold a case.
     # Renumbering the groups shuffles them, which the splitter's own shuffle would do less evenly.
     clusters = holdout.shuffled(len(firsts))[clusters]
     folds = np.zeros(len(strata), int)
@@ -62,9 +92,10 @@ def _assign(
 
 
 def _require_every_class_to_train_on(pool: Dataset, count: int) -> None:
-    everywhere = pool.class_counts("test")
+    whole, everywhere = pool.splits["test"], pool.class_counts("test")
     for number in range(1, count + 1):
-        if (lacking := (one_of(pool, number).class_counts("train") == 0) & (everywhere > 0)).any():
+        own = pool.task.class_counts(whole.take(np.flatnonzero(whole.folds == number)).labels)
+        if (lacking := (own == everywhere) & (everywhere > 0)).any():
             raise InputError(
                 f"Class {pool.class_names[lacking.argmax()]!r} has only one image or group, so one "
                 "fold could not learn it. Add more, remove the class, or try --group=none."
@@ -97,6 +128,7 @@ def joined(dataset: Dataset) -> Split:
             "spacings",
             "entries",
             "digests",
+            "sketches",
         )
     }
     if fields["groups"] is None and any(split.groups is not None for split in splits.values()):

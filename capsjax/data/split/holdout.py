@@ -5,22 +5,23 @@ from jaxtyping import Bool, Int, Shaped
 
 from capsjax.data.links import linked
 
-_FEWEST_TO_HOLD_OUT_FROM = 10
-
 
 def choose(
     strata: Int[np.ndarray, " count"],
     groups: Shaped[np.ndarray, " count"] | None,
     families: Int[np.ndarray, " count"] | None,
     fraction: float,
+    fewest: int,
 ) -> Bool[np.ndarray, " count"]:
     """Groups stay whole. So do families of copies, unless that leaves too little to hold out."""
-    plain = by_class(strata, fraction) if groups is None else by_group(strata, groups, fraction)
+    plain = (
+        by_class(strata, fraction, fewest) if groups is None else by_group(strata, groups, fraction)
+    )
     if families is None or len(np.unique(families)) == len(families):
         return plain
     _, firsts, families = np.unique(families, return_index=True, return_inverse=True)
     if groups is None:
-        held = by_class(strata[firsts], fraction)[families]
+        held = by_class(strata[firsts], fraction, fewest)[families]
         # One picture that is there very often must not make up the whole of a test set.
         held &= np.bincount(families)[families] <= max(plain.sum() / 2, 4)
     else:
@@ -29,13 +30,15 @@ def choose(
     return held if covers and set(strata[~held]) == set(strata) else plain
 
 
-def by_class(strata: Int[np.ndarray, " count"], fraction: float) -> Bool[np.ndarray, " count"]:
-    """This fraction of each class."""
+def by_class(
+    strata: Int[np.ndarray, " count"], fraction: float, fewest: int
+) -> Bool[np.ndarray, " count"]:
+    """This fraction of each class that has at least the `fewest` cases."""
     order = shuffled(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     held = np.zeros(len(order), bool)
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        if fraction and len(members) >= _FEWEST_TO_HOLD_OUT_FROM:
+        if fraction and len(members) >= fewest:
             held[members[: np.clip(round(fraction * len(members)), 1, len(members) - 1)]] = True
     return held
 

@@ -1,23 +1,28 @@
-"""Keeping copies of an image in one split, and naming those that are in two."""
+"""Keeping copies of an image in one split, and marking those that are in two."""
 
 import collections
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from einops import rearrange
 from jaxtyping import Bool
 
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.split import membership
 from capsjax.data.split.copies import find_families
+from capsjax.data.split.seen import Seen
+from capsjax.data.split.sketches import sketches_of
 from capsjax.messages import counted
-from capsjax.resampling import resized
-from capsjax.rows import LazyArrays, Rows
+from capsjax.rows import Rows
+
+OF_GROUPS = (
+    "An image also counts if its group was seen. If groups of one name are not the same, pass "
+    "--group=none."
+)
 
 
 class Family(NamedTuple):
-    """Copies of one image: the name of each, and its split."""
+    """Copies of one image, with their splits. If any labels differ, those of the first two do."""
 
     names: list[str]
     splits: list[str]
@@ -26,44 +31,38 @@ class Family(NamedTuple):
 
 def with_families(dataset: Dataset) -> Dataset:
     """A standard data set is split without regard to copies."""
-    splits = dict(sorted(dataset.splits.items()))
-    is_found = all(split.families is not None for split in splits.values())
-    # Splits of unlike shapes are refused when the images are scaled.
-    if is_found or dataset.is_standard or not dataset.has_one_shape:
+    splits = dict(sorted(membership.with_digests(dataset).splits.items()))
+    if dataset.is_standard or all(split.families is not None for split in splits.values()):
         return dataset
-    found = find_families([_as_pictures(split.images) for split in splits.values()])
-    for (name, split), families in zip(list(splits.items()), found, strict=True):
-        paths = np.array([split.name_of(n, name) for n in range(len(split))], object)
-        splits[name] = dataclasses.replace(split, families=families, paths=paths)
-    splits = {name: splits[name] for name in dataset.splits}
-    return with_copies_marked(dataclasses.replace(dataset, splits=splits))
+    sketches = [sketches_of(split.images) for split in splits.values()]
+    found = np.split(find_families(np.concatenate(sketches)), np.cumsum(list(map(len, sketches))))
+    for name, own, families in zip(list(splits), sketches, found, strict=False):
+        splits[name] = dataclasses.replace(splits[name], sketches=Rows.of(own), families=families)
+    return dataclasses.replace(dataset, splits={name: splits[name] for name in dataset.splits})
 
 
 def with_copies_marked(dataset: Dataset) -> Dataset:
-    """Marks the held-out images that are copies of those that shape the model."""
-    splits = dict(dataset.splits)
-    for name, others in (("validation", ["train"]), ("test", ["train", "validation"])):
-        theirs = [splits[other].families for other in others if other in splits]
-        if name in splits and (ours := splits[name].families) is not None:
-            seen = np.concatenate([np.zeros(0, int), *(x for x in theirs if x is not None)])
-            splits[name] = dataclasses.replace(splits[name], copies=np.isin(ours, seen))
-    return dataclasses.replace(dataset, splits=splits)
-
-
-def with_seen_marked(test: Split, record: membership.Record) -> Split:
-    """Also marks the images that are in a run's record, which covers the run's parent too."""
-    is_seen = membership.among(membership.of_split(test), membership.seen(record))
-    return dataclasses.replace(test, copies=_copies(test) | is_seen)
+    """Marks the held-out cases that the others give away. A standard data set keeps them all."""
+    if dataset.is_standard:
+        return dataset
+    marked = {
+        name: Seen.in_splits(dataset, *others).marked(dataset.splits[name])
+        for name, others in (("validation", ["train"]), ("test", ["train", "validation"]))
+    }
+    return dataclasses.replace(dataset, splits=dataset.splits | marked)
 
 
 def warning_of(test: Split, has_parent: bool = False) -> str:
     """Empty if there is nothing to warn of."""
-    if not (count := _copies(test).sum()):
+    if not (copies := _copies(test)).any():
         return ""
     also = ", or of those of the model that the run starts from" if has_parent else ""
+    cure = "" if test.groups is None else f" {OF_GROUPS}"
+    first = test.name_of(int(copies.argmax()), "test")
+    outcome = "So there is no test score" if copies.all() else "The test score leaves them out"
     return (
-        f"{count:,} of the {len(test):,} test images are copies of training or validation "
-        f"images{also}. They flatter the test score."
+        f"{copies.sum():,} of the {len(test):,} test images are copies of training or validation "
+        f"images{also}. The first is {first}. {outcome}.{cure}"
     )
 
 
@@ -77,48 +76,38 @@ def families_of(dataset: Dataset) -> list[Family]:
 
     def described(places: list[tuple[str, int]]) -> Family:
         first, *others = (splits[name].labels[number : number + 1] for name, number in places)
-        differ = any(dataset.task.differ(first, other) for other in others)
+        odd = next((n for n, x in enumerate(others, 1) if dataset.task.differ(first, x)), 0)
+        if odd:
+            places.insert(1, places.pop(odd))
         names = [splits[name].name_of(number, name) for name, number in places]
-        return Family(names, [name for name, _ in places], differ)
+        return Family(names, [name for name, _ in places], odd > 0)
 
     return [described(places) for places in members.values() if len(places) > 1]
 
 
 def describe(dataset: Dataset) -> list[str]:
     """All but the copies in the test split, which deserve a warning."""
-
-    def example(family: Family) -> str:
-        other = next((n for n, x in enumerate(family.splits) if x != family.splits[0]), 1)
-        return f"such as {family.names[0]} and {family.names[other]}"
-
-    if not (families := families_of(dataset)):
-        return []
-    extra = sum(len(family.names) - 1 for family in families)
-    apart = [family for family in families if len(set(family.splits)) > 1]
-    kept = "" if apart else " Copies stay in one split."
-    lines = [f"Found {counted(extra, 'copied image')}, {example((apart or families)[0])}.{kept}"]
+    lines, families = [], families_of(dataset)
+    if families:
+        extra = sum(len(family.names) - 1 for family in families)
+        apart = [family for family in families if len(set(family.splits)) > 1]
+        names, splits, _ = (apart or families)[0]
+        other = next((n for n, x in enumerate(splits) if x != splits[0]), 1)
+        lines.append(
+            f"Found {counted(extra, 'copied image')}, such as {names[0]} and {names[other]}."
+            + ("" if apart else " Copies stay in one split.")
+        )
     if (validation := dataset.splits.get("validation")) and (count := _copies(validation).sum()):
         lines.append(
-            f"{count:,} of the {len(validation):,} validation images are copies of training images."
+            f"{count:,} of the {len(validation):,} validation images are copies of training "
+            "images, or share a group with one. Validation leaves them out."
         )
-    if mixed := [family for family in families if family.labels_differ]:
+    if mixed := [family.names for family in families if family.labels_differ]:
         lines.append(
-            f"The copies of {counted(len(mixed), 'image')} have different labels, "
-            f"{example(mixed[0])}."
+            f"The copies of {counted(len(mixed), 'image')} have different labels, such as "
+            f"{mixed[0][0]} and {mixed[0][1]}."
         )
     return lines
-
-
-def _as_pictures(images: LazyArrays) -> Rows:
-    """Of one small size. A volume becomes a sheet of four slabs."""
-    if images.ndim == 4 and isinstance(images, Rows):
-        return images
-    sides = (32, 32) if images.ndim == 4 else (4, 16, 16)
-    small = [resized(image, sides) for image in images.each()]
-    sheets = np.reshape(small, (len(images), *sides, images.usual_shape[-1]))
-    if images.ndim > 4:
-        sheets = rearrange(sheets, "n (down across) h w c -> n (down h) (across w) c", down=2)
-    return Rows.of(sheets)
 
 
 def _copies(split: Split) -> Bool[np.ndarray, " count"]:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -27,10 +28,21 @@ def of_split(split: Split) -> Digests:
 
 
 def with_digests(dataset: Dataset) -> Dataset:
-    """So that each case is digested once, however it is then split."""
-    return dataset.with_each_split(
-        lambda split: dataclasses.replace(split, digests=of_split(split))
+    """So that each case is digested once, and keeps its name, however it is then split."""
+
+    def identified(name: str, split: Split) -> Split:
+        paths = np.array([split.name_of(n, name) for n in range(len(split))], object)
+        return dataclasses.replace(split, digests=of_split(split), paths=paths)
+
+    return dataclasses.replace(
+        dataset, splits={x: identified(x, y) for x, y in dataset.splits.items()}
     )
+
+
+def digest_of(record: Record) -> str:
+    """One for all of a run's splits. Unlike the record, it tells nothing of any one case."""
+    pixels = (record[name][:, 0].astype("<u8").tobytes() for name in SPLITS)
+    return hashlib.sha256(b"|".join(pixels)).hexdigest()
 
 
 def of_dataset(dataset: Dataset) -> dict[str, Digests]:

@@ -213,11 +213,11 @@ def test_every_file_and_column_is_accounted_for(tmp_path):
     files = {"images/a{}.png": None, "images/b{}.png": None, "extra/{}.png": None}
     data = read(build(tmp_path, files | {"list.csv": listed, "scan.dcm": "", "README.md": ""}))
     for part in (
-        "images from 'image', labels from 'label'. Left out: 'lesion_id', 'age'",
+        "images from 'image', labels from 'label'. Left out: 'age'",
         "Left out: 6 images in extra/",
         "README.md",
         "does not read .dcm",
-        "--group=lesion_id",
+        "by the column 'lesion_id'",
     ):
         assert part in said(data)
     assert len(set(read(tmp_path, "--group=lesion_id").splits["train"].groups)) == 6
