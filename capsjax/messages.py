@@ -39,12 +39,22 @@ def figures(values: Iterable[float]) -> str:
 
 
 @contextlib.contextmanager
-def only_warnings() -> Iterator[None]:
+def only_warnings(said: set[str] | None = None) -> Iterator[None]:
+    """And none that has been `said` before. It adds the new ones."""
+    earlier = set() if said is None else said
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_a_repeat = record.getMessage() in earlier
+        earlier.add(record.getMessage())
+        return record.levelno < logging.WARNING or not is_a_repeat
+
     level = log.level
     log.setLevel(max(level, logging.WARNING))
+    log.addFilter(is_new)
     try:
         yield
     finally:
+        log.removeFilter(is_new)
         log.setLevel(level)
 
 

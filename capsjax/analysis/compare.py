@@ -76,9 +76,10 @@ def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: 
         duration = tqdm.format_interval(seconds)
         log.info(f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.")
     results: dict[str, list[Row]] = {name: [] for name in plans}
+    warned: set[str] = set()
     for name, seed, folder in runs:
         plan, settings = plans[name], plans[name].settings
-        with waiting(f"Training {name}, seed {seed}"), only_warnings():
+        with waiting(f"Training {name}, seed {seed}"), only_warnings(warned):
             result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
             evaluation = evaluation_of(plan, preparer, folder)
         for model in folder.members(settings):

@@ -27,17 +27,20 @@ Names = list[str | None]
 
 _START, _GAP = r"(?<![a-z])", r"[ _.-]*"
 _NO_DATE = r"(?!\d|[_-]\d\d[_-]\d\d(?!\d))"
-_NUMBER = rf"{_GAP}(?:(?:id|no|nr){_GAP})?([a-z]{{0,3}})0*(\d+){_NO_DATE}"
+_NUMBER = (
+    rf"{_GAP}(?:(?:id|no|nr){_GAP})?"
+    rf"(?:(?<![a-z])([\da-f]{{8,}})(?![a-z\d])|(?:(?<![a-z])([a-z]{{1,3}}))?0*(\d+){_NO_DATE})"
+)
 _PERSON = re.compile(rf"{_START}(patient|subject|subj|participant|mrn){_NUMBER}")
 _PUBLIC_ID = re.compile(
     r"(?<![a-z\d])(sub-[a-z\d]+|tcga-\w\w-\w{4}|lidc-idri-\d+|\d{3}_s_\d{4}|oas\d_?\d{4})(?![a-z\d])"
 )
 _OTHER_SOURCE = re.compile(
     rf"{_START}(?:(pat|pt|pid|sub|person|donor|animal|mouse|rat|case|study|exam|series|scan|slide"
-    rf"|specimen|lesion|nodule|video|vid|clip|volume|vol|id){_NUMBER}|(?<!\d)(p)[_-]?()0*(\d+))"
+    rf"|specimen|lesion|nodule|video|vid|clip|volume|vol|id){_NUMBER}|(?<!\d)(p)[_-]?0*(\d+)(?![a-z\d]))"
 )
 _PIECE = re.compile(
-    rf"(.+?){_GAP}{_START}(?:(?:slice|frame|tile|patch|view|z){_GAP}\d"
+    rf"(.+?){_GAP}{_START}(?:(?:slice|frame|tile|patch|view|z|scan|series|visit|session|day){_GAP}\d"
     r"|(?<=\d[ _-])(?:left|right)(?![a-z]))"
 )
 _COUNTED = re.compile(r"(.*\d[a-z]*)[_-](\d{1,4})")
@@ -52,9 +55,10 @@ _CHANGED = re.compile(
 )
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d([_-]?(0\d|1[012])([_-]?[0-3]\d)?)?(?!\d)")
 _KINDS_OF_FOLDER = {*PART_WORDS, "site", "centre", "center", "hospital", "scanner", "camera", "x"}
-_KINDS_OF_FOLDER |= {"class", "grade", "level", "stage", "type", "day", "week", "year"}
+_KINDS_OF_FOLDER |= {"subset", "class", "grade", "level", "stage", "type", "day", "week", "year"}
 _SAYS_NOTHING = names.EMPTY_WORDS | names.SPLITS.keys()
 
+_LEAST_SHARE = 0.2
 _FEWEST_SOURCES, _FEWEST_BY_NUMBER_ALONE = 4, 10
 _FEWEST_NUMBERED_FOLDERS, _FEWEST_NAMED_FOLDERS = 3, 5  # For each class.
 
@@ -89,7 +93,7 @@ def _person(place: Place) -> str | None:
     if match := _PUBLIC_ID.search(place.path):
         name = number = match[1]
     elif match := _PERSON.search(place.path):
-        name, number = "".join(match.groups()), match[3]
+        name, number = "".join(filter(None, match.groups())), match[2] or match[4]
         if match[1] in place.labels and match.end() == len(place.path):  # As in cat_001.
             return None
     else:
@@ -99,7 +103,16 @@ def _person(place: Place) -> str | None:
 
 
 def _other_sources(places: Sequence[Place]) -> Names:
-    matches = (_OTHER_SOURCE.search(place.path) for place in places)
+    """Unless these are counted within something else, as in smith_scan1 and jones_scan1."""
+    matches = [_OTHER_SOURCE.search(place.path) for place in places]
+    starts = [
+        (place.labels, place.path[: match.start()].rpartition("/")[2])
+        for match, place in zip(matches, places, strict=True)
+        if match
+    ]
+    kinds = len(set(starts)) / max(len({labels for labels, _ in starts}), 1)
+    if kinds >= _FEWEST_SOURCES and 2 * len(set(starts)) <= len(starts):
+        return []
     return _if_evident([x and "".join(filter(None, x.groups())) for x in matches], places)
 
 
@@ -165,7 +178,8 @@ def _is_plain(name: str, place: Place) -> bool:
 def _if_evident(found: Names, places: Sequence[Place], fewest: int = _FEWEST_SOURCES) -> Names:
     """The names, if they join cases that lie together, and are not those of the classes."""
     named = [(name, place) for name, place in zip(found, places, strict=True) if name]
-    joins = len({(name, x.labels, x.split) for name, x in named}) < len(named)
+    is_usual = len(named) >= _LEAST_SHARE * len(places)  # A few may fit by chance.
+    joins = is_usual and len({(name, x.labels, x.split) for name, x in named}) < len(named)
     if (
         not joins
         or len({name for name, _ in named}) < fewest
@@ -183,8 +197,8 @@ def _if_evident(found: Names, places: Sequence[Place], fewest: int = _FEWEST_SOU
 
 _RULES: tuple[tuple[str, Callable[[Sequence[Place]], Names]], ...] = (
     ("the patient in their paths", _people),
-    ("the source in their paths", _other_sources),
     ("their folder", _folders),
+    ("the source in their paths", _other_sources),
     ("what they are a part of", _pieces),
     ("the image that they were augmented from", _augmented),
     ("the start of their names", _counted),
