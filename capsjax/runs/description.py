@@ -115,7 +115,8 @@ class Description:
         }
         if issubclass(self.settings.model.model_class, OnBackbone):
             backbone = self.settings.model.options["backbone"]
-            changes |= {} if is_hub_name(backbone) else {"model.backbone": _A_MODEL}
+            is_public = is_hub_name(backbone) and not Path(backbone).exists()
+            changes |= {} if is_public else {"model.backbone": _A_MODEL}
         return dataclasses.replace(self, settings=changed(self.settings, changes))
 
     def difference(self, other: "Description") -> str | None:

@@ -172,7 +172,8 @@ class Loop:
             truth, task = self._validation.truth, self._plan.dataset.task
             evaluation = task.evaluate(answers, truth, Calibration(), quick=True)
         merit, measures = evaluation.merit, evaluation.measures("validation")
-        # A merit that has no value is never the best, so the last checkpoint is then used.
+        if math.isnan(merit):  # There is nothing to find, so the last checkpoint is used.
+            return {key: x for key, x in measures.items() if x is not None}
         # Equal scores can differ in their last digit, since each is a sum over the classes.
         is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
         if (is_a_tie or merit >= self._best.merit) and self._is_worth_keeping():

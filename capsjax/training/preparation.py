@@ -60,8 +60,9 @@ class Prepared:
 
     @functools.cached_property
     def validation(self) -> Split:
-        """Without the cases that training gives away."""
-        return self.dataset.splits["validation"].without_copies()
+        """Without the cases that training gives away, unless its best merit so far is of all."""
+        whole = self.dataset.splits["validation"]
+        return whole if self.resumed and self.resumed.began_in < 7 else whole.without_copies()
 
     @property
     def record(self) -> Record:

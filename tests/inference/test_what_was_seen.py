@@ -1,5 +1,6 @@
 """What a model or its parent has seen is in no headline, and in nothing that is handed on."""
 
+import base64
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from PIL import Image
 import capsjax
 from capsjax.cli.main import main
 from capsjax.data import digests
+from capsjax.data.split import holdout
 
 from helpers import ROOT, as_flags, edit_json, save_image, tiny_config
 from scenes import photo
@@ -176,3 +178,40 @@ def test_a_report_on_other_data_names_that_and_no_file_and_leaves_the_runs_own(h
     assert own.read_text() == "mine" and "from abroad" in page and "holds pictures" in page
     text = re.sub('base64,[^"]+', "", page)
     assert not [x for x in ("clinic", "ward", "Smith", home.name) if x in text]
+
+
+def test_a_segmenter_that_has_nothing_to_find_gets_no_dice_and_its_report_no_names(
+    tmp_path, evaluated
+):
+    for n in range(20):
+        mask = np.pad(np.full((4, 4), 255 * (n < 2), np.uint8), 6)
+        save_image(tmp_path / f"data/images/Smith{n}.png", photo(n, side=16))
+        save_image(tmp_path / f"data/masks/Smith{n}.png", mask)
+    run = tmp_path / "run"
+    result = capsjax.train_and_evaluate(tiny_config(tmp_path / "data", "unet", patience=1), run)
+    assert (result["test_dice"], result["best_step"]) == (None, result["steps"])
+    assert evaluated(str(run))["test_dice"] is None
+    for flags in ([], ["--paths"]):
+        assert main(["report", str(run), f"--files={tmp_path / 'files'}", *flags]) == 0
+        page = (run / "report.html").read_text("utf-8")
+        texts = [page, *(base64.b64decode(x).decode() for x in re.findall('base64,([^"]+)', page))]
+        texts += [x.read_text("utf-8") for x in (tmp_path / "files").glob("*.csv")]
+        assert any("Smith" in text for text in texts) == bool(flags)
+
+
+def test_an_old_calibration_of_weighted_classes_is_fitted_again(tmp_path):
+    images, labels = np.array([photo(n, side=8) for n in range(200)]), np.arange(200) % 10 == 0
+    np.savez(data := tmp_path / "rare.npz", x_train=images, y_train=labels)
+    capsjax.train_and_evaluate(tiny_config(data, loss__balanced=True), run := tmp_path / "run")
+    expected = capsjax.load(run).probabilities(images)
+    edit_json(run / "result.json", lambda x: x["calibration"].pop("class_offsets"))
+    np.testing.assert_allclose(capsjax.load(run).probabilities(images), expected, atol=1e-4)
+    assert expected[:, 1].mean() == pytest.approx(0.1, abs=0.02)
+
+
+def test_training_for_longer_keeps_the_splits_that_a_new_run_would_not_get(home, monkeypatch):
+    monkeypatch.setattr(holdout, "shuffled", lambda count: np.arange(count))
+    assert main(["train", "--init=ward", "--workdir=longer"]) == 0
+    assert list(capsjax.load("longer").test_split().paths) == list(
+        capsjax.load("ward").test_split().paths
+    )

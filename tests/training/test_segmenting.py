@@ -111,6 +111,12 @@ def test_a_bad_scan_stops_predict_before_any_mask_unless_it_may_be_skipped(home,
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.nii.gz"]
 
 
+def test_a_series_of_another_modality_is_refused(home, tmp_path):
+    save_series(tmp_path / "ct", NEW, SPACING, Modality="CT")
+    with pytest.raises(capsjax.InputError, match="by its header it is not MR"):
+        capsjax.load(home / "run").segment(tmp_path / "ct")
+
+
 def test_other_data_is_scored_by_the_values_of_its_masks(home, tmp_path):
     save_nifti(tmp_path / "images/a.nii", NEW, SPACING)
     save_nifti(tmp_path / "labels/a.nii", np.uint8([0, 0, 7])[NEW_MASK], SPACING)

@@ -158,10 +158,6 @@ def _doubts(tree: Tree, classes: Classes) -> list[str]:
                 raise choices(f"{tree.root / name} may be a split or a class.", readings)
         if names.plain(name) in names.SPLITS.keys() | names.MASK_WORDS | names.IMAGE_WORDS:
             notes.append(f"The folder {'/'.join(folder)}/ is read as a class, despite its name.")
-    if are_numbered_parts([folder[-1] for folder in classes]):
-        notes.append(
-            "The class folders are named like numbered parts. Check that they are classes."
-        )
     inner = {tuple(tree.subfolders(*folder)) for folder in classes}
     if (
         len(classes) > 1 == len(inner)

@@ -25,10 +25,9 @@ _MOST_IN_A_FOLDER = 20  # More are not lists, but a file for each image.
 def find(tree: Tree, reading: Reading, files: Sequence[File] | None = None) -> Lists:
     """The lists that name images. A competition's sample of answers has no true labels."""
     files = [x for x in (tree.others if files is None else files) if _is_a_list(x.path.name)]
-    crowds = collections.Counter(file.folders for file in files)
     locator, found = Locator(tree.root, lambda: tree, reading.images), {}
-    for file in files:
-        if crowds[file.folders] <= _MOST_IN_A_FOLDER and "submission" not in file.relative.lower():
+    for file in _apart_from_crowds(files):
+        if "submission" not in file.relative.lower():
             with contextlib.suppress(NotAList):
                 found[file] = read_text(file.path, locator.knows)
     return found
@@ -135,11 +134,8 @@ def with_identities(tree: Tree, index: Index) -> tuple[Index, list[Path]]:
     """A list that gives no labels or masks may still say whose each image is."""
     identities, used = collections.defaultdict[str, dict[Path, str]](dict), []
     locator = Locator(tree.root, lambda: tree)
-    for file in (
-        x
-        for x in tree.others
-        if x.path.suffix.lower() in (".csv", ".tsv", ".jsonl") and len(x.folders) < 2
-    ):
+    sheets = [x for x in tree.others if _is_a_list(x.path.name) and len(x.folders) < 2]
+    for file in _apart_from_crowds(sheets):
         with contextlib.suppress(InputError):  # The data can be read without it.
             table = read_text(file.path, locator.knows)
             images = table.image_columns[0]
@@ -162,6 +158,11 @@ def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:
 def _outside_classes(tree: Tree, classes: Index) -> list[File]:
     class_names = {names.plain(label) for entry in classes.entries for label in entry.labels}
     return [x for x in tree.others if class_names.isdisjoint(map(names.plain, x.folders))]
+
+
+def _apart_from_crowds(files: Sequence[File]) -> list[File]:
+    crowds = collections.Counter(file.folders for file in files)
+    return [file for file in files if crowds[file.folders] <= _MOST_IN_A_FOLDER]
 
 
 def _are_one_to_a_place(files: Sequence[File]) -> bool:

@@ -122,7 +122,13 @@ def _classes_or_lists(tree: Tree, reading: Reading) -> tuple[Index, Sequence[Pat
         is_a_store = len(class_names) == 1 or names.IMAGE_WORDS & set(map(names.plain, class_names))
         if is_a_store and (lists := folder_lists.find(tree, reading)):
             return folder_lists.read_lists(tree, lists, reading)
-        folder_lists.refuse_rivals(tree, index, are_numbered_parts(class_names))
+        folder_lists.refuse_rivals(tree, index, are_parts := are_numbered_parts(class_names))
+        if are_parts:
+            raise InputError(
+                f"The folders {abridged(class_names)} in {tree.root} are named like parts of one "
+                "set, and no list labels their images. Add one. If they are classes after all, "
+                "pass --label=folder."
+            )
     return folder_lists.label_the_rest(tree, index)
 
 

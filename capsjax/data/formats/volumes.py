@@ -42,10 +42,14 @@ class Volume(NamedTuple):
         parts = [_finite(path, scan) for path, scan in zip(self.paths, self.scans, strict=True)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 
+    @property
+    def stated_as_ct(self) -> list[bool | None]:
+        """For each channel, if its header says."""
+        return [scan.is_ct for scan in self.scans for _ in range(scan.channels)]
+
     def are_ct(self, voxels: intensities.Voxels) -> list[bool]:
         """For each channel, by its header or else by its values."""
-        stated = [scan.is_ct for scan in self.scans for _ in range(scan.channels)]
-        seeming = intensities.look_like_ct(voxels)
+        stated, seeming = self.stated_as_ct, intensities.look_like_ct(voxels)
         return [guess if x is None else x for x, guess in zip(stated, seeming, strict=True)]
 
     def open_mask(self, path: Path) -> Scan:

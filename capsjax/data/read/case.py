@@ -25,7 +25,7 @@ class CaseFormat(NamedTuple):
     Attributes:
         sides: empty if each case keeps its own. A picture is stretched to them. Of a scan they
             hold the middle, at the spacing in `scanning`.
-        doubts_modality: warns of a scan that does not look like its modality.
+        doubts_modality: refuses a scan whose header states another, and warns if it looks so.
     """
 
     channels: int
@@ -134,6 +134,12 @@ class ScanFiles(CaseFiles):
             named = f", in files that end in {abridged(endings)}" if len(endings) > 1 else ""
             has = counted(self.channels, "channel")
             raise Unreadable(f"{self.entry.path}: it has {has}, and needs {form.channels}{named}")
+        pairs = zip(self.volume.stated_as_ct, form.scanning.modalities, strict=False)
+        if form.doubts_modality and any(x not in (None, y == intensities.CT) for x, y in pairs):
+            raise Unreadable(
+                f"{self.entry.path}: by its header it is not "
+                f"{', '.join(form.scanning.modalities)}, on which the model was trained"
+            )
 
     def pixels(self, form: CaseFormat) -> intensities.Voxels:
         voxels, (modalities, _, spacing) = self.volume.read(), form.scanning

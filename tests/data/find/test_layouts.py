@@ -223,6 +223,13 @@ def test_every_file_and_column_is_accounted_for(tmp_path):
     assert len(set(read(tmp_path, "--group=lesion_id").splits["train"].groups)) == 6
 
 
+def test_numbered_parts_are_classes_only_if_the_user_says_so(tmp_path):
+    build(tmp_path, {"part_1/a{}.png": None, "part_2/b{}.png": None})
+    with pytest.raises(capsjax.InputError, match="parts of one set.*--label=folder"):
+        read(tmp_path)
+    assert outline(read(tmp_path, "--label=folder")) == ("part_1 part_2", TWELVE)
+
+
 def test_a_list_gives_each_image_its_own_label(tmp_path):
     build(tmp_path, flat("train", "test") | {"train.csv": "id,label\n{0},{3}"})
     for source in (tmp_path, tmp_path / "train.csv"):
