@@ -59,7 +59,7 @@ _KINDS_OF_FOLDER |= {"subset", "class", "grade", "level", "stage", "type", "day"
 _SAYS_NOTHING = names.EMPTY_WORDS | names.SPLITS.keys()
 
 _LEAST_SHARE = 0.2
-_FEWEST_SOURCES, _FEWEST_BY_NUMBER_ALONE = 4, 10
+_FEWEST_SOURCES, _FEWEST_BY_WORD_ALONE, _FEWEST_BY_NUMBER_ALONE = 4, 6, 10
 _FEWEST_NUMBERED_FOLDERS, _FEWEST_NAMED_FOLDERS = 3, 5  # For each class.
 
 
@@ -74,15 +74,6 @@ def groups_in_paths(places: Sequence[Place]) -> Iterator[tuple[str, Names]]:
             yield by, list(map(named.get, range(len(places))))
 
 
-def are_classes(found: Names, labels: Sequence[tuple[str, ...]]) -> bool:
-    """Whether these names only repeat the labels: most classes have one of them."""
-    of_a_class = collections.defaultdict[tuple[str, ...], set[str]](set)
-    for name, label in zip(found, labels, strict=True):
-        if name and label:
-            of_a_class[label].add(name)
-    return 2 * sum(len(x) == 1 for x in of_a_class.values()) > len(of_a_class)
-
-
 def _people(places: Sequence[Place]) -> Names:
     """These words need no more evidence, unless the people are the classes."""
     found = [_person(place) for place in places]
@@ -90,16 +81,11 @@ def _people(places: Sequence[Place]) -> Names:
 
 
 def _person(place: Place) -> str | None:
-    if match := _PUBLIC_ID.search(place.path):
-        name = number = match[1]
-    elif match := _PERSON.search(place.path):
-        name, number = "".join(filter(None, match.groups())), match[2] or match[4]
-        if match[1] in place.labels and match.end() == len(place.path):  # As in cat_001.
-            return None
-    else:
+    match = _PUBLIC_ID.search(place.path) or _PERSON.search(place.path)
+    if not match or _names_the_class(match, place):
         return None
-    is_the_class = any(match[0] in label for label in place.labels)
-    return None if is_the_class or (len(number) > 1 and number in place.labels) else name
+    is_a_running_number = match[1] in place.labels and match.end() == len(place.path)  # As cat_001.
+    return None if is_a_running_number else "".join(filter(None, match.groups()))
 
 
 def _other_sources(places: Sequence[Place]) -> Names:
@@ -113,7 +99,17 @@ def _other_sources(places: Sequence[Place]) -> Names:
     kinds = len(set(starts)) / max(len({labels for labels, _ in starts}), 1)
     if kinds >= _FEWEST_SOURCES and 2 * len(set(starts)) <= len(starts):
         return []
-    return _if_evident([x and "".join(filter(None, x.groups())) for x in matches], places)
+    found = [
+        None if not x or _names_the_class(x, place) else "".join(filter(None, x.groups()))
+        for x, place in zip(matches, places, strict=True)
+    ]
+    return _if_evident(found, places)
+
+
+def _names_the_class(match: re.Match[str], place: Place) -> bool:
+    """As where each person is a class. A label of one digit may equal a number by chance."""
+    number = re.findall(r"\d+", match[0])[-1:]
+    return any(match[0] in x or (len(x) > 1 and [x] == number) for x in place.labels)
 
 
 def _folders(places: Sequence[Place]) -> Names:
@@ -130,6 +126,7 @@ def _folders(places: Sequence[Place]) -> Names:
         count = len(homes) if are_numbered else len(kinds)
         are_kinds = (words and words <= _KINDS_OF_FOLDER) or all(map(_DATE.fullmatch, kinds))
         is_enough = count >= fewest * min(classes, _FEWEST_BY_NUMBER_ALONE)
+        are_kinds = are_kinds or _are_classes(found, places)
         if is_enough and not are_kinds and (found := _if_evident(found, places, fewest=3)):
             return found
     return []
@@ -137,7 +134,8 @@ def _folders(places: Sequence[Place]) -> Names:
 
 def _pieces(places: Sequence[Place]) -> Names:
     matches = ((_PIECE.match(place.stem), place) for place in places)
-    return _if_evident([x[1] if x and not _is_plain(x[1], y) else None for x, y in matches], places)
+    found = [x[1] if x and not _is_plain(x[1], place) else None for x, place in matches]
+    return [] if _may_be_kinds(found) else _if_evident(found, places)
 
 
 def _counted(places: Sequence[Place]) -> Names:
@@ -149,7 +147,10 @@ def _counted(places: Sequence[Place]) -> Names:
     starts_anew = sum(min(x) <= 1 for x in counters.values()) >= 0.8 * len(counters)
     if not starts_anew or all(map(_DATE.search, counters)) or 2 * matches.count(None) > len(places):
         return []
-    return _if_evident([x and x[1] for x in matches], places, _FEWEST_BY_NUMBER_ALONE)
+    found = [x and x[1] for x in matches]
+    return (
+        [] if _are_classes(found, places) else _if_evident(found, places, _FEWEST_BY_NUMBER_ALONE)
+    )
 
 
 def _augmented(places: Sequence[Place]) -> Names:
@@ -164,7 +165,7 @@ def _augmented(places: Sequence[Place]) -> Names:
     changed = {x for x, place in zip(found, places, strict=True) if _CHANGED.fullmatch(place.stem)}
     found = [x if x in changed else None for x in found]
     files = {(name, place.stem) for name, place in zip(found, places, strict=True) if name}
-    return found if len(files) > len(changed - {None}) else []
+    return found if len(files) > len(changed - {None}) and not _may_be_kinds(found) else []
 
 
 def _is_plain(name: str, place: Place) -> bool:
@@ -175,16 +176,27 @@ def _is_plain(name: str, place: Place) -> bool:
     return not re.search(r"\d", name) and known.issuperset(names.words(name))
 
 
+def _are_classes(found: Names, places: Sequence[Place]) -> bool:
+    """Whether these names only repeat the labels: most classes have one of them."""
+    of_a_class = collections.defaultdict[tuple[str, ...], set[str]](set)
+    for name, place in zip(found, places, strict=True):
+        if name and place.labels:
+            of_a_class[place.labels].add(name)
+    return 2 * sum(len(x) == 1 for x in of_a_class.values()) > len(of_a_class)
+
+
+def _may_be_kinds(found: Names) -> bool:
+    """A few words, as in front_view_1 and white_noise_1, are more likely kinds than sources."""
+    kinds = {name.rpartition("/")[2] for name in found if name}
+    return len(kinds) < _FEWEST_BY_WORD_ALONE and not any(re.search(r"\d", x) for x in kinds)
+
+
 def _if_evident(found: Names, places: Sequence[Place], fewest: int = _FEWEST_SOURCES) -> Names:
-    """The names, if they join cases that lie together, and are not those of the classes."""
+    """The names, if there are enough, and they join cases that lie together."""
     named = [(name, place) for name, place in zip(found, places, strict=True) if name]
     is_usual = len(named) >= _LEAST_SHARE * len(places)  # A few may fit by chance.
-    joins = is_usual and len({(name, x.labels, x.split) for name, x in named}) < len(named)
-    if (
-        not joins
-        or len({name for name, _ in named}) < fewest
-        or are_classes(found, [x.labels for x in places])
-    ):
+    joins = len({(name, x.labels, x.split) for name, x in named}) < len(named)
+    if not (is_usual and joins and len({name for name, _ in named}) >= fewest):
         return []
     # Splits that repeat each other's very files, from the first number on, have each counted anew.
     trained = {(name, x.stem) for name, x in named if x.split == "train"}

@@ -10,7 +10,7 @@ import numpy as np
 
 from capsjax import names
 from capsjax.data.cache import decode_once, stamp
-from capsjax.data.find.group_names import Names, Place, are_classes, groups_in_paths
+from capsjax.data.find.group_names import Names, Place, groups_in_paths
 from capsjax.data.formats import scan_files, suffixes
 from capsjax.data.index import Entry, Index
 from capsjax.data.links import linked
@@ -60,9 +60,9 @@ def _places(entries: Sequence[Entry]) -> list[Place]:
 def _in_columns(index: Index) -> Iterator[tuple[str, Names]]:
     for heading, by_path in index.identities.items():
         found = [by_path.get(entry.path) for entry in index.entries]
-        if len(set(found) - {None}) > 1 and not are_classes(
-            found, [x.labels for x in index.entries]
-        ):
+        labels = ([names.plain(label) for label in entry.labels] for entry in index.entries)
+        are_the_classes = all([x] == y for x, y in zip(found, labels, strict=True))
+        if len(set(found) - {None}) > 1 and not are_the_classes:
             yield f"the column {heading!r}", found
 
 

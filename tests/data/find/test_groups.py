@@ -20,7 +20,11 @@ def name_of(pattern, source, part, **more):
     word = "".join("bcdfgklmnr"[int(x)] + "a" for x in str(source))
     fields = {"s": source, "k": part, "n": 4 * source + part, "hash": unique, "word": word}
     changed = ("", "_aug1", "_flipped", "_rot90")[part]
-    return pattern.format(**{"c": ("cat", "dog")[source % 2]} | fields | more, changed=changed)
+    return pattern.format(
+        **{"c": ("cat", "dog")[source % 2]} | fields | more,
+        changed=changed,
+        side=("front", "back", "top", "rear")[part],
+    )
 
 
 def guessed(pattern, tmp_path):
@@ -77,6 +81,8 @@ def test_a_source_in_the_paths_is_a_group(pattern, tmp_path):
         "{c}/{hash}.jpg",
         "{c}/case_{n}.png",
         "{c}/frame_{n}.png",
+        "{c}/{side}_view_{n}.png",
+        "{c}/white_noise_{n}.png",
         "{c}/ID_{hash}.png",
         "{c}/subset{k}/{hash}.png",
         "{c}/example{k}_{hash}.png",
@@ -106,6 +112,12 @@ def write(root, pattern, sources=range(24), parts=range(4), **more):
             name = name_of(pattern, source, part, **more)
             save_image(root / name, noise(name))
     return root
+
+
+def test_a_class_for_each_video_is_refused_as_no_test_could_be_fair(tmp_path):
+    write(tmp_path, "{word}/video{s}_frame{k}.png", sources=range(4))
+    with pytest.raises(capsjax.InputError, match="too few whole groups.*--group=none"):
+        divide(read(tmp_path), Data())
 
 
 def sources_by_split(data, source_of, **keys):
