@@ -114,7 +114,11 @@ def _by_the_records(
             raise InputError(f"{gone} Put them back, or pass --data with new images.")
         log.warning(f"{gone} The images that the run has not seen are scored instead.")
     count = len(split) - len(split.without_copies())
-    cure = "" if split.groups is None or count == is_seen.sum() else f" {leaks.OF_GROUPS}"
+    cure = (
+        ""
+        if split.groups is None or count == is_seen.sum()
+        else f" That counts copies and groups. {leaks.IF_NOT_THE_SAME}"
+    )
     if not (is_all_seen or is_a_selection):
         if count:
             images = f"{counted(count, 'image')} of {dataset.source}"

@@ -179,15 +179,6 @@ class RunFolder:
                 return result
         return None
 
-    def final_result(self) -> dict[str, Any] | None:
-        """The same, unless its headline counts copies, as before format 7. That is scored again."""
-        result = self.result()
-        return (
-            None
-            if result and "test_copies" in result and "test_count_with_copies" not in result
-            else result
-        )
-
     def write_result(self, result: dict[str, Any]) -> None:
         write_json(self._result, result)
 

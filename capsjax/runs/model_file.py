@@ -51,7 +51,7 @@ def encode(member: Member, half: bool, with_record: bool) -> bytes:
     arrays |= {_CALIBRATION: np.array(calibration.numbers)} if calibration.images else {}
     if record:
         run = dataclasses.replace(run, record_digest=membership.digest_of(record))
-        exports.keep(digest_of(arrays), LeftBehind(run.settings.data.source, record, seen))
+    exports.keep(digest_of(arrays), LeftBehind(run.settings.data.source, record or {}, seen))
     return _encoded(run, arrays)
 
 
@@ -91,7 +91,9 @@ def read_member(path: Path) -> Member:
     variables = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype == np.float16 else x, tree)
     run = read_description(path)
     if left := exports.recall(digest):
-        return Member(run.reading_from(left.source), variables, left.record, calibration, left.seen)
+        return Member(
+            run.reading_from(left.source), variables, left.record or record, calibration, left.seen
+        )
     return Member(run, variables, record, calibration)
 
 

@@ -33,7 +33,8 @@ def cross_validate(plan: Plan, preparer: Preparer, folder: RunFolder, train: Tra
             fold = folder.fold(number)
             results.append(train(changed(plan.settings, {"data.fold": number}), preparer, fold))
             fold.share_body_with(folder.fold(1))
-        if not (result := folder.final_result()):
+        result = folder.result()
+        if not result or result["test_count"] != sum(x["test_count"] for x in results):
             evaluation = evaluation_of(plan, preparer, folder)
             folder.write_evaluation(plan.description, evaluation.with_copies or evaluation)
             result = evaluation.result() | _of_the_runs(results)

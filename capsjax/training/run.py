@@ -76,7 +76,7 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
     if settings.data.fold_numbers:
         plan = plan if folder.description() else _fitted(plan, may_accumulate, folder)[0]
         result = cross_validate(plan, preparer, folder, train)
-    elif devices.hosts() == 1 and (finished := folder.final_result()):
+    elif devices.hosts() == 1 and (finished := folder.result()) and _is_fair(finished, plan):
         devices.say(f"{folder.path} holds this run, finished.")
         _store_body(plan, folder)
         result = finished
@@ -90,6 +90,13 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
     for line in conclusion(plan, result):
         devices.say(line)
     return result
+
+
+def _is_fair(result: dict[str, Any], plan: Plan) -> bool:
+    """Before format 7 a headline could count seen cases. Such a run is scored again."""
+    test = plan.dataset.splits["test"]
+    has_seen_cases = "test_copies" in result or len(test.without_copies()) < len(test)
+    return "test_count_with_copies" in result or not has_seen_cases
 
 
 def _lead(plan: Plan, needed: float, agreed: AgreedForms, folder: RunFolder) -> dict[str, Any]:

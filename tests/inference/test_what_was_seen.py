@@ -129,6 +129,15 @@ def test_a_result_that_counted_its_copies_is_scored_again(home):
     assert json.loads((home / "ward/result.json").read_text()) == before
 
 
+def test_a_run_that_split_its_patients_is_scored_again_without_them(home, monkeypatch):
+    with monkeypatch.context() as as_before:
+        as_before.setattr("capsjax.data.sources.with_groups", lambda index: index)
+        before = capsjax.train_and_evaluate(config := tiny_config("clinic"), "old")
+    after = capsjax.train_and_evaluate(config, "old")
+    assert after["test_count"] < after["test_count_with_copies"] == before["test_count"]
+    assert after["test_accuracy_with_copies"] == before["test_accuracy"]
+
+
 def test_a_run_with_renamed_classes_is_scored_and_resumed(home, evaluated):
     before = evaluated("ward")
     edit_json(home / "ward/config.json", lambda x: x.update(class_names=["z", "y"]))

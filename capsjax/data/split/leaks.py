@@ -15,10 +15,7 @@ from capsjax.data.split.sketches import sketches_of
 from capsjax.messages import counted
 from capsjax.rows import Rows
 
-OF_GROUPS = (
-    "An image also counts if its group was seen. If groups of one name are not the same, pass "
-    "--group=none."
-)
+IF_NOT_THE_SAME = "If groups of one name are not the same, pass --group=none."
 
 
 class Family(NamedTuple):
@@ -57,7 +54,9 @@ def warning_of(test: Split, has_parent: bool = False) -> str:
     if not (copies := _copies(test)).any():
         return ""
     also = ", or of those of the model that the run starts from" if has_parent else ""
-    cure = "" if test.groups is None else f" {OF_GROUPS}"
+    cure = ""
+    if test.groups is not None:
+        also, cure = f"{also}, or share a group with one", f" {IF_NOT_THE_SAME}"
     first = test.name_of(int(copies.argmax()), "test")
     outcome = "So there is no test score" if copies.all() else "The test score leaves them out"
     return (
