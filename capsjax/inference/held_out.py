@@ -82,10 +82,8 @@ def _by_the_records(
 ) -> Split:
     """With its `copies` marked."""
     records, name = [x.record for x in known], _split_to_score(dataset)
-    tests, all_seen = (
-        np.concatenate([x["test"] for x in records]),
-        Seen.joined(x.seen for x in known),
-    )
+    tests = np.concatenate([x["test"] for x in records])
+    all_seen = Seen.joined(x.seen for x in known)
     ours = membership.of_split(dataset.splits[name])
     is_seen = membership.among(ours, all_seen.digests)
     is_known = is_seen | membership.among(ours, tests)

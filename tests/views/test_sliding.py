@@ -242,8 +242,8 @@ def test_dice_is_a_mean_over_cases_and_leaves_out_those_without_the_structure():
     np.testing.assert_allclose(found.dice[:, 0], [2 / 3, np.nan, 0])
     np.testing.assert_allclose(found.hausdorff[:, 0], [1, np.nan, 10**0.5])
     result = found.result()
-    assert_close([result[f"test_{x}"] for x in ("dice", "dice_without_copies")], [1 / 3, 2 / 3])
-    assert (result["test_accuracy"], result["test_cases"][1]["dice"]) == (6 / 8, [None])
+    assert_close([result[f"test_{x}"] for x in ("dice_with_copies", "dice")], [1 / 3, 2 / 3])
+    assert (result["test_accuracy"], result["test_cases"][1]["dice"]) == (4 / 5, [None])
 
 
 def test_empty_cases_are_counted_apart_and_a_false_alarm_is_no_miss():

@@ -77,9 +77,8 @@ def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Index, list[
         whole = whole._replace(faults=whole.faults + index.faults, classes_in=index.classes_in)
         for heading, by_path in index.identities.items():
             identities[heading].update(by_path)
-    return list_index.tidied(whole._replace(identities=identities), reading), [
-        file.path for file in lists
-    ]
+    whole = whole._replace(identities=identities)
+    return list_index.tidied(whole, reading), [file.path for file in lists]
 
 
 def refuse_rivals(tree: Tree, classes: Index, are_parts: bool) -> None:

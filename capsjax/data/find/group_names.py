@@ -126,8 +126,9 @@ def _folders(places: Sequence[Place]) -> Names:
         count = len(homes) if are_numbered else len(kinds)
         are_kinds = (words and words <= _KINDS_OF_FOLDER) or all(map(_DATE.fullmatch, kinds))
         is_enough = count >= fewest * min(classes, _FEWEST_BY_NUMBER_ALONE)
-        are_kinds = are_kinds or _are_classes(found, places)
-        if is_enough and not are_kinds and (found := _if_evident(found, places, fewest=3)):
+        if not is_enough or are_kinds or _are_classes(found, places):
+            continue
+        if found := _if_evident(found, places, fewest=3):
             return found
     return []
 

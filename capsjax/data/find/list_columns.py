@@ -241,7 +241,8 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
             return Columns(roles, all_flags)
     elif len(single := others if len(others) == 1 else headed) == 1 and len(all_flags) < 2:
         kinds = len(set(table.values(single[0])))
-        if kinds <= max(20, len(table.lines) / 2):  # Or it holds captions, ids or measurements.
+        are_few = kinds <= max(20, len(table.lines) / 2)  # Or it holds captions or measurements.
+        if are_few and single[0] != identity_column(table, roles.values()):
             return Columns(roles | {"label": single[0]})
     readings = {}
     if len(all_flags) > 1:

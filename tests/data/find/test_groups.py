@@ -163,6 +163,14 @@ def test_cases_whose_id_is_missing_stay_alone(tmp_path):
     assert len(set(read(tmp_path).groups)) == 8 + 64
 
 
+def test_a_column_of_sources_is_not_taken_for_the_labels(tmp_path):
+    write(tmp_path, "{hash}.png")
+    lines = [name_of("{hash}.png,L{s}", n // 4, n % 4) for n in range(96)]
+    (tmp_path / "meta.csv").write_text("\n".join(["path,lesion_id", *lines]))
+    with pytest.raises(capsjax.InputError, match="--label=lesion_id"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("patient", "series", "by"),
     [("MRN{s}", "1.{n}", "patient"), ("anonymous", "1.{s}", "series"), ("{n}", "1.{s}", "series")],
