@@ -117,9 +117,9 @@ def test_the_report_is_self_contained_and_names_stay_text(finished_run, tmp_path
     names = ["<script>", r"$\bad$", "猫"]
     (run / "config.json").write_text(json.dumps(saved | {"class_names": names}))
     data = write_npz(tmp_path / "wrong.npz", y_test=np.zeros(13))
-    command = ["report", str(run), f"--data={data}", f"--files={tmp_path / 'files'}"]
+    command = ["report", str(run), f"--data={data}", "--paths", f"--files={tmp_path / 'files'}"]
     assert main(command) == 0
-    page = (run / "report.html").read_text("utf-8")
+    page = (run / "report_wrong.html").read_text("utf-8")
     assert len(re.findall("<h2>", page)) == 14
     assert "Validation and test differ by 62 points" in page.partition("<h2>")[0]
     assert not re.search("<i>|<script|http", re.sub('base64,[^"]+', "", page))

@@ -110,7 +110,8 @@ def test_fine_tuning_resumes_with_its_own_model_when_the_parent_has_changed(home
 @pytest.mark.usefixtures("plain_convolutions")
 def test_several_labels_train_from_arrays_in_memory(tmp_path):
     present = np.random.default_rng(0).random((100, 2)) < 0.5
-    images = (present[:, None, None] * np.ones((4, 4, 1))).astype(np.float32)
+    grain = np.random.default_rng(1).uniform(0, 0.1, (100, 4, 4, 2))
+    images = (0.9 * present[:, None, None] + grain).astype(np.float32)
     config = tiny_config("", steps=60, loss__balanced=True)
     assert capsjax.train_and_evaluate(config, tmp_path, (images, present))["test_macro_f1"] == 1
     assert (capsjax.load(tmp_path).predict(np.ones((1, 4, 4, 2))) > 0.5).all()

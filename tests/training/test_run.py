@@ -65,7 +65,7 @@ def test_any_class_count_is_fitted(tmp_path, classes):
     x, y = easy_images(32, classes)
     data = write_npz(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)
     config = tiny_config(data, steps=80, batch_size=32, data__validation_fraction=0)
-    assert capsjax.train_and_evaluate(config, tmp_path / "run")["test_accuracy"] == 1
+    assert capsjax.train_and_evaluate(config, tmp_path / "run")["test_accuracy_with_copies"] == 1
 
 
 def test_predictions_keep_their_number_and_order(finished_run):
