@@ -47,7 +47,7 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     if not (rows := read_rows(folder.metrics)):
         return None
     description, groups = folder.description(), (folder.result() or {}).get("validation_groups")
-    counts_images = description and isinstance(description.task, Classification) and groups
+    counts_images = description and isinstance(description.task, Classification)
     figure, [[left, right]] = panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):
         if name in ("loss", "accuracy") or name.startswith("validation"):

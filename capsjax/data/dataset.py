@@ -147,7 +147,7 @@ class Dataset:
         each = (x.groups.astype(str) for x in self.splits.values() if x.groups is not None)
         return np.concatenate([np.zeros(0, str), *each])
 
-    @property
+    @functools.cached_property
     def is_grouped(self) -> bool:
         """Whether any two cases share a group."""
         return len(np.unique(groups := self.groups)) < len(groups)
@@ -166,6 +166,9 @@ class Dataset:
         return dataclasses.replace(
             self, splits={name: change(x) for name, x in self.splits.items()}
         )
+
+    def without_groups(self) -> Self:
+        return self.with_each_split(lambda split: dataclasses.replace(split, groups=None))
 
     def class_counts(self, split: str) -> Int[np.ndarray, " classes"]:
         """The images, or for masks the pixels, of each class."""

@@ -71,7 +71,7 @@ def load_dataset(
         raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
     _require_the_flags_to_apply(dataset, reading)
     if reading.group == "none":
-        dataset = dataset.with_each_split(lambda split: dataclasses.replace(split, groups=None))
+        dataset = dataset.without_groups()
     elif reading.group and all(split.groups is None for split in dataset.splits.values()):
         raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
     if dataset.is_grouped and not dataset.is_standard:

@@ -140,7 +140,7 @@ def _marked_by_fold(test: Split, known: Sequence[Knowledge], is_standard: bool) 
     copies = np.zeros(len(test), bool)
     for number, (record, seen) in enumerate(known, 1):
         own = np.arange(len(test)) if test.folds is None else np.flatnonzero(test.folds == number)
-        seen = Seen(record.get("inherited", Seen().digests).ravel()) if is_standard else seen
+        seen = Seen.inherited_in(record) if is_standard else seen
         copies[own] = seen.marked(test.take(own)).copies
     return dataclasses.replace(test, copies=copies)
 

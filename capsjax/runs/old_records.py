@@ -53,7 +53,7 @@ class _Unstratified(Structures):
 def _as_first_split(dataset: Dataset) -> Dataset:
     """Formats 1 and 2 guessed no groups, and took no notice of copies or of structures."""
     if dataset.grouped_by:
-        dataset = dataset.with_each_split(lambda split: dataclasses.replace(split, groups=None))
+        dataset = dataset.without_groups()
     if isinstance(dataset.task, Structures):
         dataset = dataclasses.replace(dataset, task=_Unstratified(dataset.class_names))
     return dataset

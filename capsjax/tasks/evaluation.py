@@ -83,7 +83,7 @@ class Evaluation(abc.ABC):
 
     @property
     def group_count(self) -> int:
-        return len(np.unique(self.groups))
+        return len(np.unique(self.roster.groups))
 
     @property
     def copies(self) -> int:

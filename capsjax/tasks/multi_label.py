@@ -14,7 +14,16 @@ from capsjax.settings.keys import Loss
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.losses import presence_loss
 from capsjax.tasks.one_label import is_table_of_flags, names_one_class_each
-from capsjax.tasks.task import Counts, Encoded, Labels, PerClass, Scores, Stage, Task
+from capsjax.tasks.task import (
+    Counts,
+    Encoded,
+    Labels,
+    PerClass,
+    Scores,
+    Stage,
+    Task,
+    rarest_classes,
+)
 
 
 class MultiLabel(Classification):
@@ -47,8 +56,7 @@ class MultiLabel(Classification):
 
     def strata(self, labels: Labels) -> Int[np.ndarray, " count"]:
         """An image counts under its rarest class."""
-        rarity = labels / np.maximum(labels.sum(0), 1)
-        return np.where(labels.any(1), rarity.argmax(1), -1)
+        return rarest_classes(labels)
 
     def _takes_labels_of(self, other: Task) -> bool:
         return isinstance(other, Classification)

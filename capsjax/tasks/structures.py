@@ -26,7 +26,7 @@ from capsjax.tasks.losses import dice_loss, logits_of, staged_margin_loss
 from capsjax.tasks.overlap import OUTSIDE, VOID
 from capsjax.tasks.structure_evaluation import StructureEvaluation
 from capsjax.tasks.tables import heading_of
-from capsjax.tasks.task import Labels, Scores, Stage, Task, Truth
+from capsjax.tasks.task import Labels, Scores, Stage, Task, Truth, rarest_classes
 
 BACKGROUND, FOREGROUND = "background", "foreground"
 
@@ -74,7 +74,7 @@ class Structures(Task):
         joined, apart from those of a structure that training could not spare."""
         has = self._counts_by_case(labels)[:, 1:] > 0
         cases, fewest = has.sum(0), self.fewest_to_hold_out_from
-        strata = np.where(has.any(1), (has / np.maximum(cases, 1)).argmax(1) + 1, 0)
+        strata = rarest_classes(has) + 1
         is_small = np.bincount(strata)[strata] < fewest
         is_needed = (has & (cases < fewest)).any(1)
         return np.where(is_small & ~is_needed, -1, strata)

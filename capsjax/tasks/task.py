@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from capsjax.errors import InputError
 from capsjax.messages import counted
@@ -60,6 +60,12 @@ class Stage(NamedTuple):
 
     is_hard: ArrayLike
     progress: ArrayLike
+
+
+def rarest_classes(flags: Bool[np.ndarray, "count classes"]) -> Int[np.ndarray, " count"]:
+    """Of those that each case has, or -1 if it has none."""
+    rarity = flags / np.maximum(flags.sum(0), 1)
+    return np.where(flags.any(1), rarity.argmax(1), -1)
 
 
 @dataclasses.dataclass(frozen=True)

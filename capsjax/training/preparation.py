@@ -76,7 +76,7 @@ class Preparer:
         self._source = source
         self._loaded = collections.defaultdict[Reading, list[Dataset]](list)
         self._prepared: dict[tuple[object, ...], Prepared] = {}
-        self._tested: folds.Tested = {}
+        self._tested: folds.Tested = folds.NONE_TESTED
         self._searched: dict[int, Dataset] = {}  # These two are by the id of what was loaded.
         self._fingerprints: dict[int, str] = {}
 

@@ -133,7 +133,7 @@ def _record_images(plan: Plan, folder: RunFolder, parent: Member | None) -> Spli
             {"inherited": membership.seen(known.record)} if known else {}
         )
         folder.write_record(record)
-    inherited = Seen(record.get("inherited", Seen().digests).ravel())
+    inherited = Seen.inherited_in(record)
     if not (seen := folder.seen()):
         of_the_parent = known.seen.for_a_child() if known else inherited
         seen = Seen.joined([Seen.in_splits(dataset, "train", "validation"), of_the_parent])

@@ -28,9 +28,9 @@ class Family(NamedTuple):
 
 def with_families(dataset: Dataset) -> Dataset:
     """A standard data set is split without regard to copies."""
-    splits = dict(sorted(membership.with_digests(dataset).splits.items()))
-    if dataset.is_standard or all(split.families is not None for split in splits.values()):
+    if dataset.is_standard or all(split.families is not None for split in dataset.splits.values()):
         return dataset
+    splits = dict(sorted(membership.with_digests(dataset).splits.items()))
     sketches = [sketches_of(split.images) for split in splits.values()]
     found = np.split(find_families(np.concatenate(sketches)), np.cumsum(list(map(len, sketches))))
     for name, own, families in zip(list(splits), sketches, found, strict=False):

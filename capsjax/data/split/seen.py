@@ -44,6 +44,11 @@ class Seen(NamedTuple):
     def joined(cls, parts: Iterable["Seen"]) -> "Seen":
         return cls(*map(np.concatenate, zip(cls(), *parts, strict=True)))
 
+    @classmethod
+    def inherited_in(cls, record: membership.Record) -> "Seen":
+        """What a record knows of the run's parent, if it has one."""
+        return cls(record["inherited"].ravel()) if "inherited" in record else cls()
+
     def for_a_child(self) -> "Seen":
         """A model is often fine-tuned on other patients, who may be numbered alike."""
         return Seen(self.digests, self.sketches)
