@@ -17,6 +17,12 @@ MASK_WORDS = frozenset(
     ("mask", "masks", "label", "labels", "annotation", "annotations", "seg", "segmentation")
     + ("segmentations", "gt", "groundtruth", "truth", "manual", "trimap", "trimaps")
 )
+LABEL_WORDS = frozenset(
+    ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "tags")
+    + ("diagnosis", "dx", "species", "breed")
+)
+PART_WORDS = IMAGE_WORDS | {"part", "batch", "shard", "chunk", "fold", "split", "subset"}
+SITE_WORDS = frozenset(("site", "centre", "center", "hospital", "scanner", "camera"))
 # These say nothing about what a folder's images show.
 EMPTY_WORDS = IMAGE_WORDS | {"set", "data", "dataset", "all", "unknown", "unlabeled", "unlabelled"}
 _UNKNOWN = {
@@ -51,6 +57,11 @@ def words(name: str) -> tuple[str, ...]:
 def letters(name: str) -> str:
     """Without case, spaces or punctuation, so that "Patient ID" is "patient_id"."""
     return re.sub(r"[\W_]", "", plain(name))
+
+
+def without_zeros(name: str) -> str:
+    """Those before a number, which spreadsheets drop and programs add."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", name)
 
 
 def is_unknown(identity: str) -> bool:

@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
 
     heat.require_heat_maps(model := capsjax.load(options.run))
     files = (cases := model.read(options.paths)).checked_files()
-    targets = new_files([x.entry.path for x in files], local_path(options.output), ".png")
+    targets = new_files({x.entry.path: ".png" for x in files}, local_path(options.output))
     for case in cases:
         own = cast(CaseFiles, case.files)
         with waiting(f"Hiding each part of {own.entry.path}"):

@@ -3,8 +3,8 @@
 import argparse
 
 _HELP = {
-    "images": "a folder, a pattern such as '*_T1.png', or the name of a column or an array",
-    "masks": "the same for masks; commas join several",
+    "images": "a template such as '{label}/*.png', a folder, a pattern, a column or an array",
+    "masks": "the same for masks, such as 'drawn/{structure}/{case}.png', or a COCO file",
     "label": "a column, an array, a list's name, the word folder, or a pattern in the paths",
     "foreground": "the values or colours of a mask to merge: all, or such as 1,3 or '#ff0000'",
     "within": "the files that mark where masks are measured, such as a field of view; or none",
@@ -14,7 +14,7 @@ _HELP = {
 _FOR_TRAINING = {
     "classes": "the values of a mask to keep apart: all, or such as 1=liver,2=tumour",
     "void": "the values of a mask that are neither learned nor measured, or none",
-    "modality": "CT or MR, for all channels of a scan or for each",
+    "modality": "CT, MR or RAW, for all channels of a scan or for each",
     "axes": "2 for images and 3 for volumes, where the data could be either",
 }
 FLAGS = (*_HELP, *_FOR_TRAINING)

@@ -16,17 +16,22 @@ from capsjax.tasks.task import Labels, Task, Truth
 
 
 class Scanning(NamedTuple):
-    """How volumes were read from NIfTI or DICOM files. All is empty for other data.
+    """How scans were read from their files. All is empty for other data.
 
     Attributes:
-        modalities: for each channel, "CT" or "MR".
-        contrasts: if a case has a file for each channel, what their names end in.
+        modalities: for each channel, "CT", "MR" or "RAW".
+        contrasts: if a case has a file for each channel, their names.
         spacing: the one to which all volumes were brought, if they were.
+        window: for CT images, the Hounsfield units that get most of the greys.
+        is_plain: headers count as they stand, with no padding or window, as a model of format 7
+            or less has learned them.
     """
 
     modalities: tuple[str, ...] = ()
     contrasts: tuple[str, ...] = ()
     spacing: tuple[float, ...] = ()
+    window: tuple[float, ...] = ()
+    is_plain: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

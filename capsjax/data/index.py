@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
-    """One image, with the files of its `other_channels`, and those that mark what is `within`."""
+    """One image, with the files of its `other_channels`, and those that mark what is `within`.
+
+    Attributes:
+        structures: if each mask shows one, its name.
+    """
 
     path: Path
     labels: tuple[str, ...] = ()
@@ -15,6 +19,7 @@ class Entry(NamedTuple):
     group: str | None = None
     other_channels: tuple[Path, ...] = ()
     within: tuple[Path, ...] = ()
+    structures: tuple[str, ...] = ()
 
     @property
     def channels(self) -> tuple[Path, ...]:
@@ -31,7 +36,7 @@ class Declared(NamedTuple):
     Attributes:
         names: those of the masks' values.
         regions: what is to be measured, by name, if some of that is made of several values.
-        contrasts: if a case has a file for each channel, what their names end in.
+        contrasts: if a case has a file for each channel, their names.
     """
 
     names: Mapping[int, str] = {}
@@ -48,6 +53,7 @@ class Index(NamedTuple):
         faults: the files that lack a partner. They are named with those that cannot be read.
         classes_in: if the cases have both masks and classes, the `--label` that finds those.
         identities: for a column of patients or the like, by its heading, the value of each image.
+        sources: the lists and other such files that it was made from.
         grouped_by: if the groups are a guess, what they go by.
     """
 
@@ -59,3 +65,4 @@ class Index(NamedTuple):
     classes_in: str = ""
     identities: Mapping[str, Mapping[Path, str]] = {}
     grouped_by: str = ""
+    sources: tuple[Path, ...] = ()

@@ -3,6 +3,7 @@
 import filecmp
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,20 +13,30 @@ from capsjax.data.index import Entry
 from capsjax.data.reading import Reading, flags
 from capsjax.data.split.membership import SPLITS
 from capsjax.errors import InputError
-from capsjax.files import replacing
+from capsjax.files import cache_folder, replacing
 from capsjax.outputs import write_table
 
 _KEPT_FLAGS = ("foreground", "classes", "void", "modality", "axes")
 
 
 def write_list(path: Path, dataset: Dataset) -> int:
-    """Paths start at the list's folder. A file that is there is never replaced by another list."""
+    """Paths start at the list's folder. A file that is there is never replaced by another list.
+
+    Files that were unpacked or drawn into the cache are copied beside it, so that it lasts."""
     if any(split.entries is None for split in dataset.splits.values()):
         raise InputError(f"--list is for image files and scans, and {dataset.source} has none.")
-    home = path.resolve().parent
+    home, cache = path.resolve().parent, cache_folder("data").resolve()
+    copies: dict[Path, Path] = {}
+
+    def lasting(file: Path) -> Path:
+        if not file.resolve().is_relative_to(cache):
+            return file
+        origin, _, *inside = file.resolve().relative_to(cache).parts
+        copies[cache / origin / "files"] = home / f"{path.stem}_files" / origin[:6]
+        return copies[cache / origin / "files"].joinpath(*inside)
 
     def cell(files: Iterable[Path]) -> str:
-        relative = (Path(os.path.relpath(file, home)).as_posix() for file in files)
+        relative = (Path(os.path.relpath(lasting(file), home)).as_posix() for file in files)
         return "|".join(x if x.startswith("../") else f"./{x}" for x in relative)
 
     def row(entry: Entry, group: str, split: str) -> dict[str, str]:
@@ -34,13 +45,18 @@ def write_list(path: Path, dataset: Dataset) -> int:
             if entry.masks
             else {"label": "|".join(sorted(entry.labels))}
         )
+        structures = {"structure": "|".join(entry.structures)} if entry.structures else {}
         within = {"within": cell(entry.within)} if entry.within else {}
-        return {
-            "image": cell(entry.channels),
-            **truth,
-            "group": group,
-            "split": split,
-        } | within
+        return (
+            {
+                "image": cell(entry.channels),
+                **truth,
+                "group": group,
+                "split": split,
+            }
+            | structures
+            | within
+        )
 
     splits = ((name, dataset.splits[name]) for name in SPLITS if name in dataset.splits)
     rows = [row(*case, name) for name, split in splits for case in _cases_of(split)]
@@ -51,6 +67,8 @@ def write_list(path: Path, dataset: Dataset) -> int:
                 f"{path} exists and is another list, so it is not overwritten. Move it."
             )
         home.mkdir(parents=True, exist_ok=True)
+        for unpacked, copy in copies.items():
+            _copy_what_is_missing(unpacked, copy)
         with replacing(path) as file:
             file.write(draft.read_bytes())
     return len(rows)
@@ -63,6 +81,15 @@ def flags_to_read_it(dataset: Dataset, reading: Reading) -> list[str]:
     if any(";" in x or class_names > set(re.split("[, ]+", x)) - {x} > set() for x in class_names):
         typed.append("--config.data.label_separator='|'")
     return typed
+
+
+def _copy_what_is_missing(folder: Path, copy: Path) -> None:
+    """A user may have corrected a file of an earlier copy."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        if not (target := copy / file.relative_to(folder)).exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("rb") as content, replacing(target) as written:
+                shutil.copyfileobj(content, written)
 
 
 def _cases_of(split: Split) -> Iterator[tuple[Entry, str]]:

@@ -6,12 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
+from capsjax.data.dataset import Scanning
 from capsjax.errors import InputError
 from capsjax.settings.keys import Data
 
 T = TypeVar("T")
 
 SELECTORS = ("images", "masks", "label", "within")  # The keys that may name files.
+
+
+class ForModel(NamedTuple):
+    """What a trained model has settled, if the data is read for one."""
+
+    class_names: tuple[str, ...] = ()
+    axes: int | None = None
+    scanning: Scanning | None = None
 
 
 class Reading(NamedTuple):
@@ -32,6 +41,7 @@ class Reading(NamedTuple):
     modality: str = ""
     axes: int | None = None
     spacing: tuple[float, ...] = ()
+    model: ForModel = ForModel()
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -50,7 +60,11 @@ class Reading(NamedTuple):
 
 
 class Unfit(InputError):
-    """Says why a folder does not have one layout. It may have another."""
+    """Says why a folder does not have one layout. It may have another, such as these `readings`."""
+
+    def __init__(self, cause: str, readings: Mapping[str, str] = {}) -> None:
+        super().__init__(cause)
+        self.readings = readings
 
 
 def along_each_axis(values: Sequence[T], axes: int, key: str) -> tuple[T, ...]:
@@ -64,8 +78,10 @@ def flags(**values: str) -> str:
     return " ".join(f"--{name}={shlex.quote(value)}" for name, value in values.items())
 
 
-def choices(cause: str, readings: dict[str, str]) -> InputError:
+def choices(cause: str, readings: Mapping[str, str]) -> InputError:
     """The error for data that can be read in several ways, which are given by their flags."""
+    if not readings:
+        return InputError(cause)
     shown = list(readings.items())[:12]
     width = max(len(typed) for typed, _ in shown)
     lines = [f"  {typed:{width}}  {meaning}".rstrip() for typed, meaning in shown]

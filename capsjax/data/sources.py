@@ -1,6 +1,7 @@
 """From whatever names the data to a data set."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -13,18 +14,19 @@ from numpy.typing import ArrayLike
 from capsjax import names
 from capsjax.data import boxes
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.find import archives, list_text
+from capsjax.data.find import archives, list_text, records
 from capsjax.data.find.folders import index_of_folder
 from capsjax.data.find.groups import with_groups
 from capsjax.data.find.list_index import index_of_list
-from capsjax.data.find.scan_tree import tree_of
-from capsjax.data.find.tree import Tree, kinds
-from capsjax.data.formats import suffixes
+from capsjax.data.find.scan_tree import MOST_PREVIEWS, tree_of
+from capsjax.data.find.template import Template, is_template
+from capsjax.data.find.tree import File, Tree, kinds
+from capsjax.data.formats import sheets, suffixes
 from capsjax.data.formats.scan_files import is_named_as_a_scan
 from capsjax.data.index import Index
 from capsjax.data.read.arrays import IN_MEMORY, read_arrays, read_npz
 from capsjax.data.read.decoding import read_index
-from capsjax.data.read.pixel_rows import read_pixel_rows
+from capsjax.data.read.pixel_rows import has_labelled_pixels, read_pixel_rows
 from capsjax.data.reading import SELECTORS, Reading, choices, flags
 from capsjax.data.sets import digits, official, standard
 from capsjax.data.sets.shapes import generate_masks, generate_shapes
@@ -42,10 +44,10 @@ WITHHELD = "data that is not named"  # What a model that is handed on has in pla
 _GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
 STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES)
 _ACCEPTED = (
-    "Use class folders, images or scans with masks, a CSV list, an .npz file, a zip or tar "
-    f"archive, a prepared TFDS data set, or one of: {', '.join(STANDARD)}."
+    "Use class folders, images or scans with masks, a list, Parquet files, an .npz file, "
+    f"a zip or tar archive, a prepared TFDS data set, or one of: {', '.join(STANDARD)}."
 )
-_HOLD_A_DATA_SET = (".npz", ".csv", *archives.SUFFIXES)
+_HOLD_A_DATA_SET = (".npz", *archives.SUFFIXES)
 
 
 def load_dataset(
@@ -112,8 +114,9 @@ def _find(source: str, reading: Reading, tasks: Collection[str]) -> Dataset:
     path = local_path(source).resolve()
     standard_name = {x.replace("_", ""): x for x in STANDARD}.get(names.letters(source))
     if standard_name in _GENERATED and reading.images:  # A config's stand-in for data gives way.
-        source, path, standard_name = reading.images, local_path(reading.images).resolve(), None
-        reading = reading._replace(images=str(path))
+        source, standard_name = _folder_of(reading), None
+        path = local_path(source).resolve()
+        reading = reading if is_template(reading.images) else reading._replace(images=str(path))
     if path.exists() and (dataset := _at_path(path, path, reading, tasks)):
         return dataset
     if standard_name:
@@ -141,18 +144,18 @@ def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str])
     """`source` is the path, or the archive that it was unpacked from."""
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path, reading)
+    if path.is_file() and sheets.holds_images(path):
+        return _of_a_list(records.unpacked(path, [File(path, ())]), source, reading, tasks)
     if path.is_file() and path.suffix.lower() in list_text.SUFFIXES:
         if not (found := read_pixel_rows(path, reading.label)):
-            return _of_a_list(path, reading, tasks)
+            return _of_a_list(path, source, reading, tasks)
         dataset = read_arrays(found[0], str(path), reading._replace(label=""))
         return dataclasses.replace(dataset, account=found[1:])
     if prepared := standard.find_prepared(path):
         _require_no_selectors(str(source), reading)
         return standard.load_prepared(prepared, reading)
-    if path.is_dir() and ((tree := tree_of(path, reading)).images or reading.images):
-        selectors = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}
-        find = functools.partial(index_of_folder, tree)
-        return _of_files(find, path, source, reading, selectors, tasks)
+    if path.is_dir() and (inside := _of_a_folder(path, source, reading, tasks)):
+        return inside
     if local_copy := official.read_local_copy(path):
         _require_no_selectors(str(source), reading)
         return dataclasses.replace(standard.load_official(*local_copy), is_standard=True)
@@ -163,11 +166,43 @@ def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str])
     raise _not_a_data_set(folder, str(source))
 
 
-def _of_a_list(path: Path, reading: Reading, tasks: Collection[str]) -> Dataset:
-    tree = functools.cache(lambda: tree_of(path.parent, reading))
+def _folder_of(reading: Reading) -> str:
+    """That which `images` names, or which holds all that the templates do."""
+    if not is_template(reading.images):
+        return reading.images
+    texts = filter(is_template, (reading.images, reading.masks, reading.within))
+    return os.path.commonpath([local_path(Template(x).home).resolve() for x in texts])
+
+
+def _of_a_folder(
+    path: Path, source: Path, reading: Reading, tasks: Collection[str]
+) -> Dataset | None:
+    plain = Tree.of(path)
+    others = plain.others if len(plain.images) <= MOST_PREVIEWS else []
+    if shards := [file for file in others if sheets.holds_images(file.path)]:
+        return _of_a_list(records.unpacked(path, shards), source, reading, tasks)
+    templates = {x: plain.anchored(y) for x in SELECTORS if is_template(y := getattr(reading, x))}
+    tree = tree_of(plain, reading := reading.with_flags(templates))
+    if not (tree.images or reading.images):
+        return None
+    selectors = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}
+    reading = reading._replace(axes=2) if tree.reopen and not tree.volumes else reading
+    return _of_files(
+        functools.partial(index_of_folder, tree), path, source, reading, selectors, tasks
+    )
+
+
+def _of_a_list(path: Path, source: Path, reading: Reading, tasks: Collection[str]) -> Dataset:
+    tree = functools.cache(lambda: tree_of(Tree.of(path.parent), reading))
     selectors = {"images": reading.images and tree().anchored(reading.images)}
-    find = functools.partial(index_of_list, path, tree)
-    return _of_files(find, path.parent, path, reading, selectors, tasks)
+
+    def find(reading: Reading) -> Index:
+        if not is_template(reading.images):
+            return index_of_list(path, tree, reading)
+        label = ",".join(filter(None, (path.name, reading.label)))
+        return index_of_folder(tree(), reading._replace(label=label))
+
+    return _of_files(find, path.parent, source, reading, selectors, tasks)
 
 
 def _of_files(
@@ -195,7 +230,7 @@ def _require_no_selectors(source: str, reading: Reading) -> None:
 
 def _not_a_data_set(path: Path, name: str) -> InputError:
     files = [file.path for file in Tree.of(path).others] if path.is_dir() else [path]
-    if path.is_dir() and (sets := [x for x in files if x.name.lower().endswith(_HOLD_A_DATA_SET)]):
+    if path.is_dir() and (sets := list(filter(_holds_a_data_set, files))):
         readings = {flags(data=str(x)): "" for x in sets}
         if not any(suffixes.holds_images(file.name) for file in files):
             return choices(f"{name} has no image files, but may hold a data set.", readings)
@@ -208,6 +243,12 @@ def _not_a_data_set(path: Path, name: str) -> InputError:
     return InputError(
         f"{name} is not a data set that capsjax reads.{holds} {' '.join(cures) or _ACCEPTED}"
     )
+
+
+def _holds_a_data_set(file: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return file.name.lower().endswith(_HOLD_A_DATA_SET) or has_labelled_pixels(file)
+    return False
 
 
 def _resized(dataset: Dataset, reading: Reading) -> Dataset:

@@ -20,14 +20,14 @@ def are_paths(given: Any) -> bool:
 
 def find_inputs(run: Description, paths: Iterable[PathLike], sifts_files: bool = False) -> Index:
     """With `sifts_files`, masks are also left out if they are named one by one."""
-    (modalities, endings, _), data = run.preprocessing.scanning, run.settings.data
+    (modalities, endings, *_), data = run.preprocessing.scanning, run.settings.data
     if run.preprocessing.axes == 3 and not modalities:
         raise InputError(
             "This model was trained on arrays, whose orientation and scale it does not know. Give "
             "it arrays like those, in Python."
         )
     index = index_of_inputs(
-        paths, bool(modalities), endings, (data.masks, data.within), sifts_files
+        paths, bool(modalities), endings, (data.masks, data.within), sifts_files, data.images
     )
     for note in index.notes:
         log.info(note)

@@ -9,14 +9,14 @@ from typing import Any, Self
 
 from capsjax.data.dataset import Dataset
 from capsjax.data.read.arrays import IN_MEMORY
-from capsjax.data.reading import SELECTORS
+from capsjax.data.reading import SELECTORS, ForModel, Reading
 from capsjax.data.sources import STANDARD, WITHHELD
 from capsjax.errors import InputError
 from capsjax.models.backbones.published import is_hub_name
 from capsjax.models.contract import Model
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.runs.migrations import FORMAT_VERSION, Stored, digest_of, in_todays_format
-from capsjax.settings.keys import Settings, Trait, keys_with
+from capsjax.settings.keys import Data, Settings, Trait, keys_with
 from capsjax.settings.parsing import changed, flatten, nest, parse, values_of
 from capsjax.settings.values import as_plain
 from capsjax.tasks.registry import TASKS
@@ -92,6 +92,16 @@ class Description:
 
     def build_model(self) -> Model:
         return self.settings.build_model(self.task.names_for_models[0], self.task.classes)
+
+    def reading(self, data: Data | None = None) -> Reading:
+        """That of its own data, with no doubt on what the run has settled."""
+        scanning = self.view.case_format.scanning
+        settled = ForModel(
+            self.class_order or self.task.class_names,
+            self.preprocessing.axes,
+            scanning if scanning.is_plain else None,
+        )
+        return Reading.of(data or self.settings.data)._replace(model=settled)
 
     def renamed(self, dataset: Dataset) -> Dataset:
         """With the names that a user has given this run's classes."""

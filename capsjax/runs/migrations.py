@@ -11,7 +11,7 @@ from typing import Any
 from capsjax.errors import InputError
 from capsjax.names import plain
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 Stored = dict[str, Any]  # By dotted keys.
 
@@ -130,4 +130,8 @@ def _from_6(stored: Stored) -> Stored:
     return {"record_digest": "", "class_order": stored["class_names"]} | stored
 
 
-_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6)
+def _from_7(stored: Stored) -> Stored:
+    return {"preprocessing.window": (), "preprocessing.is_plain": True} | stored
+
+
+_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7)

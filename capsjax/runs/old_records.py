@@ -14,6 +14,7 @@ import numpy as np
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.digests import of_pixels
 from capsjax.data.formats import pictures
+from capsjax.data.formats.intensities import Greys
 from capsjax.data.index import Entry
 from capsjax.data.split import membership
 from capsjax.data.split.division import divide, in_three_splits
@@ -81,7 +82,9 @@ def _readings(run: Description, dataset: Dataset) -> Iterator[Dataset]:
 
     def of_a_file(entry: Entry, like: LazyArrays) -> np.ndarray:
         if run.began_in > 1:
-            return pictures.deepen(pictures.read_picture(entry.path, shape), like.dtype)
+            return pictures.deepen(
+                pictures.read_picture(entry.path, shape, Greys(is_plain=True)), like.dtype
+            )
         with pictures.opened(entry.path) as image:
             return pictures.deepen(pictures.pixels_of(image, shape), like.dtype)
 

@@ -21,7 +21,7 @@ def load_for(
     run: Description, data: Source | None, skip_unreadable: bool, given: Mapping[str, str]
 ) -> Dataset:
     """With the run's own keys or, if those do not fit this data, as a new run would."""
-    reading = Reading.of(run.settings.data)
+    reading = run.reading()
     reading = reading._replace(skip_unreadable=skip_unreadable or reading.skip_unreadable)
     own = {key: getattr(reading, key) for key in _SELECTORS if getattr(reading, key)}
     reading = reading.with_flags(({"classes": ""} if "foreground" in given else {}) | dict(given))

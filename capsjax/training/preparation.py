@@ -145,10 +145,12 @@ class Preparer:
 
     def _resumed(self, dataset: Dataset, data: Data, started: Started) -> Prepared | None:
         run = started.description
+        if run.preprocessing.is_plain and any(x.files is not None for x in dataset.splits.values()):
+            dataset = self.load(run.reading(data), run.task.names_for_models)
         if run.began_in == 1 and not run.view.suits(dataset):  # It may state its parent's size.
             with contextlib.suppress(InputError):
                 dataset = self.load(
-                    run.view.reading_for(Reading.of(data)), run.task.names_for_models
+                    run.view.reading_for(run.reading(data)), run.task.names_for_models
                 )
         task = run.renamed(dataset).task
         # Before format 6, the same masks could have other names, values or regions.

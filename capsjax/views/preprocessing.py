@@ -32,7 +32,7 @@ class Preprocessing:
             uint8, 0 to 65535 for uint16, 0 to 1 for floats. All three types are then understood.
         resizes: the training images were brought to this shape, and so others are too.
         spacing: the size of a pixel of that shape along each axis, for scans and for patches.
-        modalities, contrasts: as in `Scanning`.
+        modalities, contrasts, window, is_plain: as in `Scanning`.
         lows, highs: for scans, each channel's values that become 0 and 1. Others are clipped.
     """
 
@@ -47,6 +47,8 @@ class Preprocessing:
     contrasts: tuple[str, ...] = ()
     lows: tuple[float, ...] = ()
     highs: tuple[float, ...] = ()
+    window: tuple[float, ...] = ()
+    is_plain: bool = False
 
     files: ClassVar[Any] = PictureFiles  # What opens a case of such data.
 
@@ -65,7 +67,7 @@ class Preprocessing:
     def fit_to(cls, dataset: Dataset, standardize: bool) -> Self:
         """To the training images. The others must be on the same scale."""
         fitted = cls.fit(dataset.splits["train"].images, standardize, dataset.resizes)
-        fitted = dataclasses.replace(fitted, contrasts=dataset.scanning.contrasts)
+        fitted = dataclasses.replace(fitted, **dataset.scanning._asdict())
         for name in ("validation", "test"):
             fitted.check_all(dataset.splits[name].images, f"The {name} split")
         return fitted
@@ -76,7 +78,7 @@ class Preprocessing:
 
     @property
     def scanning(self) -> Scanning:
-        return Scanning(self.modalities, self.contrasts, self.spacing)
+        return Scanning(self.modalities, self.contrasts, self.spacing, self.window, self.is_plain)
 
     def is_usable(self) -> bool:
         """Whether the fields fit together, as those read from a file may not."""

@@ -1,5 +1,6 @@
 """The scaling of scans, which are brought to their modality's scale as they are read."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Self
@@ -31,13 +32,21 @@ class ScanPreprocessing(Preprocessing):
 
     @classmethod
     def fit_to(cls, dataset: Dataset, standardize: bool) -> Self:
-        """CT is clipped to the levels of the structures, as nnU-Net does (Isensee et al., 2021)."""
+        """CT is clipped around the levels of its structures, as in nnU-Net (Isensee et al., 2021).
+
+        Without masks nothing is clipped, since a finding may be a few voxels of the brightest."""
         train, modalities = dataset.splits["train"], dataset.scanning.modalities
-        everywhere = marked = sample_of(train.images).reshape(-1, len(modalities))
+        structures: list[np.ndarray] = []
         if isinstance(train.labels, Ragged) and intensities.CT in modalities:
-            marked = np.concatenate(list(_samples_of_structures(train.images, train.labels)))
-        windows = map(intensities.window_of, modalities, everywhere.T, marked.T)
+            structures = _samples_of_structures(train.images, train.labels)
+        windows = [
+            intensities.window_of(ends, [x[:, n] for x in structures if modality == intensities.CT])
+            for n, (modality, ends) in enumerate(
+                zip(modalities, _extremes(train.images), strict=True)
+            )
+        ]
         lows, highs = zip(*windows, strict=True)
+        everywhere = sample_of(train.images).reshape(-1, len(modalities))
         sample = ((everywhere - lows) / np.subtract(highs, lows)).clip(0, 1)
         statistics = statistics_of(sample if standardize else None, len(modalities))
         fitted = cls(train.images.usual_shape, (0, 1), False, *statistics)
@@ -71,10 +80,22 @@ class ScanPreprocessing(Preprocessing):
         """Any are clipped."""
 
 
+def _extremes(images: LazyArrays) -> list[list[float]]:
+    """The lowest and the highest level of each channel."""
+    channels = (np.moveaxis(chunk, -1, 0) for chunk in images.chunks())
+    each = np.array([[(x.min(), x.max()) for x in chunk] for chunk in channels], float)
+    return np.column_stack([each[..., 0].min(0), each[..., 1].max(0)]).tolist()
+
+
 def _samples_of_structures(
     images: LazyArrays, masks: Labels
-) -> Iterator[Float[np.ndarray, "n channels"]]:
-    most = divide_up(VALUES_FOR_STATISTICS, len(images))
+) -> list[Float[np.ndarray, "n channels"]]:
+    """One for each, so that a small structure counts as much as a large one."""
+    most, samples = divide_up(VALUES_FOR_STATISTICS, len(images)), collections.defaultdict(list)
     for image, mask in zip(images.chunks(), masks.chunks(), strict=True):
-        inside = image[(mask > 0) & (mask < OUTSIDE)]
-        yield inside[:: max(len(inside) // most, 1)].astype(np.float64)
+        inside = (mask > 0) & (mask < OUTSIDE)
+        levels, classes = image[inside], mask[inside]
+        for number in (present := np.flatnonzero(np.bincount(classes))):
+            own = levels[classes == number]
+            samples[number].append(own[:: max(len(own) * len(present) // most, 1)].astype(float))
+    return list(map(np.concatenate, samples.values()))

@@ -61,19 +61,20 @@ class View(abc.ABC):
 
     def reading_for(self, reading: Reading) -> Reading:
         """That which brings other data to the format of the training data."""
-        channels, sides, (modalities, _, spacing), _ = self.case_format
+        channels, sides, scanning, _ = self.case_format
         return reading._replace(
             image_size=sides or None,
-            spacing=spacing,
+            spacing=scanning.spacing,
             channels=channels,
-            modality=",".join(modalities),
+            modality=reading.modality and ",".join(scanning.modalities),
+            model=reading.model._replace(scanning=scanning),
             axes=3 if self.preprocessing.axes == 3 else reading.axes,
         )
 
     def suits(self, dataset: Dataset) -> bool:
         channels, sides, scanning, _ = self.case_format
         shape = (*(sides or [None] * self.preprocessing.axes), channels)
-        return (dataset.some_images.common_shape, dataset.scanning) == (shape, scanning)
+        return (dataset.some_images.common_shape, dataset.scanning[:-1]) == (shape, scanning[:-1])
 
     @abc.abstractmethod
     def as_split(self, images: Any, labels: Any) -> Split:

@@ -56,9 +56,41 @@ def series_with_masks(root):
     return []
 
 
+def templates_with_structures_and_channels(root):
+    files = {
+        "red/{}.png": None,
+        "nir/{}.png": None,
+        "y/a/{}.png": block(),
+        "y/b c/{}.png": block(2),
+    }
+    build(root, files, 12)
+    return ["--images={channel}/{case}.png", "--masks=y/{structure}/{case}.png"]
+
+
+def run_lengths(root):
+    build(root, {"{}.png": None, "a.csv": "file,class,rle\n{0}.png,{3},1{0} 5"}, 12)
+    return []
+
+
+def several_series_in_a_folder(root):
+    for n in range(24):
+        save_series(root / "ab"[n % 2], phantom(n)[0], name=f"{n}_{{}}.dcm")
+    return []
+
+
+def key_slices(root):
+    for n in range(24):
+        save_series(root / "ab"[n % 2], phantom(n)[0][: 1 + (n > 1)], name=f"{n}_{{}}.dcm")
+    return []
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        templates_with_structures_and_channels,
+        run_lengths,
+        several_series_in_a_folder,
+        key_slices,
         class_folders,
         odd_class_names,
         several_labels,
@@ -87,6 +119,11 @@ def test_a_list_gives_the_same_cases_in_the_splits_of_a_run(make, tmp_path, monk
         "group",
         "split",
     ]
+    assert all(
+        (tmp_path / "lists" / x).resolve().is_relative_to(tmp_path)
+        for row in rows
+        for x in row[1].split("|")
+    )
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
 
 

@@ -58,7 +58,10 @@ def build(root, files, count=6):
 
 
 def read(source, flags=""):
-    said = dict(flag[2:].split("=", 1) for flag in shlex.split(flags))
+    said = {}
+    for flag in shlex.split(flags):
+        key, _, value = flag.removeprefix("--").removeprefix("config.data.").partition("=")
+        said[key.replace("-", "_")] = int(value) if key in ("axes", "channels") else value or True
     return load_dataset(said.pop("data", source), Reading(**said))
 
 

@@ -82,6 +82,10 @@ def _unpack(path: Path, store: Store, folder: Path) -> None:
                 _write(path, member, folder)
     except InputError:
         raise
+    except UnicodeDecodeError:  # A zip file does not say which other encoding it has.
+        raise InputError(
+            f"{path} has names that are not in UTF-8. Unpack it yourself, and pass the folder."
+        ) from None
     except (*_FAULTS, RuntimeError, ValueError) as error:
         if is_io_failure(error) and not isinstance(error, FileExistsError):
             raise
@@ -94,7 +98,7 @@ def _unpack(path: Path, store: Store, folder: Path) -> None:
 def _members(path: Path) -> Iterator[tuple[Iterator[_Member], bool]]:
     """Its files, and whether it has an index of them. A tar archive is read once, in order."""
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as zipped:
             files = (x for x in zipped.infolist() if not x.filename.endswith(("/", "\\")))
             yield (
                 (
@@ -112,6 +116,16 @@ def _members(path: Path) -> Iterator[tuple[Iterator[_Member], bool]]:
             )
 
         yield (member_of(x) for x in tar if not x.isdir()), False
+        _require_its_end(tar)
+
+
+def _require_its_end(tar: Any) -> None:
+    """tarfile takes a damaged header for the end, which truly is a block of zeros."""
+    tar.fileobj.seek(tar.offset)
+    block = tar.fileobj.read(tarfile.BLOCKSIZE)
+    rest = iter(functools.partial(tar.fileobj.read, 2**20), b"")
+    if block != bytes(tarfile.BLOCKSIZE) or any(x.strip(b"\0") for x in rest):
+        raise tarfile.ReadError("it is cut short, or a header is damaged")
 
 
 def _write(path: Path, member: _Member, folder: Path) -> None:

@@ -1,14 +1,16 @@
 """Cases that have a file for each channel, as "case1_t1.nii.gz" and "case1_flair.nii.gz" are."""
 
-import collections
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from capsjax import names
+from capsjax.data.find.tree import File
 from capsjax.data.formats import suffixes
 
-_USUAL = re.compile(r"t[12](w|n|f|c|ce|gd|post|pre|star)?|flair|pdw?|adc|dwi|hbv|swi|ct|pet|pt|suv")
+_USUAL = re.compile(
+    r"t[12](w|n|f|c|w?ce|gd|post|pre|star)?|flair|pdw?|adc|dwi|hbv|swi|ct|pet|pt|suv"
+)
 
 
 def ending_of(path: Path) -> tuple[Path, str]:
@@ -18,9 +20,13 @@ def ending_of(path: Path) -> tuple[Path, str]:
     return path.parent / case, names.plain(ending)
 
 
-def among(images: Sequence[Path], masks: Iterable[Path]) -> tuple[str, ...]:
+def is_usual(name: str) -> bool:
+    return bool(_USUAL.fullmatch(names.plain(name)))
+
+
+def among(images: Sequence[File], masks: Iterable[Path]) -> tuple[str, ...]:
     """The usual contrasts that most cases have several of, unless masks are named by them too."""
-    endings = [x for x in map(ending_of, images) if _USUAL.fullmatch(x[1])]
+    endings = [x for x in (ending_of(file.path) for file in images) if is_usual(x[1])]
     found = {ending for _, ending in endings}
     cases = {case for case, _ in endings}
     of_masks = {x for path in masks for x in re.split(r"[\W_]", names.plain(path.name))}
@@ -28,21 +34,11 @@ def among(images: Sequence[Path], masks: Iterable[Path]) -> tuple[str, ...]:
     return tuple(sorted(found)) if are_channels and len(found & of_masks) < 2 else ()
 
 
-def grouped(
-    paths: Iterable[Path], contrasts: Sequence[str]
-) -> tuple[dict[Path, tuple[Path, ...]], list[str]]:
-    """The files of each whole case in the contrasts' order, and what is wrong with the others."""
-    cases = collections.defaultdict[Path, dict[str, list[Path]]](dict)
-    for path in paths:
-        case, ending = ending_of(path)
-        if ending in contrasts:
-            cases[case].setdefault(ending, []).append(path)
-    whole, faults = {}, []
-    for case, files in cases.items():
-        if missing := [x for x in contrasts if x not in files]:
-            faults.append(f"{case}: it has no file that ends in {' or '.join(missing)}")
-        elif twice := [x for x in files.values() if len(x) > 1]:
-            faults.append(f"{case}: it has both {twice[0][0].name} and {twice[0][1].name}")
-        else:
-            whole[case] = tuple(files[x][0] for x in contrasts)
-    return whole, faults
+def with_fields(files: Iterable[File], contrasts: Sequence[str]) -> list[File]:
+    """Those that end in one of these, as a template would find them."""
+    return [
+        file._replace(fields=(("case", case.name), ("place", str(case)), ("channel", ending)))
+        for file in files
+        for case, ending in [ending_of(file.path)]
+        if ending in contrasts
+    ]

@@ -8,11 +8,19 @@ from pathlib import Path
 from capsjax import names
 from capsjax.data.find import list_columns, list_index
 from capsjax.data.find.list_columns import column_named, has_labels
-from capsjax.data.find.list_text import SUFFIXES, ListFile, NotAList, as_label, read_text
+from capsjax.data.find.list_text import (
+    SUFFIXES,
+    Line,
+    ListFile,
+    NotAList,
+    as_label,
+    read_list,
+    unnamed_lines,
+)
 from capsjax.data.find.locator import Locator
 from capsjax.data.find.tree import File, Tree
 from capsjax.data.index import Entry, Index
-from capsjax.data.reading import Reading, choices, flags
+from capsjax.data.reading import Reading, Unfit, choices, flags
 from capsjax.errors import InputError
 from capsjax.files import is_file
 from capsjax.messages import abridged
@@ -20,17 +28,24 @@ from capsjax.messages import abridged
 Lists = dict[File, ListFile]
 
 _MOST_IN_A_FOLDER = 20  # More are not lists, but a file for each image.
+_FEWEST_LINES = 8
 
 
 def find(tree: Tree, reading: Reading, files: Sequence[File] | None = None) -> Lists:
-    """The lists that name images. A competition's sample of answers has no true labels."""
+    """The lists that name images or, if none does, their folders."""
     files = [x for x in (tree.others if files is None else files) if _is_a_list(x.path.name)]
     locator, found = Locator(tree.root, lambda: tree, reading.images), {}
-    for file in _apart_from_crowds(files):
-        if "submission" not in file.relative.lower():
+    for file in apart_from_crowds(files):
+        if not _is_a_sample(file):
             with contextlib.suppress(NotAList):
-                found[file] = read_text(file.path, locator.knows)
-    return found
+                found[file] = read_list(file.path, locator)
+    return {file: table for file, table in found.items() if not table.names_folders} or found
+
+
+def with_labels(tree: Tree, reading: Reading) -> Lists:
+    """Those lists, unless they only describe their images, as by patient, site or split."""
+    lists = find(tree, reading)
+    return lists if any(map(list_columns.says_more, lists.values())) else {}
 
 
 def named(tree: Tree, reading: Reading) -> Lists:
@@ -44,20 +59,21 @@ def named(tree: Tree, reading: Reading) -> Lists:
         if not alike and not (tree.root / name).is_file():
             raise InputError(f"--label names the list {name}, which is not in {tree.root}.")
         for file in alike or [File(tree.root / name, ())]:
-            found[file] = read_text(file.path, locator.knows)
+            found[file] = read_list(file.path, locator)
     return found
 
 
 def with_column(tree: Tree, heading: str, reading: Reading = Reading()) -> Lists:
     def has(table: ListFile) -> bool:
-        return any(column_named(table, x) is not None for x in (heading, heading.split(",")[0]))
+        ways = heading, heading.split(",")[0], list_columns.order_in(heading)[0]
+        return any(column_named(table, x) is not None for x in ways)
 
     return {file: table for file, table in find(tree, reading).items() if has(table)}
 
 
-def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Index, list[Path]]:
+def read_lists(tree: Tree, lists: Lists, reading: Reading) -> Index:
     file_names, columns = _parts_of(reading.label)
-    reading, splits = reading._replace(label=columns), {file: _split_of(file) for file in lists}
+    reading, splits = reading._replace(label=columns), {file: split_of(file) for file in lists}
     # A list of test images often has all the columns of the training list but the labels.
     headed = {file for file, table in lists.items() if has_labels(table)}
     if headed and not (file_names or columns):
@@ -77,44 +93,78 @@ def read_lists(tree: Tree, lists: Lists, reading: Reading) -> tuple[Index, list[
         whole = whole._replace(faults=whole.faults + index.faults, classes_in=index.classes_in)
         for heading, by_path in index.identities.items():
             identities[heading].update(by_path)
-    whole = whole._replace(identities=identities)
-    return list_index.tidied(whole, reading), [file.path for file in lists]
+    whole = whole._replace(identities=identities, sources=tuple(file.path for file in lists))
+    return list_index.tidied(whole, reading)
 
 
-def refuse_rivals(tree: Tree, classes: Index, are_parts: bool) -> None:
-    """Refuses class folders beside a list that sorts most of their images in another way."""
+def require_no_rivals(tree: Tree, classes: Index) -> None:
+    """Refuses class folders beside lists that sort most of their images in another way."""
     by_folder = {entry.path: entry.labels for entry in classes.entries}
     class_names = {names.plain(label) for [label] in by_folder.values()}
-    for file, table in find(tree, Reading(), _outside_classes(tree, classes)).items():
-        if 2 * len(table.lines) < len(by_folder) or not (are_parts or has_labels(table)):
+    locator, rivals, count = Locator(tree.root, lambda: tree), list[File](), 0
+    for file, table in find(tree, Reading()).items():
+        if not list_columns.says_more(table):
             continue
+        is_headed = list_columns.may_be_of_labels(table.header.values())
         try:
-            locator = Locator(tree.root, lambda: tree)
-            entries = list_index.index_of_lines(table, locator, Reading(), _split_of(file)).entries
+            entries = list_index.index_of_lines(table, locator, Reading(), split_of(file)).entries
         except InputError:
-            entries = []
-        pairs = {(by_folder[x.path], x.labels) for x in entries if x.path in by_folder}
-        listed = {names.plain(label) for _, labels in pairs for label in labels}
-        renames_folders = len(pairs) == len({folder for folder, _ in pairs})
-        if are_parts or not (listed <= class_names or renames_folders):
-            readings = {
-                flags(label=file.relative): "the labels are in that list",
-                "--label=folder": f"the classes are {abridged(sorted(class_names))}",
-            }
-            raise choices(f"{file.path} labels the images otherwise than their folders.", readings)
+            repeats_the_folders = next(_columns_within(table, class_names), None) is not None
+            if is_headed and not (repeats_the_folders and not table.names_folders):
+                rivals, count = (
+                    [*rivals, file],
+                    count + len(by_folder if table.names_folders else table.lines),
+                )
+            continue
+        own = [(by_folder[x.path], x.labels) for x in entries if x.path in by_folder]
+        listed = {names.plain(label) for _, labels in own for label in labels}
+        pairs = set(own)
+        renames_folders = len(pairs) == len({x for x, _ in pairs})
+        if table.names_folders:
+            renames_folders &= len(pairs) == len({labels for _, labels in pairs})
+        if not (listed <= class_names or renames_folders):
+            rivals, count = [*rivals, file], count + len(own)
+    if rivals and 2 * count >= len(by_folder):
+        lists = [file.relative for file in rivals]
+        joined = [",".join(lists)] if _are_one_to_a_place(rivals) else lists
+        readings = {flags(label=x): "the labels are listed there" for x in joined}
+        readings["--label=folder"] = f"the classes are {abridged(sorted(class_names))}"
+        raise choices(f"{rivals[0].path} labels the images otherwise than their folders.", readings)
 
 
-def label_the_rest(tree: Tree, classes: Index) -> tuple[Index, list[Path]]:
+def require_no_unused_sheet(tree: Tree, class_names: set[str]) -> None:
+    """Refuses one that has labels for many images and names none, unless it has these classes."""
+    sheets = [x for x in tree.others if _is_a_list(x.path.name) and x.path.suffix.lower() != ".txt"]
+    read = find(tree, Reading(), sheets)
+    for file in (x for x in apart_from_crowds(sheets) if x not in read and not _is_a_sample(x)):
+        with contextlib.suppress(NotAList):
+            header, *lines = unnamed_lines(file.path) or [Line(0, {}, False)]
+            cells = {names.plain(as_label(x)) for line in lines for x in line.cells.values()}
+            is_long = 2 * len(lines) >= max(len(tree.images), _FEWEST_LINES)
+            agrees = len(class_names) > 1 and class_names <= cells
+            if is_long and not agrees and list_columns.may_be_of_labels(header.cells.values()):
+                cure = " If the folders are the classes, pass --label=folder." * (
+                    len(class_names) > 1
+                )
+                raise Unfit(
+                    f"{file.path} has labels, and names no image: its first line has "
+                    f"{abridged([*map(repr, lines[0].cells.values())])}, and the images are named "
+                    f"like {tree.images[0].relative}. Give each line an image's name, or mark the "
+                    f"id in the names with --images and a template that has {{case}}.{cure}"
+                )
+
+
+def label_the_rest(tree: Tree, classes: Index) -> Index:
     """Adds a split that has no class folders, if a list gives each of its images a known class."""
     missing = set(names.SPLITS.values()) - {entry.split for entry in classes.entries}
-    files = [file for file in tree.others if _split_of(file) in missing]
+    files = [file for file in tree.others if split_of(file) in missing]
     known = (
         {names.plain(label): label for x in classes.entries for label in x.labels} if files else {}
     )
     taken, used = {entry.path for entry in classes.entries} if files else set(), []
     for file, table in find(tree, Reading(), files).items():
         columns = list(_columns_within(table, set(known)))
-        if len(columns) != 1 or (split := _split_of(file)) not in missing:
+        if table.names_folders or len(columns) != 1 or (split := split_of(file)) not in missing:
             continue
         locate = Locator(tree.root, lambda: tree).for_list(file.path, split)
         paths = [locate(line.cells.get(table.image_columns[0], "")) for line in table.lines]
@@ -126,24 +176,25 @@ def label_the_rest(tree: Tree, classes: Index) -> tuple[Index, list[Path]]:
             classes.account.append(f"The {split} images have their classes from {file.relative}.")
             used.append(file.path)
             missing.remove(split)
-    return classes, used
+    return classes._replace(sources=tuple(used))
 
 
-def with_identities(tree: Tree, index: Index) -> tuple[Index, list[Path]]:
+def with_identities(tree: Tree, index: Index) -> Index:
     """A list that gives no labels or masks may still say whose each image is."""
     identities, used = collections.defaultdict[str, dict[Path, str]](dict), []
     locator = Locator(tree.root, lambda: tree)
     sheets = [x for x in tree.others if _is_a_list(x.path.name) and len(x.folders) < 2]
-    for file in _apart_from_crowds(sheets):
+    for file in (x for x in apart_from_crowds(sheets) if x.path not in index.sources):
         with contextlib.suppress(InputError):  # The data can be read without it.
-            table = read_text(file.path, locator.knows)
+            table = read_list(file.path, locator)
             images = table.image_columns[0]
-            if (column := list_columns.identity_column(table, [images])) is not None:
-                paths = map(locator.for_list(file.path, _split_of(file)), table.values(images))
+            column = list_columns.identity_column(table, [images])
+            if column is not None and not table.names_folders:
+                paths = map(locator.for_list(file.path, split_of(file)), table.values(images))
                 for heading, by_path in list_columns.identities(table, column, paths).items():
                     identities[heading].update(by_path)
                 used.append(file.path)
-    return index._replace(identities=identities), used
+    return index._replace(identities=identities, sources=(*index.sources, *used))
 
 
 def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:
@@ -154,29 +205,32 @@ def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:
             yield column
 
 
-def _outside_classes(tree: Tree, classes: Index) -> list[File]:
-    class_names = {names.plain(label) for entry in classes.entries for label in entry.labels}
-    return [x for x in tree.others if class_names.isdisjoint(map(names.plain, x.folders))]
-
-
-def _apart_from_crowds(files: Sequence[File]) -> list[File]:
+def apart_from_crowds(files: Sequence[File]) -> list[File]:
     crowds = collections.Counter(file.folders for file in files)
     return [file for file in files if crowds[file.folders] <= _MOST_IN_A_FOLDER]
 
 
 def _are_one_to_a_place(files: Sequence[File]) -> bool:
-    """One for each split, or one of the same name in each folder."""
+    """One for each split, or one for each folder."""
     named_splits = [names.split_in(*x.folders, x.path.stem) for x in files]
     is_one_to_a_split = all(named_splits) and len(set(named_splits)) == len(files)
-    return is_one_to_a_split or len({file.path.name for file in files}) == 1
+    is_one_to_a_folder = len({x.folders for x in files}) == len(files)
+    are_siblings = len({len(file.folders) for file in files}) == 1
+    is_one_name = len({file.path.name for file in files}) == 1
+    return is_one_to_a_split or is_one_name or (is_one_to_a_folder and are_siblings)
 
 
-def _split_of(file: File) -> str:
+def split_of(file: File) -> str:
     return names.split_in(*file.folders, file.path.stem) or "train"
 
 
+def _is_a_sample(file: File) -> bool:
+    """A competition's sample of answers has no true labels."""
+    return "submission" in file.relative.lower()
+
+
 def _is_a_list(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(SUFFIXES) and not name.startswith("~$")  # Excel's lock.
 
 
 def _parts_of(label: str) -> tuple[list[str], str]:

@@ -1,18 +1,24 @@
 """Choosing the one layout that a folder has, and accounting for the files that it leaves out."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from capsjax import names
-from capsjax.data.find import contrasts, folder_lists
+from capsjax.data.find import coco, contrasts, doubts, folder_lists
+from capsjax.data.find.cases import Cases
 from capsjax.data.find.challenge import read_challenge
-from capsjax.data.find.class_folders import are_numbered_parts, read_classes
+from capsjax.data.find.class_folders import read_classes
+from capsjax.data.find.folder_names import kind_of_folders
 from capsjax.data.find.mask_pairs import is_named_as_a_mask, read_pairs, with_regions
+from capsjax.data.find.suggestions import suggestions
+from capsjax.data.find.template import is_template
+from capsjax.data.find.templated import index_of_templates
 from capsjax.data.find.tree import Tree
 from capsjax.data.formats import suffixes
-from capsjax.data.index import Declared, Entry, Index
-from capsjax.data.reading import Reading, Unfit, group_of, part_of
+from capsjax.data.index import Entry, Index
+from capsjax.data.reading import Reading, Unfit, choices, group_of, part_of
 from capsjax.errors import InputError
 from capsjax.messages import abridged
 
@@ -20,115 +26,114 @@ from capsjax.messages import abridged
 def index_of_folder(tree: Tree, reading: Reading) -> Index:
     if tree.repeats:
         raise _counted_twice(*tree.repeats[0])
-    index, lists = _within_regions(tree, reading)
+    try:
+        index = _within_regions(tree, reading)
+    except Unfit as unfit:
+        hints = dict.fromkeys(filter(None, (suffixes.advice(x.relative) for x in tree.others)))
+        cause = " ".join([str(unfit), *hints])
+        has_its_own = any(typed.startswith("--images") for typed in unfit.readings)
+        templates = {} if has_its_own else suggestions(tree, reading)
+        raise choices(cause, {**templates, **unfit.readings}) from None
     _require_each_folder_once(index.entries)
     if not (reading.group or index.identities):
-        rest = dataclasses.replace(tree, others=[x for x in tree.others if x.path not in lists])
-        index, sheets = folder_lists.with_identities(rest, index)
-        lists = [*lists, *sheets]
+        index = folder_lists.with_identities(tree, index)
     entries = index.entries
-    if reading.group and entries[0].group is None:
+    if reading.group and entries and entries[0].group is None:
         relative = {file.path: file.relative for file in tree.images}
         paths = (relative.get(x.path) or x.path.as_posix() for x in entries)
         groups = (group_of(path, reading.group) for path in paths)
         entries = [x._replace(group=group) for x, group in zip(entries, groups, strict=True)]
-    used = {*lists, *(path for x in entries for path in x.paths)}
-    return index._replace(entries=entries, notes=tree.left_out(used) + index.notes)
+    used = {*index.sources, *(path for x in entries for path in x.paths)}
+    faults = (*index.faults, *_misnamed_masks(tree, index, used))
+    return index._replace(entries=entries, notes=tree.left_out(used) + index.notes, faults=faults)
 
 
-def _within_regions(tree: Tree, reading: Reading) -> tuple[Index, Sequence[Path]]:
+def _within_regions(tree: Tree, reading: Reading) -> Index:
     """The files that `--within` names are neither images nor masks."""
+    has_templates = is_template(reading.images) or is_template(reading.masks)
+    if has_templates and is_template(reading.within):
+        return index_of_templates(tree, reading, _choose)
     regions = tree.select("within", reading.within) if reading.within else []
-    tree = tree.without(file.path for file in regions)
-    index, lists = read_challenge(tree, reading) or _with_contrasts(tree, reading)
-    return with_regions(index, tree.root, regions) if regions else index, lists
+    tree, reading = tree.without(file.path for file in regions), reading._replace(within="")
+    if has_templates:
+        index = index_of_templates(tree, reading, _choose)
+    else:
+        index = read_challenge(tree, reading) or _with_contrasts(tree, reading)
+    return with_regions(index, tree.root, regions) if regions else index
 
 
-def _with_contrasts(tree: Tree, reading: Reading) -> tuple[Index, Sequence[Path]]:
+def _with_contrasts(tree: Tree, reading: Reading) -> Index:
     """Where a case has a file for each channel, the layout is that of the first ones."""
-    if not tree.has_volumes:
+    if not tree.volumes:
         return _choose(tree, reading)
     chosen, named_masks = tree.named_by(reading.images) or tree.images, tree.named_by(reading.masks)
-    masks = {file.path for file in (*named_masks, *filter(is_named_as_a_mask, tree.images))}
-    images = [file.path for file in chosen if file.path not in masks]
-    if not (found := contrasts.among(images, masks)):
+    masks = {*named_masks, *filter(is_named_as_a_mask, tree.images)}
+    images = [file for file in chosen if file not in masks]
+    if not (found := contrasts.among(images, (file.path for file in masks))):
         return _choose(tree, reading)
-    cases, faults = contrasts.grouped(images, found)
-    if not cases:
-        raise InputError(f"No case has all of {abridged(found)}. Choose some with --images.")
-    kept = masks | {first for first, *_ in cases.values()}
-    firsts = tree.without({file.path for file in tree.images} - kept)
+    if not (cases := Cases.of(contrasts.with_fields(images, found))).files:
+        raise Unfit(f"No case has all of {abridged(found)}. Choose some with --images.")
+    firsts = dataclasses.replace(tree, images=sorted([*cases.files, *masks]))
     if not firsts.has(reading.images):  # It has named the contrasts one by one.
         reading = reading._replace(images="")
-    index, lists = _choose(firsts, reading)
-    files_with = {path: files for files in cases.values() for path in files}
-    named = {files_with[x.path]: x for x in index.entries if x.path in files_with}  # By any file.
-    entries = [x._replace(path=files[0], other_channels=files[1:]) for files, x in named.items()]
-    account = (
-        f"The files that end in {abridged(found)} are a case's channels. "
-        f"--images='*{found[0]}*' takes one of them."
-    )
-    faults += index.faults
-    declared = Declared(contrasts=found)
-    described = index._replace(account=[*index.account, account], declared=declared)
-    return described._replace(entries=entries, faults=tuple(faults)), lists
+    index = cases.completed(_choose(firsts, reading))
+    return index._replace(account=[*index.account, f"--images='*{found[0]}*' takes one of them."])
 
 
-def _choose(tree: Tree, reading: Reading) -> tuple[Index, Sequence[Path]]:
-    """The layout, and the lists that it comes from."""
+def _choose(tree: Tree, reading: Reading) -> Index:
     if reading.label not in ("", "folder"):
         if lists := folder_lists.named(tree, reading):
             return folder_lists.read_lists(tree, lists, reading)
-        return _by_pattern(tree, reading), ()
-    if reading.masks and not reading.label:
-        lists = folder_lists.with_column(tree, reading.masks)
-        if lists and not tree.has(reading.masks):
+        return _by_pattern(tree, reading)
+    if reading.masks and not (reading.label or tree.has(reading.masks)):
+        if lists := folder_lists.with_column(tree, reading.masks):
             return folder_lists.read_lists(tree, lists, reading)
+        if drawn := coco.read_drawings(tree, reading):
+            return drawn
     if not (pairs := read_pairs(tree, reading)):
+        pairs = None if reading.label else coco.read_drawings(tree, reading)
+    if not pairs:
         return _classes_or_lists(tree, reading)
-    without_masks = _without_masks(tree, pairs)
-    if reading.label:
-        return without_masks or read_classes(_narrowed(tree, reading), reading), ()
-    if not without_masks:
-        return pairs, ()
-    hint = "The folders are also classes. To learn those instead, pass --label=folder."
-    return pairs._replace(notes=[hint], classes_in="folder"), ()
-
-
-def _without_masks(tree: Tree, pairs: Index) -> Index | None:
-    """The classes of data that has masks too."""
     masks = {mask for entry in pairs.entries for mask in entry.masks}
-    images = [x for x in tree.images if x.path not in masks and not is_named_as_a_mask(x)]
-    if not images:
-        return None
+    images = tree.without(masks | {x.path for x in tree.images if is_named_as_a_mask(x)})
+    if reading.label:
+        return read_classes(_narrowed(images if images.images else tree, reading), reading)
+    if not _has_classes(images):
+        return pairs
+    hint = "The folders are also classes. To learn those instead, pass --label=folder."
+    return pairs._replace(notes=[*pairs.notes, hint], classes_in="folder")
+
+
+def _has_classes(tree: Tree) -> bool:
     try:
-        index = read_classes(dataclasses.replace(tree, images=images), Reading())
+        classes = {entry.labels[0] for entry in read_classes(tree, Reading()).entries}
     except InputError:
-        return None
-    class_count = len({entry.labels for entry in index.entries})
-    return index if 1 < class_count <= len(images) / 2 else None
+        return False
+    return 1 < len(classes) <= len(tree.images) / 2 and not kind_of_folders(classes)
 
 
-def _classes_or_lists(tree: Tree, reading: Reading) -> tuple[Index, Sequence[Path]]:
+def _classes_or_lists(tree: Tree, reading: Reading) -> Index:
+    narrowed = _narrowed(tree, reading)
+    if reading.label:
+        index = doubts.without_masks(narrowed, read_classes(narrowed, reading))
+        return folder_lists.label_the_rest(tree, index)
     try:
-        index = read_classes(_narrowed(tree, reading), reading)
-    except Unfit as unfit:
-        if not reading.label and (lists := folder_lists.find(tree, reading)):
+        index = read_classes(narrowed, reading)
+        class_names = {names.plain(entry.labels[0]) for entry in index.entries}
+        if class_names <= set(map(names.plain, reading.model.class_names)):
+            return folder_lists.label_the_rest(tree, index)
+        doubts.require_classes(narrowed, index)
+    except Unfit:
+        find = folder_lists.with_labels if len(tree.subfolders()) > 1 else folder_lists.find
+        if lists := find(tree, reading):
             return folder_lists.read_lists(tree, lists, reading)
-        hints = dict.fromkeys(filter(None, (suffixes.advice(x.relative) for x in tree.others)))
-        raise InputError("\n".join([str(unfit), *hints])) from None
-    if not reading.label:
-        class_names = sorted({label for entry in index.entries for label in entry.labels})
-        is_a_store = len(class_names) == 1 or names.IMAGE_WORDS & set(map(names.plain, class_names))
-        if is_a_store and (lists := folder_lists.find(tree, reading)):
-            return folder_lists.read_lists(tree, lists, reading)
-        folder_lists.refuse_rivals(tree, index, are_parts := are_numbered_parts(class_names))
-        if are_parts:
-            raise InputError(
-                f"The folders {abridged(class_names)} in {tree.root} are named like parts of one "
-                "set, and no list labels their images. Add one. If they are classes after all, "
-                "pass --label=folder."
-            )
+        folder_lists.require_no_unused_sheet(tree, set())
+        raise
+    is_a_store = len(class_names) == 1 or names.IMAGE_WORDS & class_names
+    if is_a_store and (lists := folder_lists.with_labels(tree, reading)):
+        return folder_lists.read_lists(tree, lists, reading)
+    folder_lists.require_no_rivals(tree, index)
+    folder_lists.require_no_unused_sheet(tree, class_names)
     return folder_lists.label_the_rest(tree, index)
 
 
@@ -152,6 +157,24 @@ def _by_pattern(tree: Tree, reading: Reading) -> Index:
     ]
     example = f"as {usual[labels[0]]!r} is of {files[0].relative}"
     return Index(entries, [f"The class is a part of the path, {example}."], [])
+
+
+def _misnamed_masks(tree: Tree, index: Index, used: set[Path]) -> list[str]:
+    """A case's folder that lacks a mask, and has as many files as those beside it that have one."""
+    homes = {x.path.parent for x in index.entries if x.masks and x.masks[0].parent == x.path.parent}
+    if len(homes) < 2:
+        return []
+    inside = collections.defaultdict[Path, list[Path]](list)
+    for file in tree.images:
+        inside[file.path.parent].append(file.path)
+    usual, named = {(x.parent, len(inside[x])) for x in homes}, "\n".join(index.faults)
+    return [
+        f"{folder}: none of {abridged([x.name for x in files])} is named as its mask. Rename that"
+        for folder, files in inside.items()
+        if (folder.parent, len(files)) in usual
+        and used.isdisjoint(files)
+        and str(folder) not in named
+    ]
 
 
 def _require_each_folder_once(entries: Sequence[Entry]) -> None:

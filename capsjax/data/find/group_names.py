@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from capsjax import names
-from capsjax.data.find.class_folders import PART_WORDS
 
 
 class Place(NamedTuple):
@@ -54,8 +53,8 @@ _CHANGED = re.compile(
     rf"|(.+?)[ _.-]+{_CHANGE}(?![a-z]).*|{_CHANGE}\d*[ _-]+(.+)"
 )
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d([_-]?(0\d|1[012])([_-]?[0-3]\d)?)?(?!\d)")
-_KINDS_OF_FOLDER = {*PART_WORDS, "site", "centre", "center", "hospital", "scanner", "camera", "x"}
-_KINDS_OF_FOLDER |= {"subset", "class", "grade", "level", "stage", "type", "day", "week", "year"}
+_KINDS_OF_FOLDER = {*names.PART_WORDS, *names.SITE_WORDS, "x"}
+_KINDS_OF_FOLDER |= {"class", "grade", "level", "stage", "type", "day", "week", "year"}
 _SAYS_NOTHING = names.EMPTY_WORDS | names.SPLITS.keys()
 
 _LEAST_SHARE = 0.2

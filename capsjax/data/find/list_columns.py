@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsjax import names
+from capsjax.data.find import run_lengths
 from capsjax.data.find.list_text import ListFile
 from capsjax.data.formats import pictures
 from capsjax.data.formats.scan_files import is_named_as_a_scan
@@ -20,9 +21,11 @@ _HEADINGS = {
     "group": ("group", "groupid", "patient", "patientid", "subject", "subjectid"),
     "split": ("split", "set", "subset"),
     "within": ("within",),
+    "structure": ("structure",),
 }
-# Where no column has one of those headings, one of these words in a heading is enough.
-_LABEL_WORDS = {*_HEADINGS["label"], "classid", "diagnosis", "dx", "species", "breed"}
+_FINDING_WORDS = {"grade", "outcome", "finding", "findings", "pathology", "severity", "level"}
+_DESCRIBING_WORDS = {*names.SITE_WORDS, *_HEADINGS["group"], *_HEADINGS["split"], "fold", "id"}
+_DESCRIBING_WORDS |= {"age", "sex", "gender", "date", "view", "width", "height", "size", "source"}
 _ID_WORDS = names.IMAGE_WORDS | {"id", "file", "filename", "name", "path"}
 _ID = "(id|uid|instanceuid|no|nr|num|number|code|key|identifier)"
 _OF_PEOPLE = re.compile(
@@ -40,8 +43,8 @@ class Columns(NamedTuple):
     """The columns, by their numbers.
 
     Attributes:
-        roles: that of the "path", and those of the "label", "mask", "within", "group" and
-            "split" if any.
+        roles: that of the "path", and those of the "label", "mask", "runs", "structure", "within",
+            "group" and "split" if any.
         flags: with no labels or masks, those that have a zero or a one for their class.
         classes_in: the heading of the labels, if there are masks too.
     """
@@ -60,12 +63,17 @@ def find_columns(table: ListFile, reading: Reading) -> Columns:
         and _has_files(table)
     ):
         roles["mask"] = roles.pop("label")
+    roles = _with_run_lengths(table, roles, reading)
     if "path" not in roles:
         roles["path"] = _path_column(table, roles)
     others = _other_columns(table, roles)
     _require_headings(table, [column for column in others if column > roles["path"]])
     if reading.label:
         roles.pop("mask", None)
+    if roles.keys().isdisjoint(("mask", "runs")) and "structure" in roles:
+        others.append(roles.pop("structure"))
+    if "runs" in roles:
+        return Columns(roles)
     if "mask" in roles and "label" in roles:
         return Columns(roles, classes_in=table.heading(roles.pop("label")))
     if asked.flags or "label" in roles or "mask" in roles:
@@ -83,7 +91,31 @@ def column_named(table: ListFile, name: str) -> int | None:
 
 def has_labels(table: ListFile) -> bool:
     """Whether a heading says so."""
-    return any(_LABEL_WORDS.intersection(names.words(x)) for x in table.header.values())
+    return any(names.LABEL_WORDS.intersection(names.words(x)) for x in table.header.values())
+
+
+def says_more(table: ListFile) -> bool:
+    """Whether any column may hold labels or masks. A list of classes' names is about no image."""
+
+    def describes(column: int) -> bool:
+        heading = table.header.get(column, "")
+        letters, words = names.letters(heading), set(names.words(heading))
+        is_an_id = _OF_PEOPLE.fullmatch(letters) or _OF_SOURCES.fullmatch(letters)
+        return not may_be_of_labels([heading]) and bool(is_an_id or words & _DESCRIBING_WORDS)
+
+    others = [x for x in _filled(table) - {table.image_columns[0]} if not describes(x)]
+    repeat = any(len(table.contents[column]) < len(table.lines) for column in others)
+    return repeat if table.names_folders else bool(others)
+
+
+def may_be_of_labels(headings: Iterable[str]) -> bool:
+    return any((names.LABEL_WORDS | _FINDING_WORDS).intersection(names.words(x)) for x in headings)
+
+
+def order_in(masks: str) -> tuple[str, str]:
+    """The column that `--masks` names, and the order of its run lengths, as in "rle:rows"."""
+    column, _, order = masks.rpartition(":")
+    return (column, order) if order in (run_lengths.ROWS, run_lengths.COLUMNS) else (masks, "")
 
 
 def account(table: ListFile, columns: Columns, identity: int | None) -> list[str]:
@@ -92,6 +124,8 @@ def account(table: ListFile, columns: Columns, identity: int | None) -> list[str
         "path": "images",
         "label": "labels",
         "mask": "masks",
+        "runs": "masks as run lengths",
+        "structure": "structures",
         "group": "groups",
         "split": "splits",
         "within": "fields of view",
@@ -145,7 +179,7 @@ def _asked_for(table: ListFile, reading: Reading) -> Columns:
             )
         return column
 
-    roles = {"mask": required("masks", reading.masks)} if reading.masks else {}
+    roles = {"mask": required("masks", order_in(reading.masks)[0])} if reading.masks else {}
     if (column := column_named(table, reading.images)) is not None:
         roles["path"] = column
     if "," not in reading.label or reading.label in table.header.values():
@@ -184,6 +218,25 @@ def _by_heading(table: ListFile, reading: Reading, asked: Columns) -> dict[str, 
     return roles
 
 
+def _with_run_lengths(table: ListFile, roles: dict[str, int], reading: Reading) -> dict[str, int]:
+    """Beside run lengths, a class is the structure that they mark."""
+    free = [roles["mask"]] if "mask" in roles else sorted(_filled(table))
+    found = [x for x in free if run_lengths.are_run_lengths(table.heading(x), table.contents[x])]
+    if found and (len(found) > 1 or (reading.label and roles.get("label") in found)):
+        cause = f"{table.path} has masks as run lengths, which are no labels."
+        raise choices(cause, _offers(table, "masks", found))
+    if reading.label or not found:
+        return roles
+    roles = {role: x for role, x in roles.items() if x != found[0]} | {"runs": found[0]}
+    headed = [
+        x for x, text in table.header.items() if names.LABEL_WORDS.intersection(names.words(text))
+    ]
+    kinds = (
+        [roles.pop("label")] if "label" in roles else [x for x in headed if x not in roles.values()]
+    )
+    return {"structure": kinds[0]} | roles if len(kinds) == 1 else roles
+
+
 def _has_files(table: ListFile) -> bool:
     """Or else it has ids, which a label may equal by chance."""
     first = table.lines[0].cells.get(table.image_columns[0], "")
@@ -191,12 +244,14 @@ def _has_files(table: ListFile) -> bool:
 
 
 def _path_column(table: ListFile, roles: dict[str, int]) -> int:
-    taken = [roles.get(role) for role in ("mask", "label", "within")]
+    taken = [roles.get(role) for role in ("mask", "runs", "label", "within")]
     # A DICOM series is named by its folder, which only the heading shows to be an image.
     headed = [x for x, text in table.header.items() if names.plain(text) == "image"]
     columns = [x for x in table.image_columns if x not in taken] or headed
     if not columns:
         raise InputError(f"{table.path} lists masks, and no images. Add a column of their paths.")
+    if table.names_folders:  # A class or a split may be a folder too.
+        return max(columns, key=lambda column: len(table.contents[column]))
     if not _has_files(table) and len(columns) > 1:
         columns = [
             x for x in columns if _ID_WORDS.intersection(names.words(table.heading(x)))
@@ -231,11 +286,13 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     """The labels of a list in which no column is headed as they usually are."""
     if not others:
         raise InputError(f"{table.path} lists images, and no labels. Add a column of them.")
-    if len(others) == 1 and others[0] in table.image_columns and _has_files(table):
-        return Columns(roles | {"mask": others[0]})
+    files = [x for x in others if x in table.image_columns and _has_files(table)]
+    named = [x for x in files if names.MASK_WORDS.intersection(names.words(table.heading(x)))]
+    if len(masks := files if len(others) == 1 else named) == 1:
+        return Columns(roles | {"mask": masks[0]})
     sure, all_flags = _flag_columns(table, others, set()), _flag_columns(table, others, {_UNSURE})
     are_signs = not any(_ABSENT & table.contents[column] for column in all_flags)
-    headed = [x for x in others if _LABEL_WORDS.intersection(names.words(table.heading(x)))]
+    headed = [x for x in others if names.LABEL_WORDS.intersection(names.words(table.heading(x)))]
     if len(all_flags) > 1 and (sure == all_flags or are_signs) and set(headed) <= set(all_flags):
         if len(headed) != 1:
             return Columns(roles, all_flags)
@@ -248,8 +305,12 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     if len(all_flags) > 1:
         meaning = "a class from each" + ("" if sure == all_flags else ", with -1 read as absent")
         readings[flags(label=",".join(map(table.heading, all_flags)))] = meaning
-    readings |= _offers(table, "label", sorted(others, key=lambda x: x not in headed)[:12])
-    raise choices(f"It is not clear which column of {table.path} has the labels.", readings)
+    readings |= _offers(table, "masks", files)
+    whole = [x for x in others if x not in files and all(table.values(x))]
+    whole = [x for x in whole if len(table.contents[x]) > 1] or whole
+    readings |= _offers(table, "label", sorted(whole, key=lambda x: x not in headed))
+    cure = "" if readings else " Fill in its empty cells, and name it with --label."
+    raise choices(f"It is not clear which column of {table.path} has the labels.{cure}", readings)
 
 
 def _flag_columns(table: ListFile, columns: list[int], also: set[str]) -> tuple[int, ...]:

@@ -1,15 +1,16 @@
 """Data sets given as a list of paths or ids, with labels or masks."""
 
 import collections
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from capsjax import names
-from capsjax.data.find import contrasts, list_columns
+from capsjax.data.find import contrasts, drawings, list_columns, run_lengths
 from capsjax.data.find.challenge import read_declarations
 from capsjax.data.find.list_columns import PRESENT, Columns
-from capsjax.data.find.list_text import Line, ListFile, as_label, read_text
+from capsjax.data.find.list_text import Line, ListFile, as_label, read_list
 from capsjax.data.find.locator import Locator
 from capsjax.data.find.mask_pairs import with_regions
 from capsjax.data.find.tree import Tree
@@ -27,7 +28,7 @@ Locate = Callable[[str], Path]
 def index_of_list(path: Path, tree: Callable[[], Tree], reading: Reading) -> Index:
     """`tree` is that of the list's folder, and is walked only if it must be."""
     locator = Locator(path.parent, tree, reading.images)
-    table = read_text(path, locator.knows)
+    table = read_list(path, locator)
     if reading.images and list_columns.column_named(table, reading.images) is None:
         tree().select("images", reading.images)  # It must find some.
     index = tidied(index_of_lines(table, locator, reading, "train"), reading)
@@ -44,6 +45,8 @@ def _declared_by(entry: Entry) -> Declared:
         described = entry.masks[0].parents[1] / "dataset.json"
         declared = read_declarations(described) if is_file(described) else declared
     endings = tuple(contrasts.ending_of(path)[1] for path in entry.channels)
+    if len(set(endings)) < len(endings):  # Each channel may have a folder.
+        endings = tuple(names.plain(path.parent.name) for path in entry.channels)
     return declared._replace(contrasts=endings) if entry.other_channels else declared
 
 
@@ -52,13 +55,27 @@ def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: s
     columns = list_columns.find_columns(table, reading)
     own_split = names.split_in(table.path.stem) or split
     image_at, mask_at = (locator.for_list(table.path, own_split, masks) for masks in (False, True))
+    image_at = Path if table.names_folders else image_at
     entries = [_entry(table, x, columns, image_at, mask_at, reading, split) for x in table.lines]
+    if table.names_folders:
+        return _of_folders(table, columns, entries, locator)
     identity, identities = None, {}
     if not (reading.group or "group" in columns.roles):
         identity = list_columns.identity_column(table, [*columns.roles.values(), *columns.flags])
     if identity is not None:
         identities = list_columns.identities(table, identity, (x.path for x in entries))
-    entries = _one_for_each_file(table, entries)
+    index = _index_of(table, columns, entries, identity)._replace(identities=identities)
+    return (
+        _with_drawings(table, columns, entries, index, reading)
+        if "runs" in columns.roles
+        else index
+    )
+
+
+def _index_of(
+    table: ListFile, columns: Columns, of_lines: list[Entry], identity: int | None
+) -> Index:
+    entries = _one_for_each_file(table, of_lines)
     has_several = any(len(entry.labels) > 1 for entry in entries)
     if "label" in columns.roles and not has_several:
         for entry in (entry for entry in entries if not entry.labels):
@@ -70,8 +87,45 @@ def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: s
     faults = tuple(f"{entry.path}: it has no mask in {table.path.name}" for entry in lacking)
     entries = [x for x in entries if x.masks] if lacking else entries
     account = list_columns.account(table, columns, identity)
-    return Index(
-        entries, account, notes, faults, classes_in=columns.classes_in, identities=identities
+    return Index(entries, account, notes, faults, classes_in=columns.classes_in)
+
+
+def _of_folders(
+    table: ListFile, columns: Columns, of_lines: list[Entry], locator: Locator
+) -> Index:
+    """Each line labels all the images of a patient, who is then their group."""
+    if columns.roles.keys() & {"mask", "runs"}:
+        raise InputError(f"{table.path} gives masks for whole folders. Name each image instead.")
+    index, column = _index_of(table, columns, of_lines, None), columns.roles["path"]
+    texts = dict(zip((entry.path for entry in of_lines), table.values(column), strict=True))
+    pairs = [
+        (x, path) for x in index.entries for path in locator.images_in(table.path, texts[x.path])
+    ]
+    whose = {path: names.plain(texts[entry.path]) for entry, path in pairs}
+    entries = [entry._replace(path=path) for entry, path in pairs]
+    return index._replace(entries=entries, identities={names.plain(table.heading(column)): whose})
+
+
+def _with_drawings(
+    table: ListFile, columns: Columns, of_lines: list[Entry], index: Index, reading: Reading
+) -> Index:
+    column, (_, order) = columns.roles["runs"], list_columns.order_in(reading.masks)
+    structures = table.values(columns.roles.get("structure", -1))
+    usual, paths = names.spellings(structures), [entry.path for entry in of_lines]
+    cells = list(
+        map(run_lengths.Runs, paths, map(usual.__getitem__, structures), table.values(column))
+    )
+    drawn = drawings.drawn(
+        (str(table.path), column, order),
+        [table.path, *paths],
+        lambda: run_lengths.shapes_of(cells, table.heading(column), order),
+    )
+    listed = {entry.path: entry for entry in index.entries}
+    entries = [
+        listed[x.path]._replace(masks=x.masks, structures=x.structures) for x in drawn.entries
+    ]
+    return index._replace(
+        entries=entries, account=index.account + drawn.account, faults=drawn.faults
     )
 
 
@@ -102,7 +156,7 @@ def _entry(
     where = f"Line {line.number} of {table.path}"
     cells = {role: line.cells.get(column, "") for role, column in columns.roles.items()}
     for role, text in cells.items():
-        if not text and role not in ("label", "mask"):
+        if not text and role not in ("label", "mask", "runs", "structure"):
             raise InputError(f"{where} has no {role}. Fill it in.")
     split = names.SPLITS.get(names.plain(cells.get("split", usual_split)))
     if split is None:
@@ -118,7 +172,10 @@ def _entry(
     image, others = image_at(as_label(cells["path"])), []
     if "|" in cells["path"] and not is_file(image):
         image, *others = map(image_at, _paths_in(cells["path"]))
-    return Entry(image, tuple(labels), masks, split, group, tuple(others), within)
+    structures = tuple(_labels_in(cells.get("structure", ""), "|")) if masks else ()
+    if "structure" in cells and len(structures) != len(masks):
+        raise InputError(f"{where} needs one structure for each of its masks, joined with |.")
+    return Entry(image, tuple(labels), masks, split, group, tuple(others), within, structures)
 
 
 def _paths_in(cell: str) -> list[str]:
@@ -133,18 +190,24 @@ def _one_for_each_file(table: ListFile, entries: Sequence[Entry]) -> list[Entry]
     """A file that is on several lines has the labels and the masks of all of them."""
     firsts: dict[Path, Entry] = {}
     labels = collections.defaultdict[Path, dict[str, None]](dict)
-    masks = collections.defaultdict[Path, dict[Path, None]](dict)
+    masks = collections.defaultdict[Path, dict[Path, str]](dict)
     for line, entry in zip(table.lines, entries, strict=True):
-        bare = entry._replace(labels=(), masks=())
+        bare = entry._replace(labels=(), masks=(), structures=())
         if firsts.setdefault(entry.path, bare) != bare:
             raise InputError(
                 f"Line {line.number} of {table.path} contradicts an earlier line on "
                 f"{entry.path.name}."
             )
         labels[entry.path] |= dict.fromkeys(entry.labels)
-        masks[entry.path] |= dict.fromkeys(entry.masks)
+        masks[entry.path] |= dict(
+            zip(entry.masks, entry.structures or itertools.repeat(""), strict=False)
+        )
     return [
-        x._replace(labels=tuple(labels[x.path]), masks=tuple(masks[x.path]))
+        x._replace(
+            labels=tuple(labels[x.path]),
+            masks=tuple(masks[x.path]),
+            structures=tuple(filter(None, masks[x.path].values())),
+        )
         for x in firsts.values()
     ]
 

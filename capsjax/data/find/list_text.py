@@ -5,22 +5,29 @@ import csv
 import dataclasses
 import functools
 import io
+import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import webencodings
 
-from capsjax.data.formats import pictures, suffixes
+from capsjax import names
+from capsjax.data.find.locator import Locator
+from capsjax.data.formats import pictures, sheets, suffixes
 from capsjax.data.formats.scan_files import is_named_as_a_scan
 from capsjax.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+SUFFIXES = (*TEXT_SUFFIXES, *sheets.WORKBOOKS, sheets.PARQUET)
 
-_SEPARATORS = ",;\t| "
+_SEPARATORS = ",;\t|"
 _LINES_TO_JUDGE_BY = 500
+_NUMBERED = re.compile(r".*\d.*(?<!id)(?<!name)", re.IGNORECASE)  # BraTS21ID is a heading.
+
+csv.field_size_limit(2**27)  # A cell may hold a whole mask, or an image.
 
 # By column. Empty cells are left out, so that one wide line costs the others nothing.
 Cells = dict[int, str]
@@ -38,12 +45,18 @@ class Line(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ListFile:
-    """The `header` is empty if there is none. The `image_columns` name files, or give their ids."""
+    """The `header` is empty if there is none.
+
+    Attributes:
+        image_columns: those that name files, or give their ids.
+        names_folders: they name folders or groups instead, all of whose images a line is about.
+    """
 
     path: Path
     header: Cells
     lines: list[Line]
     image_columns: list[int]
+    names_folders: bool = False
 
     def heading(self, column: int) -> str:
         """A column without one goes by its number, from 1."""
@@ -64,21 +77,37 @@ class ListFile:
         return found
 
 
-def read_text(path: Path, is_an_id: Callable[[str], bool]) -> ListFile:
+def read_list(path: Path, locator: Locator) -> ListFile:
     """The header is the line above the first that names an image. Titles are dropped."""
-    text = decoded(path)
-    for find in (_by_file_names, lambda lines: _by_ids(lines, is_an_id)):
-        tables = filter(None, map(find, _readings(path, text)))
-        if best := max(tables, key=lambda found: found[0], default=None):
-            _, header, lines, columns = best
+
+    def by_ids(lines: list[Line]) -> _Found | None:
+        of_files, of_folders = _by_ids(lines, locator.knows), _by_ids(lines, locator.is_a_folder)
+        if of_folders and not (of_files and of_files.entries >= of_folders.entries):
+            return of_folders._replace(names_folders=True)
+        return of_files
+
+    ways = functools.cache(functools.partial(_readings, path))
+    for find, at_spaces in itertools.product((_by_file_names, by_ids), (False, True)):
+        if tables := {name: x for name, lines in ways(at_spaces).items() if (x := find(lines))}:
+            is_a_book = path.suffix.lower() in sheets.WORKBOOKS
+            best = max(tables.values(), key=lambda found: found.entries)
+            _, header, lines, columns, names_folders = _joined(path, tables) if is_a_book else best
             # Lists that were joined together repeat their header.
-            return ListFile(path, header, [line for line in lines if line.cells != header], columns)
-    unread = (x for x in re.findall(r"[^\s,;|\"]+", text[:5000]) if suffixes.holds_images(x))
-    cure = suffixes.advice(next(unread, "")) or (
+            return ListFile(
+                path, header, [x for x in lines if x.cells != header], columns, names_folders
+            )
+    cells = [x for line in unnamed_lines(path)[:3] for x in line.cells.values()]
+    cure = suffixes.advice(next(filter(suffixes.holds_images, cells), "")) or (
         "Each line needs an image's path or id and a label, separated by a comma, a semicolon or "
         "a tab. If the images are not in the list's folder, pass --images=FOLDER."
     )
     raise NotAList(f"{path} lists no images with labels. {cure}")
+
+
+def unnamed_lines(path: Path) -> list[Line]:
+    """Those of a sheet that names no images, from its header on."""
+    tables = ([x for x in lines if len(x.cells) > 1] for lines in _readings(path, False).values())
+    return max(tables, key=len, default=[])
 
 
 def decoded(path: Path) -> str:
@@ -99,6 +128,7 @@ class _Found(NamedTuple):
     header: Cells
     lines: list[Line]
     image_columns: list[int]
+    names_folders: bool = False
 
 
 def _by_file_names(lines: list[Line]) -> _Found | None:
@@ -108,7 +138,7 @@ def _by_file_names(lines: list[Line]) -> _Found | None:
 
 def _by_names(lines: list[Line], is_an_image: Callable[[str], bool]) -> _Found | None:
     def with_files(line: Line) -> list[int]:
-        return [column for column, text in line.cells.items() if is_an_image(text)]
+        return [column for column, text in line.cells.items() if "." in text and is_an_image(text)]
 
     lines = [line for line in lines if len(line.cells) > 1 or with_files(line)]
     entries = [n for n, line in enumerate(lines) if line.has_separator and with_files(line)]
@@ -134,51 +164,83 @@ def _by_ids(lines: list[Line], is_an_id: Callable[[str], bool]) -> _Found | None
     lines = [line for line in lines if line.has_separator]
     first = next(n for n, x in enumerate(lines) if x.cells.get(columns[-1]) in named[columns[-1]])
     # The lines just above may be entries whose files are missing, and must not pass for a title.
-    while first and re.search(r"\d", lines[first - 1].cells.get(columns[-1], "")):
+    while first and _NUMBERED.fullmatch(lines[first - 1].cells.get(columns[-1], "")):
         first -= 1
-    return _Found(most, lines[first - 1].cells if first else {}, lines[first:], columns)
+    header = lines[first - 1].cells if first else {}
+    are_labels = all(
+        names.LABEL_WORDS.intersection(names.words(header.get(x, ""))) for x in columns
+    )
+    return None if are_labels else _Found(most, header, lines[first:], columns)
 
 
-def _readings(path: Path, text: str) -> Iterator[list[Line]]:
-    """The lines, split in each way that they may have been joined."""
-    if path.suffix.lower() == ".jsonl":
-        yield _json_lines(path, text)
-        return
-    for separator in (x for x in _SEPARATORS if x in text):
-        try:
-            yield _split(text, separator)
-        except csv.Error as error:
-            if separator == ",":
-                raise NotAList(f"{path} is not a CSV file: {error}.") from None
+def _readings(path: Path, at_spaces: bool) -> dict[str, list[Line]]:
+    """The lines of each sheet, or of a text as it is split at each separator."""
+    if (suffix := path.suffix.lower()) not in (".csv", ".tsv", ".txt") and at_spaces:
+        return {}
+    if suffix in sheets.WORKBOOKS:
+        return {name: _lines(enumerate(x, 1)) for name, x in sheets.sheets_of(path).items()}
+    if suffix == sheets.PARQUET:
+        return {"": _of_records(enumerate(sheets.records_of(path, with_images=False), 1))}
+    text = decoded(path)
+    if suffix == ".jsonl":
+        return {"": _of_records(_json_records(path, text))}
+    return {x: _split(path, text, x) for x in (" " if at_spaces else _SEPARATORS) if x in text}
 
 
-def _split(text: str, separator: str) -> list[Line]:
+def _joined(path: Path, tables: dict[str, _Found]) -> _Found:
+    """Sheets of one header are one list, and their names may be its splits."""
+    first, *others = tables.values()
+    if not others:
+        return first
+    if any((x.header, x.image_columns) != (first.header, first.image_columns) for x in others):
+        raise InputError(
+            f"The sheets {', '.join(tables)} of {path} name images, under different headings. Save "
+            "the one with the labels as a CSV file, and pass that."
+        )
+    lines = [(name, line) for name, table in tables.items() for line in table.lines]
+    has_splits = "split" in map(names.plain, first.header.values())
+    if has_splits or not all(map(names.split_in, tables)):
+        return first._replace(lines=[line for _, line in lines])
+    last = 1 + max(column for _, line in lines for column in (*line.cells, *first.header))
+    extended = [x._replace(cells=x.cells | {last: str(names.split_in(name))}) for name, x in lines]
+    return first._replace(header=first.header | {last: "split"}, lines=extended)
+
+
+def _split(path: Path, text: str, separator: str) -> list[Line]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    lines = []
-    for row in reader:
-        cells = {column: cell.strip() for column, cell in enumerate(row) if cell.strip()}
-        if cells and not (separator == " " and row[0].startswith("#")):
-            lines.append(Line(reader.line_num, cells, has_separator=len(row) > 1))
-    return lines
+    rows = (x for x in reader if not (separator == " " and x and x[0].startswith("#")))
+    try:
+        return _lines((reader.line_num, row) for row in rows)
+    except csv.Error as error:
+        if separator == ",":
+            raise NotAList(f"{path} is not a CSV file: {error}.") from None
+        return []
 
 
-def _json_lines(path: Path, text: str) -> list[Line]:
+def _lines(rows: Iterable[tuple[int, Sequence[str]]]) -> list[Line]:
+    lines = (
+        Line(number, {n: x.strip() for n, x in enumerate(row) if x.strip()}, len(row) > 1)
+        for number, row in rows
+    )
+    return [line for line in lines if line.cells]
+
+
+def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object]]]:
+    for number, row in enumerate(text.split("\n"), 1):
+        try:
+            yield number, {**json.loads(row)} if row.strip() else {}
+        except (ValueError, TypeError, RecursionError):
+            raise InputError(f"Line {number} of {path} is not a JSON object.") from None
+
+
+def _of_records(records: Iterable[tuple[int, dict[str, object]]]) -> list[Line]:
     """The keys make the header."""
     columns: dict[str, int] = {}
     lines = []
-    for number, row in enumerate(text.split("\n"), 1):
-        try:
-            record = json.loads(row) if row.strip() else {}
-            texts = {key: _as_cell(value).strip() for key, value in record.items()}
-        except (ValueError, AttributeError, RecursionError):
-            raise InputError(f"Line {number} of {path} is not a JSON object.") from None
-        cells = {columns.setdefault(key, len(columns)): x for key, x in texts.items()}
-        if cells := {column: text for column, text in cells.items() if text}:
+    for number, record in records:
+        texts = {
+            columns.setdefault(key, len(columns)): sheets.as_cell(x) for key, x in record.items()
+        }
+        if cells := {column: text.strip() for column, text in texts.items() if text.strip()}:
             lines.append(Line(number, cells, has_separator=True))
     return [Line(0, {column: key for key, column in columns.items()}, True), *lines]
-
-
-def _as_cell(value: object) -> str:
-    if isinstance(value, list):
-        return "|".join(map(_as_cell, value))
-    return "" if value is None else str(value)

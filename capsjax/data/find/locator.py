@@ -2,13 +2,14 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from capsjax import names
 from capsjax.data.find.mask_pairs import is_named_as_a_mask
-from capsjax.data.find.tree import File, Tree
-from capsjax.data.formats.scan_files import files_of, is_nifti
+from capsjax.data.find.tree import File, Folders, Tree
+from capsjax.data.formats.scan_files import files_of
 from capsjax.data.reading import choices, flags
 from capsjax.files import is_file
 
@@ -25,6 +26,24 @@ class Locator:
 
     def knows(self, text: str) -> bool:
         return _is_a_series(self._root, text) or bool(self._matches(text, narrowed=True))
+
+    def is_a_folder(self, text: str) -> bool:
+        """Whether this names a folder of images, or a template's group."""
+        return _key(_parts(text)) in self._folders
+
+    def images_in(self, path: Path, text: str) -> list[Path]:
+        """Those of the one folder that the list at `path` means."""
+        homes = self._folders.get(_key(_parts(text)), {})
+        split = names.split_in(path.stem)
+        for prefers in (
+            lambda file: file.path.is_relative_to(path.parent),
+            lambda file: split is not None and file.split == split,
+        ):
+            homes = {home: files for home, files in homes.items() if prefers(files[0])} or homes
+        if len(homes) > 1:
+            readings = {flags(images="/".join(home[:-1]) or "."): "" for home in homes}
+            raise choices(f"{path} names {text}, and {len(homes):,} folders fit that.", readings)
+        return [file.path for files in homes.values() for file in files] or [path.parent / text]
 
     def for_list(self, path: Path, split: str, masks: bool = False) -> Callable[[str], Path]:
         """Of several files that fit, it takes one near the list, of its split and of its kind."""
@@ -55,34 +74,55 @@ class Locator:
 
     def _matches(self, text: str, narrowed: bool) -> list[File]:
         index = self._index(narrowed and self._is_narrowed)
-        parts = [x for x in names.plain(text).replace("\\", "/").split("/") if x not in ("", ".")]
+        parts = _parts(text)
         # A path from elsewhere must end in the whole of ours, and not only in the file's name.
         keys = [_key(parts), *("/" + _key(parts[n:]) for n in range(1, min(len(parts), 20)))]
         return next((index[key] for key in keys if key in index), [])
 
     def _make_index(self, narrowed: bool) -> dict[str, list[File]]:
         index = collections.defaultdict[str, list[File]](list)
-        tree = self._tree()
-        for file in tree.select("images", self._images) if narrowed else tree.images:
+        for file in self._files(narrowed):
             folders = [names.plain(folder) for folder in file.folders]
-            for name in (file.path.name, file.stem):
+            for name in {file.path.name, file.stem, file.field("case")} - {""}:
                 parts = [*folders, names.plain(name)]
-                for key in ("/" + _key(parts), *(_key(parts[n:]) for n in range(len(parts)))):
-                    index[key].append(file)
+                for key in {"/" + _key(parts), *(_key(parts[n:]) for n in range(len(parts)))}:
+                    if index[key][-1:] != [file]:
+                        index[key].append(file)
         return index
+
+    @functools.cached_property
+    def _folders(self) -> dict[str, dict[Folders, list[File]]]:
+        """The images of each folder, by each way of naming it."""
+        images = collections.defaultdict[Folders, list[File]](list)
+        for file in itertools.filterfalse(is_named_as_a_mask, self._files(self._is_narrowed)):
+            homes = {file.folders[:n] for n in range(1, len(file.folders) + 1)}
+            group = file.field("group")
+            for home in homes | ({(group,)} if group and group not in file.folders else set()):
+                images[home].append(file)
+        found = collections.defaultdict[str, dict[Folders, list[File]]](dict)
+        for home, files in images.items():
+            for n in range(len(home)):
+                found[_key([*map(names.plain, home[n:])])][home] = files
+        return found
+
+    def _files(self, narrowed: bool) -> list[File]:
+        return self._tree().select("images", self._images) if narrowed else self._tree().images
 
 
 def _is_a_series(folder: Path, text: str) -> bool:
     """Whether this is the path of a DICOM series, which need not lie below the list."""
-    return (
-        "/" in text and bool(files_of(folder / text.partition("|")[0])) and not is_nifti(Path(text))
-    )
+    path = folder / text.partition("|")[0]
+    return "/" in text and files_of(path) not in ([], [path])
+
+
+def _parts(text: str) -> list[str]:
+    return [x for x in names.plain(text).replace("\\", "/").split("/") if x not in ("", ".")]
 
 
 def _key(parts: list[str]) -> str:
     """Spreadsheets drop the zeros in front of a number."""
     text = "/".join(parts)
-    return (text.lstrip("0") or "0") if text.isdecimal() else text
+    return names.without_zeros(text) if text.isdecimal() else text
 
 
 def _ambiguous(path: Path, text: str, found: list[File]) -> Exception:

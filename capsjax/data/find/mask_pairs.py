@@ -12,7 +12,7 @@ from capsjax.data.find.tree import File, Tree, places
 from capsjax.data.formats import masks as mask_values
 from capsjax.data.formats import pictures
 from capsjax.data.index import Entry, Index
-from capsjax.data.reading import Reading, choices, flags
+from capsjax.data.reading import Reading, Unfit, choices, flags
 from capsjax.errors import InputError
 
 Words = tuple[str, ...]
@@ -47,7 +47,7 @@ def read_pairs(tree: Tree, reading: Reading) -> Index | None:
     if not found:
         raise InputError(
             f"No mask in {places(masks)} has an image of its name in {places(images)}. "
-            "Name each mask like its image, or give a CSV list with the columns image and mask."
+            "Give templates with {case} for both, or a CSV list with the columns image and mask."
         )
     if not reading.masks:
         _require_one_kind(tree, found)
@@ -138,7 +138,7 @@ class _Owners:
         keys = [(name.place, x) for x in (name.before_mask_word, name.stem) if x or x is name.stem]
         for key in keys + [key for key in shorter if key not in self._beginnings]:
             if len(found := self._by_name.get(key, [])) > 1:
-                raise InputError(
+                raise Unfit(
                     f"{mask.path} may be the mask of {found[0].relative} or of "
                     f"{found[1].relative}. Say where the images are, with --images."
                 )
@@ -194,7 +194,7 @@ def _stems(files: Sequence[File], others: Sequence[File]) -> list[Words]:
 
 
 def _without_zeros(parts: Words) -> Words:
-    return tuple((x.lstrip("0") or "0") if x.isdecimal() else x for x in parts)
+    return tuple(map(names.without_zeros, parts))
 
 
 def _parts(name: str) -> Words:

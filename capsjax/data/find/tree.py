@@ -4,11 +4,12 @@ import collections
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from capsjax import names
+from capsjax.data.find.template import Fields, Template, is_template
 from capsjax.data.find.walk import walk
 from capsjax.data.formats import pictures, suffixes
 from capsjax.data.formats import scan_files as scans
@@ -20,8 +21,14 @@ Folders = tuple[str, ...]  # The names on the way down from the root.
 
 
 class File(NamedTuple):
+    """With the `fields` that a template has found in its path."""
+
     path: Path
     folders: Folders
+    fields: Fields = ()
+
+    def field(self, name: str) -> str:
+        return next((text for key, text in self.fields if key == name), "")
 
     @property
     def relative(self) -> str:
@@ -43,6 +50,7 @@ class Tree:
     """The `images` are the files in a format that is read. `runs` and `repeats` are a `Walk`'s.
 
     In a tree of scans, a DICOM series is one of the images, and `reopen` reads other folders so.
+    `volumes` has the files that each volume is made of.
     """
 
     root: Path
@@ -50,7 +58,7 @@ class Tree:
     others: list[File]
     runs: Sequence[Path] = ()
     repeats: Sequence[tuple[Path, Path]] = ()
-    has_volumes: bool = False
+    volumes: Mapping[Path, Sequence[Path]] = dataclasses.field(default_factory=dict)
     reopen: Callable[[Path], "Tree"] | None = None
 
     @classmethod
@@ -84,6 +92,8 @@ class Tree:
 
     def anchored(self, text: str) -> str:
         """The same choice of files in a form that does not depend on the current folder."""
+        if is_template(text):
+            return self._anchored_template(text)
         path = local_path(text)
         if not text or not path.exists():
             return text
@@ -98,19 +108,43 @@ class Tree:
     def named_by(self, text: str) -> list[File]:
         """The images in a folder, or whose paths have a part that matches. Commas join choices."""
         found = self._selected(text)
-        if not found and "," in text and all(map(self._selected, parts := text.split(","))):
+        if (
+            not found
+            and not is_template(text)
+            and "," in text
+            and all(map(self._selected, parts := text.split(",")))
+        ):
             found = sorted({file for part in parts for file in self._selected(part)})
         return found
 
     def select(self, flag: str, text: str) -> list[File]:
         """The same, for a flag that must name some."""
-        if not (found := self.named_by(text)):
+        if not (found := self.named_by(text)) and is_template(text):
+            raise InputError(f"--{flag}={text} finds no images in {self.root}. {self._why(text)}")
+        if not found:
             raise InputError(
                 f"--{flag}={text} finds no images in {self.root}. Give a folder, the name of "
-                f"a folder in each split, or a pattern such as '*_mask.png'. "
+                f"a folder in each split, a pattern such as '*_mask.png', or a template. "
                 f"The images are in: {places(self.images)}."
                 + (" To measure whole images, pass --within=none." if flag == "within" else "")
             )
+        return found
+
+    def fitting(self, template: Template) -> list[File]:
+        """With their fields. A volume also fits by its files, if they agree on those."""
+        home, tree = Path(template.home), self
+        if is_elsewhere := home.is_absolute() or ".." in home.parts:
+            if not (self.root / home).is_dir():
+                return []
+            tree = self.at((self.root / home).resolve())
+        start, found = template.home * is_elsewhere, []
+        for file in tree.images:
+            fields = template.match(start + file.path.relative_to(tree.root).as_posix())
+            if fields is None and (parts := tree.volumes.get(file.path)):
+                ends = (x.relative_to(tree.root).as_posix() for x in {parts[0], parts[-1]})
+                fits = {template.match(start + x) for x in ends} - {None}
+                fields = fits.pop() if len(fits) == 1 else None
+            found += [] if fields is None else [file._replace(fields=fields)]
         return found
 
     def left_out(self, used: Collection[Path]) -> list[str]:
@@ -128,9 +162,36 @@ class Tree:
             lines += {suffixes.advice(x): 0 for x in unread if suffixes.holds_images(x)}
         return lines
 
+    def _anchored_template(self, text: str) -> str:
+        template = Template(text)
+        home = local_path(template.home)
+        is_here = not home.is_absolute() and (self.root / template.home).is_dir()
+        if is_here or not (template.home and home.is_dir()):
+            return text
+        home = home.resolve()
+        home = home.relative_to(self.root) if home.is_relative_to(self.root) else home
+        return (home / "/".join(template.levels).removeprefix(template.home)).as_posix()
+
+    def _why(self, text: str) -> str:
+        """No image fits this template."""
+        template = Template(text)
+        parts = (x for files in self.volumes.values() for x in files if x.is_relative_to(self.root))
+        if any(template.match(x.relative_to(self.root).as_posix()) for x in parts):
+            return "It tells the slices of a series apart. To read them as images, pass --axes=2."
+        if other := next((x.relative for x in self.others if template.match(x.relative)), ""):
+            return (
+                f"It fits {other}, which is not read as an image. {suffixes.advice(other)}".strip()
+            )
+        if not self.images:
+            return "There are none."
+        name, nearest = template.first_miss([file.relative for file in self.images])
+        return f"Nothing at its place is named like {name}. The nearest file is {nearest}."
+
     def _selected(self, text: str) -> list[File]:
         if not (text := text.strip()):
             return []
+        if is_template(text):
+            return self.fitting(Template(text))
         if not (folder := self.root / local_path(text)).is_dir():
             return self._matching(text)
         if ".." in folder.parts or not folder.is_relative_to(self.root):

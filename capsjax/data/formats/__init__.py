@@ -1,1 +1,1 @@
-"""File formats. Only `nifti`, `dicom` and `grid` need the libraries of the extra for scans."""
+"""File formats. The modules that need a library of an extra are imported when they are used."""

@@ -10,6 +10,7 @@ from jaxtyping import Shaped
 from PIL import Image
 
 _MOST_BANDS_UNNAMED = 16
+FAULTS = (tifffile.TiffFileError, IndexError, KeyError, TypeError, AttributeError, RuntimeError)
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Its errors are reported as ours.
 
@@ -19,7 +20,7 @@ def read(path: Path, most_pixels: int, wanted: bool) -> Shaped[np.ndarray, "h w 
     try:
         with tifffile.TiffFile(path) as file:
             series, page = file.series[0], file.series[0].keyframe
-            if (axis := _band_axis(series.axes, series.shape)) is None:
+            if (axis := band_axis(series.axes, series.shape)) is None:
                 return None
             is_plain = page.bitspersample <= 8 and series.axes in ("YXS", "SYX")
             count, colours = series.shape[axis], tifffile.PHOTOMETRIC(page.photometric).name
@@ -38,12 +39,12 @@ def read(path: Path, most_pixels: int, wanted: bool) -> Shaped[np.ndarray, "h w 
                 if not (is_plain or colours == "RGB") or count > 4:
                     raise
                 return _by_pillow(path, has_alpha, wanted)
-    except (tifffile.TiffFileError, IndexError, KeyError, TypeError, AttributeError, RuntimeError):
+    except FAULTS:
         return None  # Pillow has the last word on a damaged file.
     return None if has_alpha and not wanted and _is_transparency(stack) else _in_a_known_type(stack)
 
 
-def _band_axis(axes: str, shape: tuple[int, ...]) -> int | None:
+def band_axis(axes: str, shape: tuple[int, ...]) -> int | None:
     """Unnamed planes may be a volume, unless they were saved from [height, width, bands]."""
     if axes in ("YXS", "SYX", "CYX"):
         return 2 if axes == "YXS" else 0

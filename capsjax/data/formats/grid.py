@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,7 @@ from capsjax.messages import times
 # left. A plane of the upright array is then an axial slice, as radiologists view it.
 _UPRIGHT = orientations.axcodes2ornt("SPL")
 _MOST_VOXELS_APART = 0.5
+LPS_TO_RAS = np.diag([-1, -1, 1, 1])  # DICOM and ITK count to the left and the back.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +28,12 @@ class Grid:
     def __post_init__(self) -> None:
         if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:3, :3]) < 3:
             raise ValueError("its header gives its voxels no size or no direction")
+
+    @classmethod
+    def of_planes(cls, sides: Sequence[int], spacing: Sequence[float]) -> "Grid":
+        """For a stack that lies nowhere, and is stored as depth, height and width."""
+        upright = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
+        return cls(tuple(sides), upright @ np.diag([*spacing, 1.0]))
 
     @property
     def sides(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import ndimage
 
-from capsjax.data.formats import pictures
+from capsjax.data.formats import pictures, scan_files
 from capsjax.errors import InputError, Unreadable
 from capsjax.messages import abridged
 
@@ -65,19 +65,36 @@ def of_array(stored: np.ndarray, is_lossy: bool = False) -> Marks:
 
 
 def look_like_masks(paths: Sequence[Path]) -> bool:
-    """Whether, in a few of these files, most pixels lie in flat areas."""
+    """By a few of these files."""
+    return all(map(looks_like_a_mask, paths[:: max(len(paths) // 5, 1)][:5]))
 
-    def looks_so(path: Path) -> bool:
-        try:
-            stored, is_lossy = pictures.read_stored(path)
-        except Unreadable:
-            return True
-        levels = np.atleast_3d(stored)[..., :3].max(-1).astype(float)
-        if is_lossy:
-            return bool((np.minimum(levels, levels.max() - levels) < 16).mean() > 0.95)
-        return bool((levels == np.roll(levels, 1, 1)).mean() > 0.7 and not _has_slopes(levels))
 
-    return all(map(looks_so, paths[:: max(len(paths) // 5, 1)][:5]))
+def looks_like_a_mask(path: Path) -> bool:
+    """Whether most of its pixels lie in flat areas. A damaged file may be one."""
+    if path.is_dir() or scan_files.is_dicom(path):
+        return False
+    try:
+        if scan_files.is_volume(path):
+            voxels = scan_files.open_scan(path).read()
+            is_flat = (voxels[1:] == voxels[:-1]).sum() > 0.7 * voxels[1:].size
+            return bool(is_flat and len(np.unique(voxels[::2, ::2])) <= WHITE // 2)
+        stored, is_lossy = pictures.read_stored(path)
+    except Unreadable:
+        return True
+    levels = np.atleast_3d(stored)[..., :3].max(-1).astype(float)
+    if is_lossy:
+        return bool((np.minimum(levels, levels.max() - levels) < 16).mean() > 0.95)
+    return bool((levels == np.roll(levels, 1, 1)).mean() > 0.7 and not _has_slopes(levels))
+
+
+def contrast_of(mask: np.ndarray, levels: np.ndarray) -> float:
+    """How much an image changes across a mask's outline, which is most where the mask belongs."""
+    inside, steps = mask > 0, []
+    for axis in range(mask.ndim):
+        ours, theirs = inside.swapaxes(0, axis), levels.swapaxes(0, axis)
+        crosses = ours[1:] != ours[:-1]
+        steps.append(abs(theirs[1:][crosses] - theirs[:-1][crosses]))
+    return float(np.concatenate(steps).mean()) if sum(map(len, steps)) else 0.0
 
 
 def _painted(stored: np.ndarray) -> tuple[np.ndarray, bool]:

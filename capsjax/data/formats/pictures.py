@@ -4,14 +4,15 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
-from capsjax.data.formats import intensities, scan_files
+from capsjax.data.formats import scan_files
+from capsjax.data.formats.intensities import Greys
 from capsjax.errors import InputError, Unreadable
 from capsjax.files import is_io_failure, replacing
 
@@ -20,6 +21,9 @@ Picture = Shaped[np.ndarray, "height width channels"]
 MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 SUFFIXES = {suffix: x for suffix, x in Image.registered_extensions().items() if x in _FORMATS}
+# The bytes of a pixel that Pillow drops, and the way of unpacking that gives them instead.
+_LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+_AS_A_VOLUME = "Without --axes=2, a folder of such files is read as volumes"
 _BACKDROP = (128, 128, 128)  # Behind transparency, it hides neither black nor white drawings.
 
 
@@ -29,6 +33,7 @@ class Header(NamedTuple):
     channels: int
     dtype: np.dtype
     frames: int = 1
+    window: tuple[float, ...] = ()  # Of a CT image.
 
 
 def is_picture(name: str | Path) -> bool:
@@ -36,6 +41,8 @@ def is_picture(name: str | Path) -> bool:
 
 
 def read_header(path: Path) -> Header:
+    if scan_files.is_dicom(path):
+        return _dicom_header(path)
     if (stack := _stack(path)) is not None:
         height, width, channels = stack.shape
         return Header(height, width, channels, stack.dtype)
@@ -44,14 +51,15 @@ def read_header(path: Path) -> Header:
         turned = _is_turned(image) and image.format != "TIFF"
         height, width = image.size if turned else image.size[::-1]
         channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-        frames = getattr(image, "n_frames", 1) if image.format in ("TIFF", "GIF") else 1
-        return Header(height, width, channels, _dtype(image), frames)
+        dtype = np.dtype(np.uint16) if _has_deep_colours(image) else _dtype(image)
+        frames = getattr(image, "n_frames", 1) if image.format == "GIF" else 1
+        return Header(height, width, channels, dtype, frames)
 
 
-def read_picture(path: Path, shape: Sequence[int]) -> Picture:
+def read_picture(path: Path, shape: Sequence[int], greys: Greys = Greys()) -> Picture:
     """Upright and in this shape: uint8, uint16, or float32 for files of still more depth."""
     channels = shape[2]
-    if (stack := _stack(path, wanted=channels not in (1, 3))) is not None:
+    if (stack := _stack(path, channels not in (1, 3), greys)) is not None:
         if stack.shape[2] != channels and not (channels in (1, 3) and stack.shape[2] in (1, 3, 4)):
             raise Unreadable(f"{path}: it has {stack.shape[2]} channels, and {channels} are needed")
         return conform(stack if stack.shape[2] == channels else stack[..., :3], shape)
@@ -60,6 +68,8 @@ def read_picture(path: Path, shape: Sequence[int]) -> Picture:
     with opened(path) as stored:
         if isinstance(stored, JpegImageFile):
             return pixels_of(_shrunk(stored, shape), shape)
+        if _has_deep_colours(stored):
+            return conform(_deep_colours(path), shape)
         return pixels_of(stored, shape)
 
 
@@ -111,10 +121,10 @@ def deepen(pixels: Picture, dtype: np.dtype) -> Picture:
     return pixels.astype(dtype) / np.iinfo(pixels.dtype).max
 
 
-def unreadable_error(reasons: Sequence[str]) -> InputError:
+def unreadable_error(reasons: Sequence[str], are_all: bool = False) -> InputError:
+    some = f"{len(reasons):,} of the images cannot be read. Fix them, or pass --skip-unreadable."
     return InputError(
-        f"{len(reasons):,} of the images cannot be read. Fix them, or pass --skip-unreadable.\n"
-        + "\n".join(f"  {reason}" for reason in reasons)
+        "\n  ".join(["None of the images can be read." if are_all else some, *reasons])
     )
 
 
@@ -124,30 +134,58 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
         Image.fromarray(pixels).save(file, "PNG")
 
 
-def _stack(path: Path, wanted: bool = False) -> Picture | None:
+def _stack(path: Path, wanted: bool = False, greys: Greys = Greys()) -> Picture | None:
     """The pixels of a file that is not for Pillow: a DICOM image, or a TIFF of many bands."""
     if scan_files.is_dicom(path):
-        return _dicom_image(path)
-    if path.suffix.lower() not in (".tif", ".tiff"):
+        _dicom_header(path)
+        from capsjax.data.formats import dicom
+
+        with scan_files.explained(path):
+            return dicom.read_image(path, greys)
+    if not scan_files.is_tiff(path):
         return None
     from capsjax.data.formats import bands
 
+    if scan_files.is_volume(path):
+        raise Unreadable(f"{path}: it is a stack of several pages. {_AS_A_VOLUME}")
     with _explained(path):
         return bands.read(path, MAX_PIXELS, wanted)
 
 
-def _dicom_image(path: Path) -> Picture:
+def _dicom_header(path: Path) -> Header:
     scan_files.require_libraries()
     from capsjax.data.formats import dicom
 
     with scan_files.explained(path):
-        if not (frames := dicom.slices_of(path)):
+        if not (slices := dicom.slices_of(path)):
             raise ValueError("it is a DICOM file without an image")
-        height, width, channels = frames[0].shape
+        (height, width, channels), header = slices[0].header.shape, slices[0].header
+        if header.is_mosaic:
+            raise ValueError(
+                "it is a mosaic of a volume's slices. Convert it to NIfTI with dcm2niix"
+            )
+        if header.frames > 1:
+            raise ValueError(f"it has {header.frames:,} frames. {_AS_A_VOLUME}")
         if height * width > MAX_PIXELS:
             raise ValueError(f"it is over the limit of {MAX_PIXELS:,} pixels")
-        pixels = dicom.read_image(path)
-        return intensities.as_picture(pixels, frames[0].is_ct) if channels == 1 else pixels
+    return Header(height, width, channels, np.dtype(np.float32), 1, header.window * header.is_ct)
+
+
+def _has_deep_colours(image: Any) -> bool:
+    return image.format == "PNG" and bool(image.tile) and image.tile[0].args in _LOW_BYTES
+
+
+def _deep_colours(path: Path) -> Picture:
+    """Pillow keeps one byte of a PNG's 16 bits, so it decodes the file once for each."""
+    with opened(path) as high, opened(path) as low:
+        [tile] = low.tile
+        low.tile = [tile._replace(args=_LOW_BYTES[str(tile.args)])]
+        upper, lower = (np.asarray(ImageOps.exif_transpose(x), np.uint16) for x in (high, low))
+    pixels = upper << 8 | (lower[..., [1, 1, 1, 3]] if tile.args == "LA;16B" else lower)
+    if pixels.shape[2] == 3:
+        return pixels
+    colours, alpha = pixels[..., :3], pixels[..., 3:] / np.float32(65535)
+    return (alpha * colours + (1 - alpha) * 257 * _BACKDROP[0]).round().astype(np.uint16)
 
 
 def _is_for_show(image: Image.Image) -> bool:
@@ -190,7 +228,7 @@ def _dtype(image: Image.Image) -> np.dtype:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     with _explained(path), Image.open(path, formats=sorted(set(SUFFIXES.values()))) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError

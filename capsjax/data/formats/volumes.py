@@ -47,18 +47,19 @@ class Volume(NamedTuple):
         """For each channel, if its header says."""
         return [scan.is_ct for scan in self.scans for _ in range(scan.channels)]
 
-    def are_ct(self, voxels: intensities.Voxels) -> list[bool]:
-        """For each channel, by its header or else by its values."""
-        stated, seeming = self.stated_as_ct, intensities.look_like_ct(voxels)
-        return [guess if x is None else x for x, guess in zip(stated, seeming, strict=True)]
-
     def open_mask(self, path: Path) -> Scan:
-        """One whose header has no geometry takes that of its image."""
-        mask = open_scan(path)
-        if not mask.is_placed and mask.grid.stored_sides == self.grid.stored_sides:
+        """It takes its image's geometry if its header has none, or one of the image's own."""
+        mask, image = open_scan(path), self.scans[0]
+        is_a_copy = any(
+            np.allclose(x, y, atol=1e-4) for x in mask.affines[:1] for y in image.affines
+        )
+        is_bare = not mask.is_placed
+        if (is_bare or is_a_copy) and mask.grid.stored_sides == self.grid.stored_sides:
             mask = mask._replace(grid=self.grid)
         if difference := mask.grid.difference(self.grid):
-            raise Unreadable(f"{path}: it does not fit its image, as {difference}")
+            raise Unreadable(
+                f"{path}: it does not fit its image, as {difference}. Resample it to fit"
+            )
         if mask.channels != 1:
             raise Unreadable(f"{path}: it has {mask.channels} channels, and a mask has one")
         return mask

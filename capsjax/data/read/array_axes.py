@@ -5,28 +5,39 @@ import functools
 import numpy as np
 
 from capsjax.data.read.array_checks import as_images
-from capsjax.data.reading import Reading
+from capsjax.data.reading import Reading, choices
 from capsjax.errors import InputError
 from capsjax.rows import Rows
 
-_MOST_COLOURS = 4
+_MOST_COLOURS, _MOST_BANDS = 4, 16
 
 
 def axes_of(images: np.ndarray, labels: np.ndarray, name: str, reading: Reading) -> tuple[int, str]:
-    """2 for images and 3 for volumes, with a note if the array could be either."""
+    """2 for images and 3 for volumes, with a note if that is a guess."""
     if reading.axes or images.ndim != 4:
         return reading.axes or (3 if images.ndim > 4 else 2), ""
-    last = images.shape[-1]
+    *sides, last = images.shape[1:]
     if last <= _MOST_COLOURS or reading.channels:
         return 2, ""
     if labels.shape == images.shape:
         return 3, f"{name} is read as volumes, since its masks have the same shape."
-    if labels.ndim > 2:  # The masks have two axes.
+    if (
+        labels.ndim > 2 or sides[0] <= _MOST_COLOURS
+    ):  # Masks of two axes, or channels that are first.
         return 2, ""
-    return 2, (
-        f"The last axis of {name}, of shape {images.shape}, is read as {last} channels. If these "
-        "are volumes, pass --axes=3, which is data.axes in a config."
-    )
+    if reading.model.axes:
+        return reading.model.axes, ""
+    as_images, shown = f"--config.data.channels={last}", f"{name}, of shape {images.shape},"
+    if sides == [last, last]:
+        return 3, f"{shown} is read as cubes. If they are images, pass {as_images}."
+    is_a_spectrum = sides[0] == sides[1] <= _MOST_BANDS < last  # Of a small patch.
+    if is_a_spectrum or (last <= _MOST_BANDS and last < min(sides)):
+        return (
+            2,
+            f"The last axis of {shown} is read as {last} channels. For volumes, pass --axes=3.",
+        )
+    readings = {"--axes=3": "volumes", as_images: f"images of {last} channels"}
+    raise choices(f"{shown} may hold volumes or images.", readings)
 
 
 def rows_of(array: np.ndarray, name: str, axes: int, channels: int | None) -> Rows:

@@ -90,6 +90,8 @@ def read_arrays(
     for split, named in keys.items():
         x, y, group = named["x"], named["y"], named.get("groups")
         array, labels[split] = as_array(_on_one_scale(given[x], x), x), as_array(given[y], y)
+        if set(labels[split].shape[1:]) == {1}:  # As PatchCamelyon's [count, 1, 1, 1] are.
+            labels[split] = labels[split].reshape(-1, 1)
         axes, doubt = axes_of(array, labels[split], x, reading)
         images[split] = rows_of(array, x, axes, reading.channels)
         doubts += [doubt] if doubt else []

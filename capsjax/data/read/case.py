@@ -1,16 +1,20 @@
 """Reading one case from its files. Training and prediction both do it by `read_case`."""
 
 import abc
+from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import tifffile
 from jaxtyping import Shaped, UInt8
 
 from capsjax.data import boxes, digests
 from capsjax.data.dataset import Scanning
 from capsjax.data.formats import intensities, masks, pictures
-from capsjax.data.formats.scan_files import files_of, is_nifti
+from capsjax.data.formats.intensities import CT, MR, RAW
+from capsjax.data.formats.modalities import Levels
+from capsjax.data.formats.scan_files import files_of, is_nifti, is_tiff
 from capsjax.data.formats.volumes import Volume
 from capsjax.data.index import Entry
 from capsjax.data.read.mask_classes import MaskClasses
@@ -25,7 +29,7 @@ class CaseFormat(NamedTuple):
     Attributes:
         sides: empty if each case keeps its own. A picture is stretched to them. Of a scan they
             hold the middle, at the spacing in `scanning`.
-        doubts_modality: refuses a scan whose header states another, and warns if it looks so.
+        doubts_modality: refuses a scan whose header states another, or CT on another scale.
     """
 
     channels: int
@@ -37,8 +41,7 @@ class CaseFormat(NamedTuple):
 class CaseFiles(abc.ABC):
     """The files of one case, whose headers have been read and fit together."""
 
-    mask_suffix: ClassVar[str]
-
+    mask_suffix: str
     entry: Entry
     sides: tuple[int, ...]
     spacing: tuple[float, ...]
@@ -46,6 +49,9 @@ class CaseFiles(abc.ABC):
 
     def require_fit(self, form: CaseFormat) -> None:  # noqa: B027
         """Refuses what the headers show cannot be brought to this format."""
+
+    def spacing_in(self, form: CaseFormat) -> tuple[float, ...]:
+        return self.spacing
 
     @abc.abstractmethod
     def pixels(self, form: CaseFormat) -> Shaped[np.ndarray, "*sides channels"]: ...
@@ -81,7 +87,7 @@ def read_case(files: CaseFiles, form: CaseFormat, classes: MaskClasses | None = 
     """With its mask, if the `classes` say what the values mean."""
     files.require_fit(form)
     mask = classes.mask_of(files.entry, files.marks) if classes else None
-    return Case(files.pixels(form), files.spacing, mask, files)
+    return Case(files.pixels(form), files.spacing_in(form), mask, files)
 
 
 class PictureFiles(CaseFiles):
@@ -99,9 +105,10 @@ class PictureFiles(CaseFiles):
 
     def pixels(self, form: CaseFormat) -> pictures.Picture:
         sides = form.sides or self.sides
+        greys = intensities.Greys(form.scanning.window, form.scanning.is_plain)
         if not self.entry.other_channels:
-            return pictures.read_picture(self.entry.path, (*sides, form.channels))
-        planes = [pictures.read_picture(path, (*sides, 1)) for path in self.entry.channels]
+            return pictures.read_picture(self.entry.path, (*sides, form.channels), greys)
+        planes = [pictures.read_picture(path, (*sides, 1), greys) for path in self.entry.channels]
         if len({plane.dtype for plane in planes}) > 1:
             raise Unreadable(f"{self.entry.path}: its channels' files differ in their bit depth")
         return np.concatenate(planes, -1)
@@ -117,42 +124,60 @@ class PictureFiles(CaseFiles):
 
 
 class ScanFiles(CaseFiles):
-    """NIfTI files or DICOM series, whose channels follow each other."""
-
-    mask_suffix = ".nii.gz"
+    """Volumes, whose channels follow each other."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry, self.volume = entry, Volume.open(entry.channels)
         self.sides, self.spacing = self.volume.grid.sides, self.volume.grid.spacing
         self.channels = self.volume.channels
+        self.mask_suffix = ".tif" if is_tiff(entry.path) else ".nii.gz"
         for path in (*entry.masks, *entry.within):
             self.volume.open_mask(path)
 
     def require_fit(self, form: CaseFormat) -> None:
         if self.channels != form.channels:
             endings = form.scanning.contrasts
-            named = f", in files that end in {abridged(endings)}" if len(endings) > 1 else ""
+            named = f", in files that are named for {abridged(endings)}" if len(endings) > 1 else ""
             has = counted(self.channels, "channel")
             raise Unreadable(f"{self.entry.path}: it has {has}, and needs {form.channels}{named}")
         pairs = zip(self.volume.stated_as_ct, form.scanning.modalities, strict=False)
-        if form.doubts_modality and any(x not in (None, y == intensities.CT) for x, y in pairs):
+        differs = any(x not in (None, y == CT) and y != RAW for x, y in pairs)
+        if form.doubts_modality and differs:
             raise Unreadable(
                 f"{self.entry.path}: by its header it is not "
-                f"{', '.join(form.scanning.modalities)}, on which the model was trained"
+                f"{', '.join(form.scanning.modalities)}, which the training scans are"
             )
+
+    def spacing_in(self, form: CaseFormat) -> tuple[float, ...]:
+        takes_ones = form.scanning.is_plain and self.volume.scans[0].has_unit_steps
+        return (1, 1, 1) if takes_ones else self.spacing
 
     def pixels(self, form: CaseFormat) -> intensities.Voxels:
-        voxels, (modalities, _, spacing) = self.volume.read(), form.scanning
-        if form.doubts_modality and (seeming := self.modalities_of(voxels)) != modalities:
-            log.warning(
-                f"{self.entry.path} seems to be {', '.join(seeming)}, and the model was trained on "
-                f"{', '.join(modalities)}."
-            )
-        voxels = intensities.normalised(voxels, modalities)
-        return boxes.middle_of(voxels, self.spacing, form.sides, spacing) if form.sides else voxels
+        voxels, scanning = self.volume.read(), form.scanning
+        if not scanning.is_plain and MR in scanning.modalities:
+            intensities.fill_padding(voxels)
+        if form.doubts_modality:
+            self._require_its_scale(voxels, scanning.modalities)
+        voxels = intensities.normalised(voxels, scanning.modalities)
+        if not form.sides:
+            return voxels
+        return boxes.middle_of(voxels, self.spacing_in(form), form.sides, scanning.spacing)
 
-    def modalities_of(self, voxels: intensities.Voxels) -> tuple[str, ...]:
-        return tuple(intensities.CT if x else intensities.MR for x in self.volume.are_ct(voxels))
+    def _require_its_scale(self, voxels: intensities.Voxels, modalities: Sequence[str]) -> None:
+        channels = zip(
+            np.moveaxis(voxels, -1, 0), modalities, self.volume.stated_as_ct, strict=True
+        )
+        for channel, modality, is_stated in channels:
+            levels = Levels.of(channel)
+            if modality == CT and (levels.are_no_hounsfield_units or levels.are_beyond_bone):
+                raise Unreadable(
+                    f"{self.entry.path}: it runs from {levels.low:g} to {levels.high:g}, and CT "
+                    "is read in Hounsfield units, with air at -1000. Convert it to those"
+                )
+            if modality == MR and is_stated is None and levels.has_air:
+                log.warning(
+                    f"{self.entry.path} seems to be CT, and is read as MR, as the others are."
+                )
 
     def marks(self, path: Path) -> masks.Marks:
         return masks.Marks(self.volume.read_mask(path))
@@ -166,7 +191,10 @@ class ScanFiles(CaseFiles):
         like = self.entry.path if is_nifti(self.entry.path) else None
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
-            file.write(nifti.encode(mask, self.volume.grid, like))
+            if is_tiff(path):
+                tifffile.imwrite(file, mask, photometric="minisblack", compression="zlib")
+            else:
+                file.write(nifti.encode(mask, self.volume.grid, like))
 
     def as_stored(self, upright: np.ndarray) -> np.ndarray:
         return self.volume.grid.as_stored(upright)

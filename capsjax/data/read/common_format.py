@@ -9,8 +9,10 @@ import numpy as np
 
 from capsjax.data.dataset import Scanning
 from capsjax.data.formats import intensities, pictures
+from capsjax.data.formats.modalities import Levels, modality_of
 from capsjax.data.formats.scan_files import is_dicom
 from capsjax.data.index import Index
+from capsjax.data.read.bare_masks import check_bare_masks
 from capsjax.data.read.case import CaseFiles, CaseFormat, PictureFiles, ScanFiles
 from capsjax.data.read.rounds import Rounds
 from capsjax.data.reading import Reading, along_each_axis
@@ -35,7 +37,11 @@ class Pictures:
         self._of_whole_numbers = next((x for x in files if x.header.dtype.kind == "u"), None)
         sides = () if keeps_sizes else _median_sides([x.sides for x in files], reading)
         channels = most if index.entries[0].other_channels else reading.channels or most
-        self.form = CaseFormat(channels, sides, Scanning(contrasts=index.declared.contrasts))
+        window = statistics.mode([x.header.window for x in files if x.header.window] or [()])
+        scanning = (reading.model.scanning or Scanning(window=window))._replace(
+            contrasts=index.declared.contrasts, modalities=(), spacing=()
+        )
+        self.form = CaseFormat(channels, sides, scanning)
 
         self.notes = []
         if sides and (resized := sum(x.sides != sides for x in files)):
@@ -44,14 +50,15 @@ class Pictures:
             how = "bands" if channels > 3 else "colours, without their other bands"
             self.notes.append(f"TIFF files of {most} bands are read as {how}. See data.channels.")
         if stacks := sum(x.header.frames > 1 for x in files):
-            self.notes.append(
-                f"{stacks:,} files hold several frames, of which only the first is read."
-            )
+            self.notes.append(f"{stacks:,} animated GIF files are read by their first frame.")
         if any(is_dicom(x.entry.path) for x in files):
             self.notes.append(
                 "Each DICOM file is one image. CT is scaled by its Hounsfield units, and any other "
                 "grey image by its own levels."
             )
+        if scanning.window:
+            low, high = scanning.window
+            self.notes.append(f"Most of CT's greys go to its window, {low:g} to {high:g} units.")
 
     def in_one_type(self, files: CaseFiles, pixels: np.ndarray) -> np.ndarray:
         """Files of 8 or 16 bits become 0 to 1, and floats on a larger scale would drown them."""
@@ -70,22 +77,25 @@ class Scans:
 
     def __init__(self, index: Index, reading: Reading, keeps_sizes: bool) -> None:
         self.rounds = Rounds(index, ScanFiles, reading.skip_unreadable)
-        self.dtype = np.dtype(np.float16 if keeps_sizes else np.float32)
         channels = statistics.mode(x.channels for x in self.rounds.files)
         if reading.channels not in (None, channels):
             has = counted(channels, "channel")
             raise InputError(f"The scans have {has}, and {reading.channels} are needed.")
         self.rounds.require_fit(CaseFormat(channels))
-        files, given = self.rounds.files, reading.modality or index.declared.modality
-        modalities = intensities.parsed(given, channels) if given else _likely_modalities(files)
-        self.notes = _describe(files, modalities, is_guessed=not given)
+        files, known = self.rounds.files, reading.model.scanning or Scanning()
+        if reading.modality:
+            modalities = intensities.parsed(reading.modality, channels)
+        else:
+            modalities = known.modalities or _likely_modalities(files, index.declared.modality)
+        self.dtype = intensities.dtype_of(modalities) if keeps_sizes else np.dtype(np.float32)
+        self.notes = _describe(files, modalities, is_guessed=not reading.modality)
+        self.notes += check_bare_masks(files) if not known.is_plain else []
         sides, spacing = (), ()
         if not keeps_sizes:
-            sides, spacing, note = _one_box(files, reading)
+            sides, spacing, note = _one_box(files, reading, known)
             self.notes.append(note)
-        self.form = CaseFormat(
-            channels, sides, Scanning(modalities, index.declared.contrasts, spacing)
-        )
+        scanning = Scanning(modalities, index.declared.contrasts, spacing, (), known.is_plain)
+        self.form = CaseFormat(channels, sides, scanning, not (reading.modality or known.is_plain))
 
     def in_one_type(self, files: CaseFiles, pixels: np.ndarray) -> np.ndarray:
         return pixels
@@ -98,13 +108,17 @@ def _median_sides(sizes: Sequence[tuple[int, ...]], reading: Reading) -> tuple[i
     return reading.shape(height, width, 1)[:2]
 
 
-def _likely_modalities(files: Sequence[ScanFiles]) -> tuple[str, ...]:
-    votes = []
+def _likely_modalities(files: Sequence[ScanFiles], declared: str) -> tuple[str, ...]:
+    """By a `dataset.json` or by most headers, as far as the values of a few scans bear that out."""
+    channels, levels = files[0].channels, []
     for case in files[:: divide_up(len(files), _SAMPLED_FOR_THE_MODALITY)]:
         with contextlib.suppress(Unreadable):  # It is named when it is read again.
-            votes.append(case.volume.are_ct(case.volume.read()))
-    are_ct = 2 * np.reshape(votes, (-1, files[0].channels)).sum(0) >= max(len(votes), 1)
-    return tuple(intensities.CT if is_ct else intensities.MR for is_ct in are_ct)
+            levels.append(list(map(Levels.of, np.moveaxis(case.volume.read(), -1, 0))))
+    votes = map(statistics.mode, zip(*(x.volume.stated_as_ct for x in files), strict=True))
+    stated = [{True: intensities.CT, False: intensities.MR, None: ""}[x] for x in votes]
+    is_declared = declared.count(",") + 1 in (1, channels) and declared
+    said = intensities.parsed(declared, channels) if is_declared else stated
+    return tuple(modality_of([x[n] for x in levels], said[n]) for n in range(channels))
 
 
 def _describe(files: Sequence[ScanFiles], modalities: Sequence[str], is_guessed: bool) -> list[str]:
@@ -113,20 +127,22 @@ def _describe(files: Sequence[ScanFiles], modalities: Sequence[str], is_guessed:
     treatments = {
         intensities.CT: "CT keeps its Hounsfield units.",
         intensities.MR: "MR gets mean 0 and deviation 1 in each scan.",
+        intensities.RAW: "RAW keeps its values, on one scale for all scans.",
     }
     scales = " ".join(treatments[x] for x in dict.fromkeys(modalities))
     how, cure = ("taken for", " --modality says otherwise.") if is_guessed else ("read as", "")
     has_four_axes = any(scan.channels > 1 for x in files for scan in x.volume.scans)
     return [
+        *dict.fromkeys(scan.note for x in files for scan in x.volume.scans if scan.note),
         *["A scan's fourth axis is read as its channels."] * has_four_axes,
         f"The scans are turned upright, as depth × height × width, with voxels of {sizes} mm.",
         f"They are {how} {abridged(modalities)}. {scales}{cure}",
     ]
 
 
-def _one_box(files: Sequence[ScanFiles], reading: Reading) -> tuple[Any, Any, str]:
+def _one_box(files: Sequence[ScanFiles], reading: Reading, known: Scanning) -> tuple[Any, Any, str]:
     """Its sides and spacing, and a note. What is larger in the patient stays larger."""
-    spacings = np.array([x.spacing for x in files])
+    spacings = np.array([x.spacing_in(CaseFormat(0, (), known)) for x in files])
     extents = np.array([x.sides for x in files]) * spacings
     extent, size = np.percentile(extents, _PERCENT_UNCUT, 0), reading.image_size
     if reading.spacing:

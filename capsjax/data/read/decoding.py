@@ -30,7 +30,7 @@ from capsjax.tasks.registry import encode_texts
 from capsjax.tasks.structures import Structures
 from capsjax.tasks.task import Task
 
-_VERSION = 1  # Raise it whenever the same files would give other arrays.
+_VERSION = 2  # Raise it whenever the same files would give other arrays.
 _MANY_FILES = 1000
 _SAMPLED_FOR_THE_KIND = 5
 
@@ -49,7 +49,7 @@ class Decoded(TypedDict):
     sides: list[Sequence[int]]
     spacings: list[Sequence[float]]
     shape: Sequence[int]
-    scanning: Sequence[Sequence[Any]]
+    scanning: Sequence[Any]
     structures: dict[str, Any] | None
     notes: list[str]
 
@@ -60,7 +60,7 @@ def read_index(index: Index, root: Path, source: Path, reading: Reading) -> Data
         raise InputError("\n  ".join([f"{source} has no whole case.", *index.faults[:10]]))
     arrays, decoded = _from_the_cache(index, source, reading)
     entries = [index.entries[number] for number in decoded["kept"]]
-    scanning, sides = Scanning(*map(tuple, decoded["scanning"])), decoded["sides"]
+    scanning, sides = Scanning(*as_plain(decoded["scanning"])), decoded["sides"]
     task: Task
     if decoded["structures"]:
         task = Structures(**as_plain(decoded["structures"]))
@@ -118,9 +118,10 @@ def _from_the_cache(
         cases = (Scans if are_volumes else Pictures)(index, reading, keeps_sizes=has_masks)
         return _decode(cases, index, reading, store)
 
-    unused = {"group": ""} | ({"image_size": None, "spacing": ()} if has_masks else {})
+    unused: dict[str, Any] = {"group": "", "model": reading.model.scanning}
+    unused |= {"image_size": None, "spacing": ()} if has_masks else {}
     identity = str(source), are_volumes, has_masks, reading.with_flags(unused)
-    files = [list(map(stamps, entry.paths)) for entry in index.entries]
+    files = [[*map(stamps, entry.paths), entry.structures] for entry in index.entries]
     return decode_once(identity, (_VERSION, files, index.faults, index.declared), decode)
 
 
@@ -147,7 +148,7 @@ def _decode(cases: Pictures | Scans, index: Index, reading: Reading, store: Stor
     return Decoded(
         kept=list(rounds.kept),
         sides=[files.sides for files in rounds.files],
-        spacings=[files.spacing for files in rounds.files],
+        spacings=[files.spacing_in(form) for files in rounds.files],
         shape=(*form.sides, form.channels),
         scanning=form.scanning,
         structures=dataclasses.asdict(classes.task) if classes else None,
@@ -166,6 +167,4 @@ def _are_volumes(entries: Sequence[Entry], reading: Reading) -> bool:
     sample = [x.path for x in entries[:: max(len(entries) // _SAMPLED_FOR_THE_KIND, 1)]]
     if any(map(scan_files.is_scan, sample)):
         scan_files.require_libraries()
-    if reading.axes == 2:
-        return False
-    return 2 * sum(bool(scan_files.files_of(path)) for path in sample) > len(sample)
+    return reading.axes != 2 and 2 * sum(map(scan_files.is_volume, sample)) > len(sample)

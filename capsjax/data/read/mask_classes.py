@@ -41,7 +41,7 @@ class MaskClasses(NamedTuple):
     def mask_of(self, entry: Entry, read: Callable[[Path], Marks]) -> Mask:
         """Where files overlap, the later class holds. One file is in memory at a time."""
         if self.by_file:
-            mask = self._of_structure_files(entry.masks, read)
+            mask = self._of_structure_files(entry, read)
         else:
             mask = functools.reduce(np.maximum, (self.classes_of(read(x)) for x in entry.masks))
         if entry.within:
@@ -55,15 +55,15 @@ class MaskClasses(NamedTuple):
         slabs = np.array_split(values, divide_up(values.size, 2**20))  # An index has 64 bits.
         return np.concatenate([table[known.searchsorted(slab)] for slab in slabs])
 
-    def _of_structure_files(self, paths: Sequence[Path], read: Callable[[Path], Marks]) -> Mask:
+    def _of_structure_files(self, entry: Entry, read: Callable[[Path], Marks]) -> Mask:
         """Where they overlap, the smaller structure holds, as a tumour does in its organ."""
         mask: Any = None
         sizes = np.full(VOID + 1, np.inf)
         sizes[VOID] = 0
-        for path in paths:
+        for path, name in zip(entry.masks, structure_files.names_in(entry), strict=True):
             own = self.classes_of(read(path))
             mask = np.zeros_like(own) if mask is None else mask
-            if number := self.by_file.get(structure_files.name_of(path)):
+            if number := self.by_file.get(names.plain(name)):
                 sizes[number] = np.count_nonzero(inside := own == 1)
                 mask[inside] = np.where(sizes[mask[inside]] > sizes[number], number, mask[inside])
                 mask[own == VOID] = VOID
@@ -87,11 +87,8 @@ def choose_classes(
     void, void_notes = _void(survey, reading, declared, asked)
     pixels = collections.Counter({x: n for x, n in survey.pixels.items() if x not in void})
     marked = sorted(pixels.keys() - {0})
-    files = (
-        []
-        if reading.foreground or set(marked) - {1, WHITE}
-        else structure_files.structures_in(entries)
-    )
+    are_binary = set(marked) <= {1, WHITE}
+    files = [] if reading.foreground else structure_files.structures_in(entries, are_binary)
     notes: list[str] = []
     if asked and not files:
         _require_some(asked, pixels, reading)

@@ -45,7 +45,7 @@ class Rounds(Generic[Files]):
                 self._failures.append(str(error))
                 del self.kept[number]
         if not self.kept:
-            raise pictures.unreadable_error(self._failures)
+            raise pictures.unreadable_error(self._failures, are_all=True)
 
     def require_fit(self, form: CaseFormat) -> None:
         """Names what the headers show, before any work that takes long."""

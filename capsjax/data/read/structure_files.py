@@ -1,7 +1,6 @@
 """Masks that have a file for each structure, as TotalSegmentator's do."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from capsjax import names
 from capsjax.data.formats.suffixes import stem_of
@@ -12,21 +11,24 @@ from capsjax.messages import abridged
 from capsjax.tasks.structures import BACKGROUND, Structures
 
 
-def structures_in(entries: Sequence[Entry]) -> list[str]:
-    """The structures, if each case names its masks as "liver.nii.gz" and "spleen.nii.gz" are."""
-    stems = [stem_of(path.name) for entry in entries for path in entry.masks]
+def structures_in(entries: Sequence[Entry], are_binary: bool) -> list[str]:
+    """Those that the index names, or that masks do as "liver.nii.gz" and "spleen.nii.gz" do."""
+    stems = [name for entry in entries for name in names_in(entry)]
     kinds = names.in_order(names.spellings(stems).values())
+    if any(entry.structures for entry in entries):
+        return [kind for kind in kinds if names.plain(kind) != BACKGROUND]
     words = {names.words(kind) for kind in kinds}
     of_images = {names.words(stem_of(entry.path.name)) for entry in entries}
     say_more = all(x and names.MASK_WORDS.isdisjoint(x) for x in words) and not words & of_images
     are_numbered = len(words) == 1 < len(kinds)
     is_in_a_folder = all(x.masks[0].parent != x.path.parent for x in entries) or len(kinds) > 1
     recur = 2 * len(kinds) <= len(stems) or len(entries) == 1 < len(kinds)
-    return list(kinds) if say_more and recur and is_in_a_folder and not are_numbered else []
+    fits = are_binary and say_more and recur and is_in_a_folder and not are_numbered
+    return list(kinds) if fits else []
 
 
-def name_of(path: Path) -> str:
-    return names.plain(stem_of(path.name))
+def names_in(entry: Entry) -> tuple[str, ...]:
+    return entry.structures or tuple(stem_of(path.name) for path in entry.masks)
 
 
 def task_of(
@@ -43,6 +45,6 @@ def task_of(
     task = Structures((BACKGROUND, *chosen), (0, *values.values()) if named else ())
     marks = abridged([f"{values.get(name, n)} for {name}" for n, name in enumerate(chosen, 1)])
     return task, (
-        "Each mask's name is that of a structure. Where they overlap, the smaller one holds, and "
+        "Each mask shows one structure. Where they overlap, the smaller one holds, and "
         f"--foreground=all merges them. Predicted masks have {marks}."
     )

@@ -73,3 +73,28 @@ def test_a_broken_download_is_refused_and_leaves_nothing(pets, tmp_path, kind):
     with pytest.raises(capsjax.InputError, match="Download it again"):
         read(archive)
     assert all(path.suffix == ".lock" for path in contents(tmp_path / "cache"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda x, at: x[: at + 100], lambda x, at: x[:at], lambda x, at: x[:at] + b"#" + x[at + 1 :]],
+)
+def test_a_tar_file_that_would_lose_a_class_is_refused(tmp_path, damage):
+    build(tmp_path / "d", {f"{name}/{{}}.png": None for name in "abc"})
+    shutil.make_archive(tmp_path / "d", "tar", tmp_path / "d")
+    with tarfile.open(path := tmp_path / "d.tar") as tar:
+        start = tar.getmember("./c").offset
+    path.write_bytes(damage(path.read_bytes(), start))
+    with pytest.raises(capsjax.InputError, match="cannot be unpacked"):
+        read(path)
+
+
+def test_names_in_a_zip_file_are_utf8_whatever_it_says(tmp_path):
+    build(tmp_path / "d", {"b__nin/{}.png": None, "malin/{}.png": None})
+    shutil.make_archive(tmp_path / "d", "zip", tmp_path / "d")
+    content = (path := tmp_path / "d.zip").read_bytes()
+    path.write_bytes(content.replace(b"b__nin", "bénin".encode()))
+    assert read(path).class_names == ("bénin", "malin")
+    path.write_bytes(content.replace(b"b__nin", "bénins".encode("cp850")))
+    with pytest.raises(capsjax.InputError, match="not in UTF-8"):
+        read(path)

@@ -179,10 +179,9 @@ def test_folders_that_are_named_like_splits_are_classes_only_if_the_user_says_so
     assert read(tmp_path, "--label=folder").class_names == tuple(sorted(folders))
 
 
-def test_a_class_called_mask_is_named(tmp_path):
+def test_a_class_may_be_called_mask(tmp_path):
     data = read(build(tmp_path, flat("mask", "no_mask")))
     assert outline(data) == ("mask no_mask", TWELVE)
-    assert "mask/ is read as a class" in said(data)
 
 
 def test_data_with_both_classes_and_masks_follows_the_model(tmp_path):
@@ -202,10 +201,10 @@ def test_the_user_may_name_folders_anywhere(tmp_path, monkeypatch):
 
 def test_the_class_may_be_a_part_of_the_name(tmp_path):
     build(tmp_path, {"cat.{}.jpg": None, "dog.{}.jpg": None})
-    with pytest.raises(capsjax.InputError, match="--label=") as refusal:
+    with pytest.raises(capsjax.InputError, match="no class folders") as refusal:
         read(tmp_path)
-    flag = str(refusal.value).rpartition("such as ")[2].removesuffix(".")
-    assert outline(read(tmp_path, flag)) == ("cat dog", TWELVE)
+    for flag in (*offers(refusal.value), r"--label='([a-z]+)[._]\d'"):
+        assert outline(read(tmp_path, flag)) == ("cat dog", TWELVE)
 
 
 def test_every_file_and_column_is_accounted_for(tmp_path):
@@ -323,7 +322,7 @@ def test_all_bands_of_a_tiff_are_kept(tmp_path, bands, dtype, options):
 @pytest.mark.parametrize(
     ("name", "cure"),
     [
-        ("a.nrrd", "volumes"),
+        ("a.mgz", "volumes"),
         ("a.HEIC", "Convert them"),
         ("a.pkl", "never loaded"),
         ("a.rar", "Unpack"),

@@ -72,7 +72,7 @@ def test_slopes_units_and_inverted_grey(tmp_path):
     save_series(
         tmp_path / "ct", VOXELS, SPACING, Modality="CT", RescaleSlope=2, RescaleIntercept=-9
     )
-    assert assert_reads(tmp_path / "ct", 2 * VOXELS - 9).are_ct(VOXELS[..., None]) == [True]
+    assert assert_reads(tmp_path / "ct", 2 * VOXELS - 9).stated_as_ct == [True]
     save_series(
         tmp_path / "inverted", 999 - VOXELS, SPACING, PhotometricInterpretation="MONOCHROME1"
     )
@@ -145,7 +145,7 @@ def test_ct_is_guessed_from_air_and_a_flag_overrides_that(tmp_path):
     assert "taken for CT" in said(data := read(tmp_path))
     np.testing.assert_array_equal(train(data).images.read(0)[..., 0], VOXELS - 1000)
     assert read(tmp_path, "--modality=mri").scanning.modalities == ("MR",)
-    with pytest.raises(capsjax.InputError, match="--modality takes CT or MR"):
+    with pytest.raises(capsjax.InputError, match="--modality takes CT, MR or RAW"):
         read(tmp_path, "--modality=CT,CT")
 
 
@@ -201,7 +201,7 @@ def test_a_challenge_gives_channels_names_modalities_and_splits(tmp_path, descri
     np.testing.assert_array_equal(train(data).labels.read(0), np.where(MASK == 2, 255, MASK))
     (tmp_path / "imagesTr" / "c1_0001.nii.gz").unlink()
     with pytest.raises(
-        capsjax.InputError, match="1 of the images.*\n.*c1: it has no file that ends"
+        capsjax.InputError, match="1 of the images.*\n.*c1_0000.nii.gz: its case has no file"
     ):
         read(tmp_path)
 
@@ -352,8 +352,11 @@ def test_without_the_libraries_the_extra_is_named(tmp_path, monkeypatch):
 
 def test_an_array_of_four_axes_is_never_read_silently():
     volumes, masks = (np.stack([x] * 2) for x in (VOXELS, MASK))
-    as_images = load_dataset((volumes, [0, 1]))
-    assert as_images.axes == 2 and "read as 10 channels" in said(as_images)
+    with pytest.raises(capsjax.InputError, match="volumes or images") as refusal:
+        load_dataset((volumes, [0, 1]))
+    assert [read((volumes, [0, 1]), x).axes for x in offers(refusal.value)] == [3, 2]
+    cubes, bands = (load_dataset((np.zeros((2, 28, 28, n)), [0, 1])) for n in (28, 13))
+    assert (cubes.axes, bands.axes) == (3, 2) and "read as 13 channels" in said(bands)
     assert not load_dataset((volumes, [0, 1]), Reading(channels=10)).notes
     assert train(load_dataset((volumes, [0, 1]), Reading(axes=3))).images.shape == (2, 8, 12, 10, 1)
     assert load_dataset((volumes[..., None], [0, 1])).axes == 3
