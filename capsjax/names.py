@@ -16,6 +16,7 @@ IMAGE_WORDS = frozenset(("image", "images", "img", "imgs"))
 MASK_WORDS = frozenset(
     ("mask", "masks", "label", "labels", "annotation", "annotations", "seg", "segmentation")
     + ("segmentations", "gt", "groundtruth", "truth", "manual", "trimap", "trimaps")
+    + ("msk", "anno", "annot", "groundtruths")
 )
 LABEL_WORDS = frozenset(
     ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "tags")

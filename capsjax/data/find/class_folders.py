@@ -4,12 +4,11 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from capsjax import names
-from capsjax.data.find.folder_names import kind_of_folders
 from capsjax.data.find.tree import File, Folders, Tree
 from capsjax.data.find.walk import is_litter, walk
 from capsjax.data.formats import suffixes
 from capsjax.data.index import Entry, Index
-from capsjax.data.reading import Reading, Unfit, flags
+from capsjax.data.reading import Reading, Unfit
 from capsjax.errors import InputError
 from capsjax.messages import abridged
 
@@ -101,10 +100,7 @@ def _require_classes(tree: Tree, classes: Classes, is_told: bool) -> None:
     if not others and tree.subfolders(*first) and len(first) == 1:
         raise Unfit(
             f"{tree.root} has one class folder. If the classes are inside {first[0]}, pass that. "
-            + cure,
-            {flags(images=first[0]): f"the classes are {abridged(tree.subfolders(*first))}"}
-            if len(inside := tree.subfolders(*first)) > 1 and not kind_of_folders(inside)
-            else {},
+            + cure
         )
     class_names = [folder[-1] for folder in classes]
     if not is_told and (

@@ -20,6 +20,7 @@ from capsjax.messages import abridged
 Classes = dict[str, list[File]]
 
 _MOST_FILES_OF_A_CASE = 8
+_VIEW = re.compile(r"axial|coronal|sagittal|frontal|lateral|left|right|\d+x", re.IGNORECASE)
 _AFTER_ALL = "If they are classes after all, pass --label=folder."
 
 
@@ -36,8 +37,8 @@ def require_classes(tree: Tree, index: Index) -> None:
     if len(trained) >= FEWEST_CASES and held and trained.isdisjoint(held):
         raise Unfit(f"{start} differ from split to split, as patients do. {_AFTER_ALL}")
     as_classes = {"--label=folder": f"the classes are {abridged(sorted(classes))}"}
-    if _hold_paired_masks(tree, classes):
-        raise Unfit(f"{start} hold files that look like masks, and pair up by name.", as_classes)
+    if _hold_masks(tree, classes):
+        raise Unfit(f"{start} hold files that look like masks, which nothing uses.", as_classes)
     if shared := abridged(_shared_subfolders(classes)):
         raise Unfit(f"{start} each have the folders {shared}, which may be classes.", as_classes)
 
@@ -85,8 +86,10 @@ def _signs(tree: Tree, classes: Classes) -> Iterator[str]:
     unread = (
         x.path for x in tree.others if suffixes.holds_images(x.path.name) and is_named_as_a_mask(x)
     )
-    if unused := _masks_in(classes) or [x for x in unread if x.parent != tree.root]:
-        yield f"hold masks that nothing uses, such as {unused[0]}. Name them with --masks."
+    for unused in _masks_in(classes)[:1]:
+        yield f"hold masks that nothing uses, such as {unused}. Name them with --masks."
+    for unused in (path for path in unread if path.parent != tree.root):
+        yield f"hold masks that nothing uses, such as {unused}. Save them as PNG or NIfTI."
     words = [set(names.words(name)) for name in classes]
     of_masks = [name for name, x in zip(classes, words, strict=True) if x & names.MASK_WORDS]
     if of_masks and any(x & names.IMAGE_WORDS and not x & names.MASK_WORDS for x in words):
@@ -103,16 +106,20 @@ def _names_in(name: str, files: Sequence[File]) -> tuple[str, ...]:
     own = re.compile(rf"(?<![a-z]){re.escape(names.plain(name))}(?![a-z])")
     stems = {own.sub("", names.plain(file.stem)).strip("_- ") for file in files}
     kinds = {names.words(stem) for stem in stems}
-    return tuple(sorted(stems)) if len(kinds) > 1 else ()
+    return tuple(sorted(filter(None, stems))) if len(kinds) > 1 else ()
 
 
-def _hold_paired_masks(tree: Tree, classes: Classes) -> bool:
-    """Among many classes, one of flat drawings may be numbered like the others by chance."""
+def _hold_masks(tree: Tree, classes: Classes) -> bool:
+    """By their pixels. One class of flat drawings among several may be numbered like them."""
     if not (sides := mask_sides(tree)):
         return False
-    drawn, offers = {file.path for file in sides[1]}, of_masks(tree, *sides)
-    are_whole = all(len({x.path in drawn for x in files}) == 1 for files in classes.values())
-    return any(not (are_whole and "{channel" in typed) for typed in offers)
+    drawn = {file.path for file in sides[1]}
+    kinds = {name: {x.path in drawn for x in files} for name, files in classes.items()}
+    is_named = any(names.MASK_WORDS.intersection(names.words(x)) for x in kinds if True in kinds[x])
+    if is_named or {False, True} in kinds.values():
+        return True
+    has_one_of_images = sum(False in x for x in kinds.values()) == 1
+    return any(has_one_of_images or "{channel" not in x for x in of_masks(tree, *sides))
 
 
 def _require_no_split_as_a_class(tree: Tree, classes: Classes) -> None:
@@ -127,7 +134,7 @@ def _require_no_split_as_a_class(tree: Tree, classes: Classes) -> None:
 
 
 def _shared_subfolders(classes: Classes) -> list[str]:
-    """Those that each class has, unless they are splits, contrasts or numbered patients."""
+    """Those that each class has, unless they are splits, contrasts, views or numbered patients."""
 
     def inside(name: str, files: Sequence[File]) -> frozenset[str]:
         return frozenset(x for file in files for x in _below(name, file)[:1])
@@ -135,6 +142,8 @@ def _shared_subfolders(classes: Classes) -> list[str]:
     inner = {inside(name, files) for name, files in classes.items()}
     if len(classes) < 2 or len(inner) > 1 or len(shared := sorted(inner.pop())) < 2:
         return []
-    are_others = all(names.split_in(x) or contrasts.is_usual(x) for x in shared)
+    are_others = all(
+        names.split_in(x) or contrasts.is_usual(x) or _VIEW.fullmatch(x) for x in shared
+    )
     is_numbered = len(shared) > 2 and all(re.search(r"\d", x) for x in shared)
     return [] if are_others or is_numbered or kind_of_folders(shared) else shared

@@ -35,7 +35,7 @@ def find(tree: Tree, reading: Reading, files: Sequence[File] | None = None) -> L
     """The lists that name images or, if none does, their folders."""
     files = [x for x in (tree.others if files is None else files) if _is_a_list(x.path.name)]
     locator, found = Locator(tree.root, lambda: tree, reading.images), {}
-    for file in apart_from_crowds(files):
+    for file in _apart_from_sidecars(tree, apart_from_crowds(files)):
         if not _is_a_sample(file):
             with contextlib.suppress(NotAList):
                 found[file] = read_list(file.path, locator)
@@ -46,6 +46,16 @@ def with_labels(tree: Tree, reading: Reading) -> Lists:
     """Those lists, unless they only describe their images, as by patient, site or split."""
     lists = find(tree, reading)
     return lists if any(map(list_columns.says_more, lists.values())) else {}
+
+
+def columns_to_offer(tree: Tree) -> dict[str, str]:
+    """Those of few values, which may be labels whatever their headings say."""
+    offers: dict[str, str] = {}
+    for table in find(tree, Reading()).values():
+        few = (x for x in table.header if 1 < len(table.contents[x]) <= len(table.lines) / 2)
+        columns = [x for x in few if x not in table.image_columns and all(table.values(x))]
+        offers |= list_columns.offers(table, "label", columns)
+    return offers
 
 
 def named(tree: Tree, reading: Reading) -> Lists:
@@ -134,7 +144,11 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
 
 def require_no_unused_sheet(tree: Tree, class_names: set[str]) -> None:
     """Refuses one that has labels for many images and names none, unless it has these classes."""
-    sheets = [x for x in tree.others if _is_a_list(x.path.name) and x.path.suffix.lower() != ".txt"]
+    sheets = [
+        x
+        for x in tree.others
+        if _is_a_list(x.path.name) and x.path.suffix.lower() not in (".txt", ".json")
+    ]
     read = find(tree, Reading(), sheets)
     for file in (x for x in apart_from_crowds(sheets) if x not in read and not _is_a_sample(x)):
         with contextlib.suppress(NotAList):
@@ -208,6 +222,13 @@ def _columns_within(table: ListFile, known: set[str]) -> Iterator[int]:
 def apart_from_crowds(files: Sequence[File]) -> list[File]:
     crowds = collections.Counter(file.folders for file in files)
     return [file for file in files if crowds[file.folders] <= _MOST_IN_A_FOLDER]
+
+
+def _apart_from_sidecars(tree: Tree, files: Sequence[File]) -> list[File]:
+    """Several files that are each named like an image are about that image, as YOLO's are."""
+    stems = {file.stem for file in tree.images} if len(files) > 2 else set()
+    sidecars = {file for file in files if file.stem in stems}
+    return [file for file in files if file not in sidecars or len(sidecars) < 3]
 
 
 def _are_one_to_a_place(files: Sequence[File]) -> bool:

@@ -33,7 +33,7 @@ def kind_of_folders(folders: Collection[str]) -> str:
         return ""
     firsts = collections.Counter(names.words(x)[:1] for x in folders)
     [(first, count)] = firsts.most_common(1)
-    are_numbered = 2 * sum(bool(re.search(r"\d", x)) for x in folders) > len(folders)
+    are_numbered = 2 * sum(bool(re.search(r"\d|[a-z_ -][A-Z]$", x)) for x in folders) > len(folders)
     for kind, words in _WORDS.items():
         is_marked = not words.isdisjoint(first) and 4 * count > 3 * len(folders)
         if is_marked and (are_numbered or (len(first[0]) > 3 and kind != "parts of one set")):

@@ -1,6 +1,7 @@
 """Choosing the one layout that a folder has, and accounting for the files that it leaves out."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,13 +15,16 @@ from capsjax.data.find.folder_names import kind_of_folders
 from capsjax.data.find.mask_pairs import is_named_as_a_mask, read_pairs, with_regions
 from capsjax.data.find.suggestions import suggestions
 from capsjax.data.find.template import is_template
-from capsjax.data.find.templated import index_of_templates
+from capsjax.data.find.templated import index_of_templates, outline
 from capsjax.data.find.tree import Tree
+from capsjax.data.formats import masks as mask_values
 from capsjax.data.formats import suffixes
 from capsjax.data.index import Entry, Index
-from capsjax.data.reading import Reading, Unfit, choices, group_of, part_of
+from capsjax.data.reading import Reading, Unfit, choices, flags, group_of, part_of
 from capsjax.errors import InputError
 from capsjax.messages import abridged
+
+_OF_SIDECARS = "A text file for each image, as YOLO has, is not read. Export them as COCO."
 
 
 def index_of_folder(tree: Tree, reading: Reading) -> Index:
@@ -30,10 +34,9 @@ def index_of_folder(tree: Tree, reading: Reading) -> Index:
         index = _within_regions(tree, reading)
     except Unfit as unfit:
         hints = dict.fromkeys(filter(None, (suffixes.advice(x.relative) for x in tree.others)))
-        cause = " ".join([str(unfit), *hints])
-        has_its_own = any(typed.startswith("--images") for typed in unfit.readings)
-        templates = {} if has_its_own else suggestions(tree, reading)
-        raise choices(cause, {**templates, **unfit.readings}) from None
+        has_sidecars = 2 * sum(x.path.suffix == ".txt" for x in tree.others) > len(tree.images) > 2
+        cause = " ".join([str(unfit), *hints, *[_OF_SIDECARS] * has_sidecars])
+        raise choices(cause, _offers(tree, reading, unfit)) from None
     _require_each_folder_once(index.entries)
     if not (reading.group or index.identities):
         index = folder_lists.with_identities(tree, index)
@@ -46,6 +49,24 @@ def index_of_folder(tree: Tree, reading: Reading) -> Index:
     used = {*index.sources, *(path for x in entries for path in x.paths)}
     faults = (*index.faults, *_misnamed_masks(tree, index, used))
     return index._replace(entries=entries, notes=tree.left_out(used) + index.notes, faults=faults)
+
+
+def _offers(tree: Tree, reading: Reading, unfit: Unfit) -> dict[str, str]:
+    """What the refusal offers itself, and what the files and lists suggest."""
+    own = {typed.partition("=")[0] for typed in unfit.readings}
+    if "--images" in own:
+        return {**unfit.readings}
+    if "--masks" in own:
+        return {**unfit.readings, **suggestions(tree, reading)}
+    if len(inside := tree.subfolders()) == 1 and not reading.images:
+        with contextlib.suppress(InputError):
+            index = _choose(tree, reading._replace(images=inside[0]))
+            return {flags(images=inside[0]): outline(index)}
+    return {**suggestions(tree, reading), **folder_lists.columns_to_offer(tree), **unfit.readings}
+
+
+def _has_folders(tree: Tree) -> bool:
+    return len({file.folders for file in tree.images}) > 1
 
 
 def _within_regions(tree: Tree, reading: Reading) -> Index:
@@ -77,6 +98,14 @@ def _with_contrasts(tree: Tree, reading: Reading) -> Index:
     if not firsts.has(reading.images):  # It has named the contrasts one by one.
         reading = reading._replace(images="")
     index = cases.completed(_choose(firsts, reading))
+    rest = [x.path for x in images if contrasts.ending_of(x.path)[1] not in found]
+    are_guessed = not (reading.label or reading.images or index.sources)
+    has_classes = are_guessed and any(entry.labels for entry in index.entries)
+    if has_classes and 2 * len(rest) > len(cases.files) and mask_values.look_like_masks(rest):
+        raise Unfit(
+            f"{rest[0]} and the files like it look like masks, which nothing uses.",
+            {"--label=folder": "the folders are the classes"},
+        )
     return index._replace(account=[*index.account, f"--images='*{found[0]}*' takes one of them."])
 
 
@@ -124,8 +153,8 @@ def _classes_or_lists(tree: Tree, reading: Reading) -> Index:
             return folder_lists.label_the_rest(tree, index)
         doubts.require_classes(narrowed, index)
     except Unfit:
-        find = folder_lists.with_labels if len(tree.subfolders()) > 1 else folder_lists.find
-        if lists := find(tree, reading):
+        lists = folder_lists.with_labels(tree, reading)
+        if lists := lists or ({} if _has_folders(tree) else folder_lists.find(tree, reading)):
             return folder_lists.read_lists(tree, lists, reading)
         folder_lists.require_no_unused_sheet(tree, set())
         raise

@@ -105,7 +105,8 @@ def says_more(table: ListFile) -> bool:
 
     others = [x for x in _filled(table) - {table.image_columns[0]} if not describes(x)]
     repeat = any(len(table.contents[column]) < len(table.lines) for column in others)
-    return repeat if table.names_folders else bool(others)
+    are_numbered = all(x.isdecimal() for column in others for x in table.contents[column])
+    return repeat or not (table.names_folders or are_numbered)
 
 
 def may_be_of_labels(headings: Iterable[str]) -> bool:
@@ -212,7 +213,7 @@ def _by_heading(table: ListFile, reading: Reading, asked: Columns) -> dict[str, 
             )
         if len(found) > 1:
             flag = "masks" if role == "mask" else role
-            raise choices(f"{table.path} has several {role} columns.", _offers(table, flag, found))
+            raise choices(f"{table.path} has several {role} columns.", offers(table, flag, found))
         if found:
             roles[role] = found[0]
     return roles
@@ -224,7 +225,7 @@ def _with_run_lengths(table: ListFile, roles: dict[str, int], reading: Reading) 
     found = [x for x in free if run_lengths.are_run_lengths(table.heading(x), table.contents[x])]
     if found and (len(found) > 1 or (reading.label and roles.get("label") in found)):
         cause = f"{table.path} has masks as run lengths, which are no labels."
-        raise choices(cause, _offers(table, "masks", found))
+        raise choices(cause, offers(table, "masks", found))
     if reading.label or not found:
         return roles
     roles = {role: x for role, x in roles.items() if x != found[0]} | {"runs": found[0]}
@@ -258,7 +259,7 @@ def _path_column(table: ListFile, roles: dict[str, int]) -> int:
         ] or columns
         if len(columns) > 1:
             raise choices(
-                f"Several columns of {table.path} name images.", _offers(table, "images", columns)
+                f"Several columns of {table.path} name images.", offers(table, "images", columns)
             )
     return columns[0]
 
@@ -305,10 +306,12 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     if len(all_flags) > 1:
         meaning = "a class from each" + ("" if sure == all_flags else ", with -1 read as absent")
         readings[flags(label=",".join(map(table.heading, all_flags)))] = meaning
-    readings |= _offers(table, "masks", files)
+    readings |= offers(table, "masks", files)
     whole = [x for x in others if x not in files and all(table.values(x))]
     whole = [x for x in whole if len(table.contents[x]) > 1] or whole
-    readings |= _offers(table, "label", sorted(whole, key=lambda x: x not in headed))
+    readings |= offers(
+        table, "label", sorted(whole, key=lambda x: (x not in headed, len(table.contents[x])))
+    )
     cure = "" if readings else " Fill in its empty cells, and name it with --label."
     raise choices(f"It is not clear which column of {table.path} has the labels.{cure}", readings)
 
@@ -318,7 +321,7 @@ def _flag_columns(table: ListFile, columns: list[int], also: set[str]) -> tuple[
     return tuple(x for x in columns if x in table.header and contents[x] <= allowed)
 
 
-def _offers(table: ListFile, flag: str, columns: list[int]) -> dict[str, str]:
+def offers(table: ListFile, flag: str, columns: list[int]) -> dict[str, str]:
     def examples(column: int) -> str:
         values = collections.Counter(filter(None, table.values(column)))
         common = ", ".join(repr(value[:30]) for value, _ in values.most_common(3))

@@ -21,10 +21,10 @@ from capsjax.data.formats.scan_files import is_named_as_a_scan
 from capsjax.errors import InputError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
-SUFFIXES = (*TEXT_SUFFIXES, *sheets.WORKBOOKS, sheets.PARQUET)
+SUFFIXES = (*TEXT_SUFFIXES, ".json", *sheets.WORKBOOKS, sheets.PARQUET)
 
 _SEPARATORS = ",;\t|"
-_LINES_TO_JUDGE_BY = 500
+_LINES_TO_JUDGE_BY, _MOST_BYTES_OF_JSON = 500, 2**26
 _NUMBERED = re.compile(r".*\d.*(?<!id)(?<!name)", re.IGNORECASE)  # BraTS21ID is a heading.
 
 csv.field_size_limit(2**27)  # A cell may hold a whole mask, or an image.
@@ -81,6 +81,8 @@ def read_list(path: Path, locator: Locator) -> ListFile:
     """The header is the line above the first that names an image. Titles are dropped."""
 
     def by_ids(lines: list[Line]) -> _Found | None:
+        if path.suffix.lower() == ".json":  # Its numbers are more often those of classes.
+            return None
         of_files, of_folders = _by_ids(lines, locator.knows), _by_ids(lines, locator.is_a_folder)
         if of_folders and not (of_files and of_files.entries >= of_folders.entries):
             return of_folders._replace(names_folders=True)
@@ -181,6 +183,8 @@ def _readings(path: Path, at_spaces: bool) -> dict[str, list[Line]]:
         return {name: _lines(enumerate(x, 1)) for name, x in sheets.sheets_of(path).items()}
     if suffix == sheets.PARQUET:
         return {"": _of_records(enumerate(sheets.records_of(path, with_images=False), 1))}
+    if suffix == ".json":
+        return {"": _of_records(enumerate(_json_list(path), 1))}
     text = decoded(path)
     if suffix == ".jsonl":
         return {"": _of_records(_json_records(path, text))}
@@ -231,6 +235,20 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[int, dict[str, object
             yield number, {**json.loads(row)} if row.strip() else {}
         except (ValueError, TypeError, RecursionError):
             raise InputError(f"Line {number} of {path} is not a JSON object.") from None
+
+
+def _json_list(path: Path) -> list[dict[str, object]]:
+    """A list of records or of pairs, or a label for each file. Any other JSON has no records."""
+    try:
+        found = json.loads(path.read_bytes()) if path.stat().st_size < _MOST_BYTES_OF_JSON else []
+        if isinstance(found, dict):
+            found = next(iter(found.values())) if len(found) == 1 else found.items()
+        return [
+            x if isinstance(x, dict) else dict(zip(("file", "label"), x, strict=True))
+            for x in found
+        ]
+    except (ValueError, TypeError, RecursionError):
+        return []
 
 
 def _of_records(records: Iterable[tuple[int, dict[str, object]]]) -> list[Line]:

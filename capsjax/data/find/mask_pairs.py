@@ -12,7 +12,7 @@ from capsjax.data.find.tree import File, Tree, places
 from capsjax.data.formats import masks as mask_values
 from capsjax.data.formats import pictures
 from capsjax.data.index import Entry, Index
-from capsjax.data.reading import Reading, Unfit, choices, flags
+from capsjax.data.reading import Reading, Unfit, flags
 from capsjax.errors import InputError
 
 Words = tuple[str, ...]
@@ -234,7 +234,7 @@ def _require_one_kind(tree: Tree, found: dict[File, list[File]]) -> None:
             continue
         readings = {flags(masks=kind): f"such as {x.relative}" for kind, x in kinds.items()}
         readings[flags(masks=",".join(kinds))] = "all of them, joined"
-        raise choices(f"The images in {tree.root} have {len(kinds)} kinds of masks.", readings)
+        raise Unfit(f"The images in {tree.root} have {len(kinds)} kinds of masks.", readings)
 
 
 def _ending(mask: File, image: File) -> str:

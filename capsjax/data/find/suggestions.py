@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from capsjax import names
 from capsjax.data.find.class_folders import read_classes
-from capsjax.data.find.folder_names import kind_of_folders
+from capsjax.data.find.folder_names import FEWEST_CASES, kind_of_folders
 from capsjax.data.find.mask_pairs import is_named_as_a_mask
 from capsjax.data.find.sides import mask_sides
 from capsjax.data.find.templated import index_of_templates, outline
@@ -49,8 +50,7 @@ class _Slot(NamedTuple):
         return recur and len(set(map(names.words, self.kinds))) > max(len(self.kinds) / 3, 1)
 
     def text(self, field: str = "") -> str:
-        middle = (f"{{{field}}}" if field else "*") if self.kinds else ""
-        return self.before + middle + self.after
+        return self.before + (_wildcard(field) if self.kinds else "") + self.after
 
 
 def suggestions(tree: Tree, reading: Reading) -> dict[str, str]:
@@ -60,16 +60,17 @@ def suggestions(tree: Tree, reading: Reading) -> dict[str, str]:
     named = [[x for x in tree.images if is_named_as_a_mask(x) == side] for side in (False, True)]
     by_name = of_masks(tree, *named) if all(named) else {}
     sides = None if by_name else mask_sides(tree)
-    return by_name or (of_masks(tree, *sides) if sides else {}) or _of_labels(tree)
+    return by_name or (of_masks(tree, *sides) if sides else _of_labels(tree))
 
 
 def of_masks(tree: Tree, images: Sequence[File], masks: Sequence[File]) -> dict[str, str]:
     images, masks = _at_the_usual_depth(images), _at_the_usual_depth(masks)
-    for trims_folders in (False, True):
-        for parts_names in (False, True):
-            slots = _slots(images, trims_folders, parts_names)
-            if found := _tried(tree, len(images), **_paired(slots, images, masks)):
-                return found
+    for trims_folders, parts_names, is_from_the_end in itertools.product((False, True), repeat=3):
+        slots = _slots(images, trims_folders, parts_names)
+        templates = _paired(slots, *_shared(slots, masks, is_from_the_end))
+        texts = {"images": templates[0] + _suffix(images), "masks": templates[1] + _suffix(masks)}
+        if found := _tried(tree, len(images), **texts):
+            return found
     return {}
 
 
@@ -140,7 +141,7 @@ def _slots(files: Sequence[File], trims_folders: bool, parts_names: bool) -> lis
 
 
 def _role_of(slot: _Slot) -> str:
-    if len(slot.kinds) > 1 and all(map(names.split_in, slot.kinds)):
+    if 1 < len(slot.kinds) <= 4 and all(map(names.split_in, slot.kinds)):
         return "split"
     return "group" if kind_of_folders(slot.kinds) == "patients or cases" else ""
 
@@ -168,50 +169,66 @@ def _words_in_names(stems: Sequence[str]) -> Iterator[tuple[str, _Slot]]:
             yield text.replace(":short", "") if is_plain else text, _Slot("", labels, "")
 
 
-def _paired(
-    slots: Sequence[_Slot], images: Sequence[File], masks: Sequence[File]
-) -> dict[str, str]:
-    """The parts of the images' paths that recur in those of the masks are their shared fields."""
-    paths, shared = ["/".join(_levels(file)) for file in masks], list[int]()
-    for number, slot in enumerate(slots):
-        marked = _marked(paths, slot.kinds, f"{{{number}}}") if len(slot.kinds) > 1 else paths
-        if sum(x != y for x, y in zip(marked, paths, strict=True)) >= _LEAST_SHARE * len(paths):
-            paths, shared = [x for x in marked if f"{{{number}}}" in x], [*shared, number]
-    roles = {n: role for n, slot in enumerate(slots) if (role := _role_of(slot))}
-    splits = {n: "split" for n, role in roles.items() if role == "split"}
-    ids = [n for n in shared if n not in splits]
-    fields = splits | dict(zip(reversed(ids), ("case", "group", "label"), strict=False))
-    if "group" not in fields.values():
-        fields |= dict([x for x in roles.items() if x[1] == "group" and x[0] not in fields][:1])
-    keys = list(zip(*(slots[n].values for n in shared), strict=True))
-    if len(set(keys)) < len(keys):
-        others = [n for n, x in enumerate(slots) if n not in fields and len(x.kinds) > 1]
-        fields |= {
-            n: "channel" for n in others if len(slots[n].kinds) <= len(keys) / len(set(keys))
-        }
-    levels = [_Slot.of(x) for x in zip(*(path.split("/") for path in paths), strict=True)]
-    named = [n for n, slot in enumerate(levels) if slot.are_words and len(paths) > len(set(keys))]
-    text = "/".join(x.text("structure" if [n] == named[-1:] else "") for n, x in enumerate(levels))
-    text = re.sub(
-        r"\{(\d+)\}", lambda x: _Slot("", ["x"], "").text(fields.get(int(x[1]), "")), text
-    )
-    own = "".join(slot.text(fields.get(n, "")) for n, slot in enumerate(slots))
-    return {"images": own + _suffix(images), "masks": text + _suffix(masks)}
+def _shared(
+    slots: Sequence[_Slot], masks: Sequence[File], is_from_the_end: bool
+) -> tuple[list[int], list[list[str]]]:
+    """The slots that recur in the masks' paths, and those paths with each slot's number in it."""
+    paths, shared = list(map(_levels, masks)), []
+    for number, slot in list(enumerate(slots))[:: -1 if is_from_the_end else 1]:
+        mark, is_in_the_name = f"{{{number}}}", not slot.after.endswith("/")
+        marked, found = zip(*_marked(paths, slot.kinds, mark, is_in_the_name), strict=True)
+        varies = 2 * len(set(found) - {""}) > min(len(slot.kinds), 4)  # Or it is fixed text.
+        if len(slot.kinds) > 1 and varies and found.count("") <= (1 - _LEAST_SHARE) * len(paths):
+            paths = list(itertools.compress(marked, found))
+            shared.append(number)
+    return sorted(shared), paths
 
 
-def _marked(paths: Sequence[str], values: set[str], mark: str) -> list[str]:
-    """With the longest of these values replaced, or the first of equally long ones."""
+def _paired(slots: Sequence[_Slot], shared: list[int], masks: list[list[str]]) -> tuple[str, str]:
+    """The templates of the images and of the masks."""
+    roles = list(map(_role_of, slots))
+    fields = {n: role for n, role in enumerate(roles) if role == "split"}
+    *outer, case = [n for n in shared if n not in fields] or [-1]
+    fields[case] = "case"
+    for n in outer:  # A few sites only tell cases apart, and would be too few groups to split.
+        is_few = len(slots[n].kinds) < FEWEST_CASES and not roles[n]
+        free = [x for x in ("label", "group")[:: 1 if is_few else -1] if x not in fields.values()]
+        fields |= {n: free[0]} if free else {}
+    if "group" in roles and "group" not in fields.values():
+        fields.setdefault(roles.index("group"), "group")
+    cases = len(set(zip(*(slots[n].values for n in shared), strict=True))) or 1
+    files_of_a_case = len(slots[0].values) / cases
+    fields = {
+        n: "channel" for n, x in enumerate(slots) if 1 < len(x.kinds) <= files_of_a_case
+    } | fields
+    levels = [_Slot.of(x) for x in zip(*masks, strict=True)]
+    named = [n for n, level in enumerate(levels) if level.are_words and len(masks) > cases][-1:]
+    text = "/".join(x.text("structure" * (n in named)) for n, x in enumerate(levels))
+    text = re.sub(r"\{(\d+)\}", lambda x: _wildcard(fields.get(int(x[1]), "")), text)
+    return "".join(slot.text(fields.get(n, "")) for n, slot in enumerate(slots)), text
+
+
+def _wildcard(field: str) -> str:
+    return f"{{{field}}}" if field else "*"
+
+
+def _marked(
+    paths: Sequence[list[str]], values: set[str], mark: str, is_in_the_name: bool
+) -> Iterator[tuple[list[str], str]]:
+    """Each with the longest of these values replaced, and that value."""
     known = {names.without_zeros(names.plain(value)) for value in values}
     lengths = sorted({len(_TOKEN.findall(value)) for value in values}, reverse=True)
 
-    def marked(path: str) -> str:
-        tokens = _TOKEN.findall(path)
-        for length in lengths:
-            spans = ("".join(tokens[n : n + length]) for n in range(len(tokens) - length + 1))
-            found = next((x for x in spans if names.without_zeros(x.casefold()) in known), None)
-            if found:  # A bare number may stand for something else further on.
-                whole = rf"(?<![\d{{]){re.escape(found)}(?![\d}}])"
-                return re.sub(whole, mark, path, count=int(found.isdecimal()))
-        return path
+    def first_in(name: str) -> str:
+        tokens = _TOKEN.findall(name)
+        spans = ("".join(tokens[n : n + x]) for x in lengths for n in range(len(tokens) - x + 1))
+        return next((x for x in spans if names.without_zeros(x.casefold()) in known), "")
 
-    return list(map(marked, paths))
+    for levels in paths:
+        each = list(enumerate(map(first_in, levels)))[:: -1 if is_in_the_name else 1]
+        home, found = next((x for x in each if x[1]), (0, ""))
+        whole = re.compile(rf"(?<![\d{{]){re.escape(found)}(?![\d}}])")
+        if found.isdecimal():  # A bare number may stand for something else in another place.
+            yield [whole.sub(mark, x, 1) if n == home else x for n, x in enumerate(levels)], found
+        else:
+            yield [whole.sub(mark, x) for x in levels] if found else levels, found

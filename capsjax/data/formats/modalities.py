@@ -25,6 +25,7 @@ class Levels(NamedTuple):
     median: float
     bright: float
     high: float
+    are_whole: bool
 
     @classmethod
     def of(cls, channel: np.ndarray) -> Self:
@@ -32,9 +33,8 @@ class Levels(NamedTuple):
         sample, low = channel[::step, ::step, ::step], channel.min().item()
         dark, bright = np.percentile(sample, (1, 99)).tolist()
         above = sample[sample > low]
-        return cls(
-            low, dark, np.median(above).item() if above.size else low, bright, channel.max().item()
-        )
+        median = np.median(above).item() if above.size else low
+        return cls(low, dark, median, bright, channel.max().item(), not (sample % 1).any())
 
     @property
     def are_beyond_bone(self) -> bool:
@@ -47,15 +47,16 @@ class Levels(NamedTuple):
 
     @property
     def may_be_a_crop_of_ct(self) -> bool:
-        """MR has a background at zero or, once it is standardised, only small values."""
+        """MR has a background at zero, and nothing below it."""
         has_fat = self.dark < -_LARGEST_STANDARDISED and self.bright < HOUNSFIELD[1]
-        is_soft = self.low != 0 and _LARGEST_STANDARDISED < self.high < _BRIGHTEST_SOFT_TISSUE
+        is_soft = self.low != 0 and self.high < _BRIGHTEST_SOFT_TISSUE
         return self.has_air or has_fat or is_soft
 
     @property
     def are_no_hounsfield_units(self) -> bool:
         """They were scaled to 0 to 1, to bytes or to a deviation of 1, or lack their intercept."""
-        is_scaled = max(-self.low, self.high) < _LARGEST_STANDARDISED and self.low < self.high
+        is_standardised = -self.low < _LARGEST_STANDARDISED > self.high and not self.are_whole
+        is_scaled = (is_standardised and abs(self.median) < 1) or 0 <= self.low < self.high <= 1
         lacks_its_intercept = self.low > _DARKEST_TISSUE and self.dark < 100 and self.bright > 900
         is_shifted = lacks_its_intercept and self.median > 700
         return is_scaled or (self.low, self.high) == (0, 255) or is_shifted
@@ -66,7 +67,7 @@ def modality_of(scans: Sequence[Levels], declared: str) -> str:
     if declared == CT:
         others = sum(x.are_no_hounsfield_units or x.are_beyond_bone for x in scans)
         return RAW if 2 * others > len(scans) else CT
-    is_ct = 2 * sum(x.has_air for x in scans) >= len(scans) or all(
-        x.may_be_a_crop_of_ct for x in scans
-    )
+    have_units = any(x.high > _LARGEST_STANDARDISED for x in scans)
+    are_crops = have_units and all(x.may_be_a_crop_of_ct for x in scans)
+    is_ct = are_crops or 2 * sum(x.has_air for x in scans) >= len(scans)
     return declared or (CT if scans and is_ct else MR)

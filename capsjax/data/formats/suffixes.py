@@ -33,7 +33,7 @@ _FORMATS = {
     ".rar .7z .zst": ("archives of another format", True, "Unpack them."),
     ".numbers": ("Apple's spreadsheets", False, "Export them as CSV."),
     ".json .xml .geojson": (
-        "JSON or XML files, other than COCO's",
+        "JSON or XML files, other than lists and COCO's",
         False,
         f"If they hold labels: {_AS_CSV}",
     ),

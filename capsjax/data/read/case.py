@@ -172,7 +172,8 @@ class ScanFiles(CaseFiles):
             if modality == CT and (levels.are_no_hounsfield_units or levels.are_beyond_bone):
                 raise Unreadable(
                     f"{self.entry.path}: it runs from {levels.low:g} to {levels.high:g}, and CT "
-                    "is read in Hounsfield units, with air at -1000. Convert it to those"
+                    "is read in Hounsfield units, with air at -1000. Convert it to those, or train "
+                    "with --modality"
                 )
             if modality == MR and is_stated is None and levels.has_air:
                 log.warning(

@@ -115,7 +115,7 @@ EVIDENT = {
 AMBIGUOUS = {
     "two kinds of masks": (
         flat("images") | {"mask/{}_mask.gif": QUARTER, "1st_manual/{}_manual1.gif": SMALL},
-        [0.0625, 0.25, 0.3125],
+        [0.0625, 0.25, 0.3125, 0.3125],
     ),
     "two kinds of masks, of which one names the split": (
         {
@@ -123,7 +123,7 @@ AMBIGUOUS = {
             "train/mask/{}_train_mask.gif": QUARTER,
             "train/1st_manual/{}_manual1.gif": SMALL,
         },
-        [0.0625, 0.25, 0.3125],
+        [0.0625, 0.25, 0.3125, 0.3125],
     ),
     "train beside a stray folder": (
         flat("train/a", "train/b", "samples"),

@@ -1,5 +1,6 @@
 """Patients, sites and masks never become classes, and what a refusal advises reads the data."""
 
+import json
 import re
 
 import numpy as np
@@ -56,6 +57,25 @@ REFUSED = {
     "folders of other prefixes": (
         {"scan_{}/a.png": None, "roi_{}/b.png": QUARTER},
         (0.25, SIX),
+    ),
+    "two times and what has changed": (
+        each("train/<x>/train_{}.png", x="A B")
+        | each("test/<x>/test_{}.png", x="A B")
+        | {f"{x}/label/{x}_{{}}.png": QUARTER for x in ("train", "test")},
+        (0.25, {"train": 6, "test": 6}),
+    ),
+    "a number that all the paths have": (
+        each("raw/sub-{0}/ses-1/sub-{0}_ses-1_<x>.png", x="adc dwi")
+        | {"out/sub-{0}/ses-1/roi.png": QUARTER},
+        (0.25, SIX),
+    ),
+    "classes in one folder, beside their numbers": (
+        each("images/<x>/<x>{}.png", x="a b") | {"images.txt": "{0} a/a{0}.png"},
+        ("a b", TWELVE),
+    ),
+    "classes under the heading group": (
+        {"sub-{0}/{0}x.png": None, "participants.tsv": "participant_id\tgroup\nsub-{0}\t{3}"},
+        ("a b", SIX),
     ),
     "classes inside sites": (
         each("site_1/<x>/{}.png", x="cat dog") | each("site_2/<x>/1{}.png", x="cat dog"),
@@ -188,6 +208,21 @@ def test_a_sheet_may_label_patients_whose_folders_hold_their_images(tmp_path):
     sheet = {"train_labels.csv": "BraTS21ID,MGMT_value\n{0},{1}"}
     train = read(build(tmp_path, files | sheet)).splits["train"]
     assert train.labels.tolist() == [0, 0, 1, 1] * 3 and len(set(train.groups)) == 6
+
+
+def test_a_json_list_rivals_the_folders_and_sidecars_are_no_lists(tmp_path):
+    build(tmp_path, {"north/{}.png": None, "south/1{}.png": None})
+    labels = {path.name: "ab"[n % 2] for n, path in enumerate(tmp_path.rglob("*.png"))}
+    for n in range(6):
+        (tmp_path / f"north/{n}.txt").write_text("0 0.5 0.5 0.1 0.1")
+    for content in (labels, [{"image": x, "class": y} for x, y in labels.items()]):
+        (tmp_path / "truth.json").write_text(json.dumps(content))
+        with pytest.raises(capsjax.InputError, match="otherwise than their folders") as refusal:
+            read(tmp_path)
+        assert [outline(read(tmp_path, x))[0] for x in offers(refusal.value)] == [
+            "a b",
+            "north south",
+        ]
 
 
 def test_a_misnamed_mask_names_its_case(tmp_path):

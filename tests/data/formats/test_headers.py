@@ -110,6 +110,7 @@ def classes(root, one, other):
     ("one", "other", "modality"),
     [
         (lambda: tissue(5), lambda: tissue(60), "CT"),
+        (lambda: tissue(5, 2), lambda: tissue(60, 2), "CT"),
         (lambda: tissue(40, 300, -32768), lambda: tissue(40, 300, -32768), "CT"),
         (lambda: tissue(9000, 900, -300), lambda: tissue(9000, 900, -300), "MR"),
         (lambda: tissue(100, 20, 0), lambda: tissue(100, 20, 0), "MR"),
