@@ -4,7 +4,7 @@ import collections
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 SPLITS = {
@@ -20,12 +20,14 @@ MASK_WORDS = frozenset(
 )
 LABEL_WORDS = frozenset(
     ("label", "labels", "class", "classes", "classname", "classid", "category", "target", "tags")
-    + ("diagnosis", "dx", "species", "breed")
+    + ("diagnosis", "dx", "species", "breed", "emotion")
 )
 PART_WORDS = IMAGE_WORDS | {"part", "batch", "shard", "chunk", "fold", "split", "subset"}
 SITE_WORDS = frozenset(("site", "centre", "center", "hospital", "scanner", "camera"))
 # These say nothing about what a folder's images show.
 EMPTY_WORDS = IMAGE_WORDS | {"set", "data", "dataset", "all", "unknown", "unlabeled", "unlabelled"}
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_NO_NUMBER = re.compile(r"nan|-?inf(inity)?|n/?a|null|#.+[!?A]", re.IGNORECASE)
 _UNKNOWN = {
     "",
     "na",
@@ -70,6 +72,12 @@ def is_unknown(identity: str) -> bool:
     return letters(identity) in _UNKNOWN
 
 
+def gaps_among(labels: Collection[str]) -> list[str]:
+    """What a program has put for a missing value, among labels that are numbers."""
+    gaps = sorted(filter(_NO_NUMBER.fullmatch, labels))
+    return gaps if sum(map(str.isdecimal, labels)) == len(labels) - len(gaps) > 0 else []
+
+
 def split_in(*names: str) -> str | None:
     """The split that the first of these names to mention one does, as "test_images" does."""
     return next((SPLITS[x] for name in names for x in words(name) if x in SPLITS), None)
@@ -79,22 +87,15 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
     """Maps each name to its commonest spelling. Single letters keep their case, as in EMNIST."""
 
     def key(name: str) -> str:
-        return plain(name) if len(tidy(name)) > 1 else tidy(name)
+        core = tidy(name.translate(_FULL_WIDTH)).rstrip(".\0") or name
+        return core.casefold() if len(core) > 1 else core
 
     counts = collections.Counter(names)
-    usual = {key(name): tidy(name) for name in sorted(counts, key=lambda x: (counts[x], x))}
+    usual = {
+        key(name): tidy(name)
+        for name in sorted(counts, key=lambda x: (counts[x], x.isascii(), -len(tidy(x)), x))
+    }
     return {name: usual[key(name)] for name in counts}
-
-
-def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Pairs that differ only in the width of their letters, or in punctuation at their ends."""
-    firsts: dict[str, str] = {}
-    pairs = []
-    for name in names:
-        core = unicodedata.normalize("NFKC", name).strip(".,;:!*_\0 ")
-        if (first := firsts.setdefault(core, name)) != name:
-            pairs.append((first, name))
-    return pairs
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

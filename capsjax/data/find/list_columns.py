@@ -294,6 +294,8 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     sure, all_flags = _flag_columns(table, others, set()), _flag_columns(table, others, {_UNSURE})
     are_signs = not any(_ABSENT & table.contents[column] for column in all_flags)
     headed = [x for x in others if names.LABEL_WORDS.intersection(names.words(table.heading(x)))]
+    if not (headed or all_flags[1:]):
+        headed = [x for x in others if may_be_of_labels([table.heading(x)])]
     if len(all_flags) > 1 and (sure == all_flags or are_signs) and set(headed) <= set(all_flags):
         if len(headed) != 1:
             return Columns(roles, all_flags)

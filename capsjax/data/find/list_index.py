@@ -137,6 +137,9 @@ def tidied(index: Index, reading: Reading) -> Index:
     if not reading.label_separator:
         entries = _split_if_joined(entries, notes)
     usual = names.spellings(label for entry in entries for label in entry.labels)
+    for gap in names.gaps_among(usual):
+        path = next(entry.path for entry in entries if gap in entry.labels)
+        raise InputError(f"The label of {path} is {gap!r}. Give it a number, or remove its line.")
     entries = [x._replace(labels=tuple({usual[label] for label in x.labels})) for x in entries]
     notes += [f"The label {x!r} is read as {y!r}." for x, y in usual.items() if names.tidy(x) != y]
     if several := [entry.path.name for entry in entries if len(entry.labels) > 1]:

@@ -25,6 +25,7 @@ SUFFIXES = (*TEXT_SUFFIXES, ".json", *sheets.WORKBOOKS, sheets.PARQUET)
 
 _SEPARATORS = ",;\t|"
 _LINES_TO_JUDGE_BY, _MOST_BYTES_OF_JSON = 500, 2**26
+_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+0\d")
 _NUMBERED = re.compile(r".*\d.*(?<!id)(?<!name)", re.IGNORECASE)  # BraTS21ID is a heading.
 
 csv.field_size_limit(2**27)  # A cell may hold a whole mask, or an image.
@@ -122,6 +123,8 @@ def decoded(path: Path) -> str:
 
 def as_label(cell: str) -> str:
     """Spreadsheets write 1 as 1.0, and a quote keeps them from taking a text for a formula."""
+    if _EXPONENT.fullmatch(cell) and float(cell).is_integer():  # As numpy.savetxt writes it.
+        return str(int(float(cell)))
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", re.sub(r"^'(?=[=+@-])", "", cell.strip()))
 
 
@@ -166,7 +169,13 @@ def _by_ids(lines: list[Line], is_an_id: Callable[[str], bool]) -> _Found | None
     lines = [line for line in lines if line.has_separator]
     first = next(n for n, x in enumerate(lines) if x.cells.get(columns[-1]) in named[columns[-1]])
     # The lines just above may be entries whose files are missing, and must not pass for a title.
-    while first and _NUMBERED.fullmatch(lines[first - 1].cells.get(columns[-1], "")):
+    known = {cell for line in lines[first:_LINES_TO_JUDGE_BY] for cell in line.cells.items()}
+
+    def is_an_entry(cells: Cells) -> bool:
+        has_a_known_value = 0 < len(known & cells.items()) < len(cells)
+        return has_a_known_value or bool(_NUMBERED.fullmatch(cells.get(columns[-1], "")))
+
+    while first and is_an_entry(lines[first - 1].cells):
         first -= 1
     header = lines[first - 1].cells if first else {}
     are_labels = all(

@@ -11,7 +11,6 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from capsjax import names
 from capsjax.data.cache import Store, decode_once, stamp
 from capsjax.data.dataset import Dataset, Scanning, Split
 from capsjax.data.formats import masks, scan_files
@@ -83,7 +82,7 @@ def read_index(index: Index, root: Path, source: Path, reading: Reading) -> Data
         {str(name): whole.take(np.flatnonzero(places == name)) for name in np.unique(places)},
         task,
         str(source),
-        (*index.notes, *decoded["notes"], *_remarks(task)),
+        (*index.notes, *decoded["notes"]),
         resizes=isinstance(whole.images, Rows) and not scanning.modalities,
         account=tuple(dict.fromkeys(index.account)),
         sizes=tuple((*x, n) for x, n in collections.Counter(map(tuple, sides)).most_common()),
@@ -97,11 +96,6 @@ def _groups_of(entries: Sequence[Entry], digests: np.ndarray) -> np.ndarray | No
     if all(entry.group is None for entry in entries):
         return None
     return np.array([x.group or f"file {y:016x}" for x, y in zip(entries, digests, strict=True)])
-
-
-def _remarks(task: Task) -> Iterator[str]:
-    for one, other in names.look_alikes(task.class_names):
-        yield f"{one!r} and {other!r} are read as two classes. If they are one, respell it."
 
 
 def _from_the_cache(

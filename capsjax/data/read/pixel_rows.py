@@ -78,7 +78,9 @@ def read_pixel_rows(path: Path, label: str) -> tuple[dict[str, np.ndarray], str]
     are_bytes = all(np.array_equal(x, x.clip(0, 255).round()) for x in stacks.values())
     are_bytes &= max(x.max() for x in stacks.values()) > 1
     usual = names.spellings(itertools.chain(*labels.values()))
-    are_numbers = all(x.isdecimal() and len(x) < 10 for x in usual)
+    for gap in names.gaps_among(usual):
+        raise InputError(f"A label in {path} is {gap!r}. Give it a number, or remove its line.")
+    are_numbers = all(x.isdecimal() and len(x) < 10 for x in usual.values())
     arrays = {f"x_{x}": y.astype(np.uint8) if are_bytes else y for x, y in stacks.items()}
     for split, own in labels.items():
         arrays[f"y_{split}"] = np.array([usual[x] for x in own]).astype(int if are_numbers else str)

@@ -208,6 +208,8 @@ def test_a_list_may_give_splits_and_groups(tmp_path):
         ("path,age,ward\nimg/c.png,31,north", "which column .* has the labels"),
         ("path,label,class\nimg/c.png,a,b", "several label columns"),
         ("path,label,split\nimg/c.png,a,later", "Line 2 .* split 'later'"),
+        ("path,label\na b.png,1\nc.png,#N/A", "c.png is '#N/A'"),
+        ("id,label\ngone,x\nc,x\na b,y", "gone: No such file"),
         ("", "lists no images"),
     ],
 )
@@ -230,9 +232,7 @@ def test_one_wide_line_does_not_widen_the_others(tmp_path, start):
 
 
 @pytest.mark.parametrize("spelling", ["cat.", "ｃａｔ"])
-def test_labels_that_look_alike_are_named(tmp_path, spelling):
-    for name in "abc":
-        save_image(tmp_path / f"{name}.png", np.zeros((4, 4), np.uint8))
-    (tmp_path / "list.csv").write_text(f"a.png,cat\nb.png,{spelling}\nc.png,dog", "utf-8")
-    [note] = load_dataset(tmp_path / "list.csv").notes
-    assert note.startswith(f"'cat' and '{spelling}' are read as two classes")
+def test_labels_that_look_alike_are_one(tmp_path, spelling):
+    data = read_list(tmp_path, f"a b.png,cat\né.png,{spelling}\nc.png,dog")
+    assert labels_of(data) == {"train": ["cat", "cat", "dog"]}
+    assert f"The label '{spelling}' is read as 'cat'." in data.notes
