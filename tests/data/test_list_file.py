@@ -13,7 +13,7 @@ from capsjax.data.split.division import divide
 from capsjax.settings.keys import Data
 
 from helpers import write_folders, write_npz
-from scanners import phantom, save_cases, save_nifti, save_series
+from scanners import dicom_of, phantom, save_cases, save_dicom, save_nifti, save_series
 from scenes import block, build, read
 
 
@@ -78,6 +78,12 @@ def several_series_in_a_folder(root):
     return []
 
 
+def xrays_without_a_suffix(root):
+    for n in range(24):
+        save_dicom(root / "ab"[n % 2] / f"IM{n}", dicom_of(phantom(n)[0][0], Modality="DX"))
+    return []
+
+
 def key_slices(root):
     for n in range(24):
         save_series(root / "ab"[n % 2], phantom(n)[0][: 1 + (n > 1)], name=f"{n}_{{}}.dcm")
@@ -91,6 +97,7 @@ def key_slices(root):
         run_lengths,
         several_series_in_a_folder,
         key_slices,
+        xrays_without_a_suffix,
         class_folders,
         odd_class_names,
         several_labels,

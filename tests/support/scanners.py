@@ -7,6 +7,8 @@ import numpy as np
 import pydicom
 from pydicom import uid
 
+from capsjax.data.formats.volumes import Volume
+
 PATIENT = "Quibblesworth"
 # From an index of an upright array to the right, the front and the head.
 UPRIGHT = np.array([[0, 0, -1, 40], [0, -1, 0, 30], [1, 0, 0, -20], [0, 0, 0, 1]], float)
@@ -20,6 +22,17 @@ def phantom(seed, sides=(8, 12, 10)):
         depth, width = random.integers(0, [sides[0] - 3, sides[2] - 4])
         mask[depth : depth + 4, height : height + 4, width : width + 5] = value
     return np.int16(np.array([300, 600, 50])[mask] + random.integers(0, 40, sides)), mask
+
+
+VOXELS, MASK = phantom(0)
+SPACING = (2.5, 0.5, 0.75)
+
+
+def assert_reads(path, expected=VOXELS, spacing=SPACING):
+    volume = Volume.open([path])
+    np.testing.assert_array_equal(volume.read()[..., 0], expected)
+    assert volume.grid.spacing == spacing
+    return volume
 
 
 def placed(spacing=(1, 1, 1)):

@@ -31,9 +31,8 @@ def require_classes(tree: Tree, index: Index) -> None:
     start = f"The folders {abridged(sorted(classes))} in {tree.root}"
     for sign in _signs(tree, classes):
         raise Unfit(f"{start} {sign} {_AFTER_ALL}")
-    trained, held = (
-        {x.labels for x in index.entries if (x.split == "train") == y} for y in (True, False)
-    )
+    trained = {entry.labels for entry in index.entries if entry.split == "train"}
+    held = {entry.labels for entry in index.entries if entry.split != "train"}
     if len(trained) >= FEWEST_CASES and held and trained.isdisjoint(held):
         raise Unfit(f"{start} differ from split to split, as patients do. {_AFTER_ALL}")
     as_classes = {"--label=folder": f"the classes are {abridged(sorted(classes))}"}
@@ -66,8 +65,9 @@ def _masks_in(classes: Classes) -> list[Path]:
 
 
 def _below(name: str, file: File) -> Folders:
-    """Its folders within that of its class."""
-    return file.folders[[*map(names.plain, file.folders)].index(names.plain(name)) + 1 :]
+    """Its folders within that of its class, which may be spelled otherwise."""
+    spelled = [*map(names.letters, file.folders), wanted := names.letters(name)]
+    return file.folders[spelled.index(wanted) + 1 :]
 
 
 def _signs(tree: Tree, classes: Classes) -> Iterator[str]:
@@ -79,9 +79,8 @@ def _signs(tree: Tree, classes: Classes) -> Iterator[str]:
     if len(classes) >= FEWEST_CASES:
         if 2 * sum(len(files) == 1 for files in classes.values()) > len(classes):
             yield f"mostly hold one case each, as patients' folders would. {cure}"
-        if len(stems := {_names_in(name, x) for name, x in classes.items()}) == 1 and (
-            same := stems.pop()
-        ):
+        [same, *others] = {_names_in(name, files) for name, files in classes.items()}
+        if same and not others:
             yield f"each hold {abridged(same)}, as patients' folders would. {cure}"
     unread = (
         x.path for x in tree.others if suffixes.holds_images(x.path.name) and is_named_as_a_mask(x)
@@ -91,10 +90,10 @@ def _signs(tree: Tree, classes: Classes) -> Iterator[str]:
     for unused in (path for path in unread if path.parent != tree.root):
         yield f"hold masks that nothing uses, such as {unused}. Save them as PNG or NIfTI."
     words = [set(names.words(name)) for name in classes]
-    of_masks = [name for name, x in zip(classes, words, strict=True) if x & names.MASK_WORDS]
-    if of_masks and any(x & names.IMAGE_WORDS and not x & names.MASK_WORDS for x in words):
+    drawn = [name for name, x in zip(classes, words, strict=True) if x & names.MASK_WORDS]
+    if drawn and any(x & names.IMAGE_WORDS and not x & names.MASK_WORDS for x in words):
         yield (
-            f"are named for images and masks. No mask in {of_masks[0]}/ is named like an image, so "
+            f"are named for images and masks. No mask in {drawn[0]}/ is named like an image, so "
             "rename them, or give a CSV list with the columns image and mask."
         )
 

@@ -6,23 +6,11 @@ from collections.abc import Collection
 
 from capsjax import names
 
+_OF_CASES = "patient pat pt pid subject subj sub id participant case study exam series scan donor"
 _WORDS = {
-    "patients or cases": {"patient", "pat", "pt", "pid", "p", "subject", "subj", "sub", "s", "id"}
-    | {
-        "participant",
-        "case",
-        "study",
-        "exam",
-        "series",
-        "scan",
-        "donor",
-        "mouse",
-        "slide",
-        "video",
-    },
-    "sites": names.SITE_WORDS | {"clinic", "institution", "vendor", "lab", "cohort", "source"},
-    "parts of one set": names.PART_WORDS
-    | {"base", "set", "disk", "cd", "dvd", "folder", "session"},
+    "patients or cases": {*_OF_CASES.split(), "mouse", "slide", "video", "p", "s"},
+    "sites": {*names.SITE_WORDS, "clinic", "institution", "vendor", "lab", "cohort", "source"},
+    "parts of one set": {*names.PART_WORDS, "base", "set", "disk", "dvd", "folder", "session"},
 }
 FEWEST_CASES = 5  # Fewer folders say nothing by their number.
 
@@ -38,9 +26,10 @@ def kind_of_folders(folders: Collection[str]) -> str:
         is_marked = not words.isdisjoint(first) and 4 * count > 3 * len(folders)
         if is_marked and (are_numbered or (len(first[0]) > 3 and kind != "parts of one set")):
             return kind
-        if are_numbered and all(
-            len(x) > 1 and x[-1] in words - {"s", "p"} for x in map(names.words, folders)
-        ):
+        ends_so = all(
+            x[1:] and x[-1] in words and len(x[-1]) > 1 for x in map(names.words, folders)
+        )
+        if are_numbered and ends_so:
             return kind
     return "patients or cases" if _are_ids(folders) else ""
 

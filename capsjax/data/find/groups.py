@@ -85,7 +85,7 @@ def _in_headers(entries: Sequence[Entry]) -> Iterator[tuple[str, Names]]:
 
 def _dicom_file_of(path: Path) -> Path | None:
     """A series may be named by its folder."""
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112  Path's own raises for a name that is too long.
         return next(iter(scan_files.files_of(path)), None)
     return path if scan_files.is_dicom(path) else None
 

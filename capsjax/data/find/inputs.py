@@ -12,7 +12,12 @@ from capsjax.data.find.template import Template, is_template
 from capsjax.data.find.tree import File, Tree
 from capsjax.data.find.walk import walk
 from capsjax.data.formats import pictures
-from capsjax.data.formats.scan_files import dicom_images_among, files_of, is_tiff, volumes_among
+from capsjax.data.formats.scan_files import (
+    dicom_images_among,
+    is_tiff,
+    stands_for_a_volume,
+    volumes_among,
+)
 from capsjax.data.index import Entry, Index
 from capsjax.errors import InputError
 from capsjax.files import PathLike, is_file, local_path
@@ -46,10 +51,7 @@ def index_of_inputs(
             found.append(path)
             continue
         inside = _inside(path, are_volumes, () if tail else endings)
-        tree = Tree(path, [File(x, x.relative_to(path).parts[:-1]) for x in inside], [])
-        relative = (x for x in mask_selectors if is_template(x) or not Path(x).is_absolute())
-        masks = {*masks_among(tree.images), *itertools.chain(*map(tree.named_by, relative))}
-        left_out += sorted(file.path for file in masks) if len(masks) < len(inside) else []
+        left_out += _masks_in(path, inside, mask_selectors, template)
         found += inside
     notes = []
     if unwanted := set(left_out):
@@ -85,29 +87,30 @@ def _inside(folder: Path, are_volumes: bool, endings: Sequence[str]) -> list[Pat
     return inside
 
 
+def _masks_in(
+    folder: Path, inside: list[Path], selectors: Iterable[str], images: str
+) -> list[Path]:
+    """As in training, a file that fits the templates of both belongs to the narrower one."""
+    tree = Tree(folder, [File(x, x.relative_to(folder).parts[:-1]) for x in inside], [])
+    named = (tree.named_by(x) for x in selectors if not Path(x).is_absolute())
+    masks = {file.path for file in itertools.chain(masks_among(tree.images), *named)}
+    if is_template(images) and (own := {x.path for x in tree.named_by(images)}) < masks:
+        masks -= own
+    return sorted(masks) if len(masks) < len(inside) else []
+
+
 def _with_their_channels(paths: Sequence[Path], endings: Sequence[str], are_volumes: bool) -> Index:
     """One file of a case stands for all, which lie beside it."""
     cases = {case_of(path, endings) if path.exists() else path: path for path in paths}
     folders = dict.fromkeys(path.parent for path in paths if path.exists())
-    beside = sorted(
-        x for folder in folders for x in folder.iterdir() if case_of(x, endings) in cases
-    )
-    parts = {part for path in beside if are_volumes for part in files_of(path) if part != path}
-    parts -= {
-        files_of(path)[0] for path in parts if files_of(path)
-    }  # A header stands for its voxels.
-    files = (
-        File(x, ()) for x in beside if x not in parts and (files_of if are_volumes else is_file)(x)
-    )
-    found = Cases.of(contrasts.with_fields(files, endings), endings)
+    beside = sorted(x for folder in folders for x in folder.iterdir())
+    wanted = [path for path in beside if case_of(path, endings) in cases]
+    readable = filter(stands_for_a_volume if are_volumes else is_file, wanted)
+    found = Cases.of(contrasts.with_fields((File(x, ()) for x in readable), endings), endings)
     whole = {case_of(file.path, endings): own for file, own in found.files.items()}
     each = (whole.get(case) or [path] * (case == path) for case, path in cases.items())
-    return Index(
-        [Entry(x[0], other_channels=tuple(x[1:])) for x in each if x],
-        [],
-        [],
-        (*found.faults.values(),),
-    )
+    entries = [Entry(x[0], other_channels=tuple(x[1:])) for x in each if x]
+    return Index(entries, [], [], (*found.faults.values(),))
 
 
 def _by_template(paths: Sequence[Path], tail: Template, channels: Sequence[str]) -> Index:

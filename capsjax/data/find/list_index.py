@@ -47,7 +47,9 @@ def _declared_by(entry: Entry) -> Declared:
     endings = tuple(contrasts.ending_of(path)[1] for path in entry.channels)
     if len(set(endings)) < len(endings):  # Each channel may have a folder.
         endings = tuple(names.plain(path.parent.name) for path in entry.channels)
-    return declared._replace(contrasts=endings) if entry.other_channels else declared
+    has_nnunets_name = entry.masks and entry.path.name.replace("_0000.", ".") == entry.masks[0].name
+    has_contrasts = entry.other_channels or (has_nnunets_name and endings == ("0000",))
+    return declared._replace(contrasts=endings) if has_contrasts else declared
 
 
 def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: str) -> Index:

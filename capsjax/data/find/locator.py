@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from capsjax import names
 from capsjax.data.find.mask_pairs import is_named_as_a_mask
 from capsjax.data.find.tree import File, Folders, Tree
-from capsjax.data.formats.scan_files import files_of
+from capsjax.data.formats.scan_files import files_of, is_dicom
 from capsjax.data.reading import choices, flags
 from capsjax.files import is_file
 
@@ -25,7 +25,7 @@ class Locator:
         self._index = functools.cache(self._make_index)
 
     def knows(self, text: str) -> bool:
-        return _is_a_series(self._root, text) or bool(self._matches(text, narrowed=True))
+        return _is_dicom_at(self._root, text) or bool(self._matches(text, narrowed=True))
 
     def is_a_folder(self, text: str) -> bool:
         """Whether this names a folder of images, or a template's group."""
@@ -56,7 +56,7 @@ class Locator:
             preferences.append(lambda file: names.split_in(*file.folders) == split)
 
         def locate(text: str) -> Path:
-            if not narrowed and (is_file(path.parent / text) or _is_a_series(path.parent, text)):
+            if not narrowed and (is_file(path.parent / text) or _is_dicom_at(path.parent, text)):
                 return path.parent / text
             found = self._matches(text, narrowed)
             for prefers in preferences if len(found) > 1 else ():
@@ -109,10 +109,12 @@ class Locator:
         return self._tree().select("images", self._images) if narrowed else self._tree().images
 
 
-def _is_a_series(folder: Path, text: str) -> bool:
-    """Whether this is the path of a DICOM series, which need not lie below the list."""
+def _is_dicom_at(folder: Path, text: str) -> bool:
+    """Whether this is the path of a DICOM file or series, which need not lie below the list."""
     path = folder / text.partition("|")[0]
-    return "/" in text and files_of(path) not in ([], [path])
+    return "/" in text and (
+        files_of(path) not in ([], [path]) or (is_dicom(path) and is_file(path))
+    )
 
 
 def _parts(text: str) -> list[str]:

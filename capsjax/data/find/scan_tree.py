@@ -23,11 +23,11 @@ MOST_PREVIEWS, _MOST_KEY_SLICES = 3, 4
 
 def tree_of(tree: Tree, reading: Reading) -> Tree:
     """Pictures come first, as they may have been made from the scans that lie beside them."""
-    if reading.axes != 2 and scans.are_stacks(
-        [x.path for x in tree.named_by(reading.images) or tree.images]
-    ):
+    chosen = tree.named_by(reading.images) or tree.images
+    if reading.axes != 2 and scans.are_stacks([file.path for file in chosen]):
         return _with_scans(tree, reading, with_stacks=True)
-    not_masks = itertools.filterfalse(is_named_as_a_mask, tree.images)
+    masks = {file.path for file in tree.named_by(reading.masks)}
+    not_masks = (x for x in tree.images if x.path not in masks and not is_named_as_a_mask(x))
     pictures = len(list(itertools.islice(not_masks, MOST_PREVIEWS + 1)))  # More change nothing.
     misses_pictures = bool(reading.images) and not tree.has(reading.images)
     if pictures > MOST_PREVIEWS and not (reading.axes or misses_pictures):
@@ -35,7 +35,6 @@ def tree_of(tree: Tree, reading: Reading) -> Tree:
     found = sum(scans.is_scan(x.path) for x in tree.others)
     if not found:
         return tree
-    pictures -= min(len(tree.named_by(reading.masks)), pictures)
     if reading.axes or pictures < min(found, MOST_PREVIEWS + 1):
         return _with_scans(tree, reading)
     is_named = (
@@ -81,10 +80,8 @@ def _are_key_slices(
     alone = [path for path, own in slices.items() if own and path not in stacked]
     if not (series and alone):
         return False
-    if (
-        statistics.median(sum(len(slices[x]) for x in files) for files in series)
-        <= _MOST_KEY_SLICES
-    ):
+    depths = (sum(len(slices[path]) for path in files) for files in series)
+    if statistics.median(depths) <= _MOST_KEY_SLICES:
         return True
 
     def owner_of(path: Path) -> object:

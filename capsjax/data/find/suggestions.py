@@ -202,7 +202,9 @@ def _paired(slots: Sequence[_Slot], shared: list[int], masks: list[list[str]]) -
         n: "channel" for n, x in enumerate(slots) if 1 < len(x.kinds) <= files_of_a_case
     } | fields
     levels = [_Slot.of(x) for x in zip(*masks, strict=True)]
-    named = [n for n, level in enumerate(levels) if level.are_words and len(masks) > cases][-1:]
+    named = [n for n, level in enumerate(levels) if level.are_words and len(masks) > cases]
+    named = [n for n in named if "{" not in "".join(levels[n].kinds)]
+    named = sorted(named, key=lambda n: (len(levels[n].kinds), -n))[:1]
     text = "/".join(x.text("structure" * (n in named)) for n, x in enumerate(levels))
     text = re.sub(r"\{(\d+)\}", lambda x: _wildcard(fields.get(int(x[1]), "")), text)
     return "".join(slot.text(fields.get(n, "")) for n, slot in enumerate(slots)), text

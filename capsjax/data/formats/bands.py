@@ -10,7 +10,14 @@ from jaxtyping import Shaped
 from PIL import Image
 
 _MOST_BANDS_UNNAMED = 16
-FAULTS = (tifffile.TiffFileError, IndexError, KeyError, TypeError, AttributeError, RuntimeError)
+FAULTS = (
+    tifffile.TiffFileError,
+    ArithmeticError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+)
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Its errors are reported as ours.
 

@@ -3,6 +3,7 @@
 pydicom's own plugins are under the GPL, or may end the process on a damaged stream.
 """
 
+import logging
 from typing import Any
 
 import imagecodecs
@@ -27,6 +28,7 @@ def decode(frame: bytes, runner: Any) -> bytes:
 
 
 def register() -> None:
+    logging.getLogger("pydicom.pixels.decoders.base").disabled = True  # It also raises its errors.
     for decoder in map(pixels.get_decoder, DECODER_DEPENDENCIES):
         if "capsjax" not in decoder.available_plugins:
             decoder.add_plugin("capsjax", (__name__, "decode"))

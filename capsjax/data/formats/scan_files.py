@@ -97,6 +97,12 @@ def files_of(path: Path) -> list[Path]:
     return _own_files(path) or [path] * is_tiff(path) or sorted({x.path for x in _stack_at(path)})
 
 
+def stands_for_a_volume(path: Path) -> bool:
+    """A file of voxels does not, since its header does."""
+    files = files_of(path)
+    return bool(files) and path not in files[1:]
+
+
 def open_scan(path: Path) -> Scan:
     require_libraries()
     with explained(path):

@@ -30,6 +30,10 @@ FOLDERS = [
     "1st_manual",
     "0",
     "é ",
+    "ab",
+    "ab.",
+    "patient1",
+    "patient2",
     "[x]",
     "all",
 ]
@@ -81,6 +85,8 @@ SAID = [
     ".",
     "list.csv",
     "list.csv,x",
+    *("{label}/*", "**/{case}", "*/{case}_{structure}", "{channel}/{case}.png", "{split}/**"),
+    *("{group}/{case}", "{case}", "{x}", "{case}/x/", "**/{label}_{case}"),
     r"\d",
     " ",
 ]

@@ -72,6 +72,12 @@ def test_only_images_are_inputs(tmp_path, images, masks, selector):
     assert "Left out: 6 masks" in index.notes[0]
 
 
+def test_a_template_of_masks_that_fits_the_images_too_leaves_those_as_inputs(tmp_path):
+    build(tmp_path, {"{}_mri.png": None, "{}_liver.png": block()})
+    index = index_of_inputs([tmp_path], False, (), ["{case}_{structure}"], template="{case}_mri")
+    assert [x.path.name for x in index.entries] == [f"{n}_mri.png" for n in range(6)]
+
+
 def test_a_shells_pattern_loses_its_masks_and_a_class_called_mask_keeps_its_images(tmp_path):
     files = sorted(build(tmp_path / "a", {"x{}.png": None, "x{}_mask.png": block()}).iterdir())
     counts = [len(index_of_inputs(files, False, sifts_files=x).entries) for x in (False, True)]

@@ -18,7 +18,11 @@ from capsjax.errors import Unreadable
 from helpers import assert_close, save_image
 from scanners import (
     EVERY_WAY,
+    MASK,
     PATIENT,
+    SPACING,
+    VOXELS,
+    assert_reads,
     dicom_of,
     geometry_of,
     phantom,
@@ -30,16 +34,6 @@ from scanners import (
     stored_as,
 )
 from scenes import block, build, offers, read, said
-
-VOXELS, MASK = phantom(0)
-SPACING = (2.5, 0.5, 0.75)
-
-
-def assert_reads(path, expected=VOXELS, spacing=SPACING):
-    volume = Volume.open([path])
-    np.testing.assert_array_equal(volume.read()[..., 0], expected)
-    assert volume.grid.spacing == spacing
-    return volume
 
 
 def train(data):

@@ -17,18 +17,17 @@ from capsjax.data.formats.volumes import Volume
 from capsjax.data.index import Entry
 from capsjax.data.read.case import ScanFiles
 
-from scanners import dicom_of, phantom, save_dicom, save_nifti, save_series
+from scanners import (
+    MASK,
+    SPACING,
+    VOXELS,
+    assert_reads,
+    dicom_of,
+    save_dicom,
+    save_nifti,
+    save_series,
+)
 from scenes import offers, outline, read, said
-
-VOXELS, MASK = phantom(0)
-SPACING = (2.5, 0.5, 0.75)
-
-
-def assert_reads(path, expected=VOXELS, spacing=SPACING):
-    volume = Volume.open([path])
-    np.testing.assert_array_equal(volume.read()[..., 0], expected)
-    assert volume.grid.spacing == spacing
-    return volume
 
 
 @pytest.mark.parametrize("suffix", [".mhd", ".mha", ".nrrd", ".nhdr", ".hdr"])
