@@ -40,7 +40,7 @@ class Cases(NamedTuple):
         whole, faults = {}, {}
         for case in cases.values():
             [[some, *_], *_] = case.values()
-            if len(case) < len(channels) or not case.keys() >= set(channels):
+            if not case.keys() >= set(channels):
                 lacking = next(x for x in channels if x not in case)
                 faults[some] = f"{some.path}: its case has no file for the channel {lacking}"
             elif twice := next((x for x in case.values() if len(x) > 1), None):

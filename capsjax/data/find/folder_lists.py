@@ -112,7 +112,11 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
     by_folder = {entry.path: entry.labels for entry in classes.entries}
     class_names = {names.plain(label) for [label] in by_folder.values()}
     locator, rivals, count = Locator(tree.root, lambda: tree), list[File](), 0
-    for file, table in find(tree, Reading()).items():
+    try:
+        lists = find(tree, Reading())
+    except InputError as error:  # One that cannot be opened may hold the labels.
+        raise InputError(f"{error} If the folders are the classes, pass --label=folder.") from None
+    for file, table in lists.items():
         if not list_columns.says_more(table):
             continue
         is_headed = list_columns.may_be_of_labels(table.header.values())
@@ -144,11 +148,9 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
 
 def require_no_unused_sheet(tree: Tree, class_names: set[str]) -> None:
     """Refuses one that has labels for many images and names none, unless it has these classes."""
-    sheets = [
-        x
-        for x in tree.others
-        if _is_a_list(x.path.name) and x.path.suffix.lower() not in (".txt", ".json")
-    ]
+    lists = (x for x in tree.others if _is_a_list(x.path.name))
+    sheets = [x for x in lists if x.path.suffix.lower() not in (".txt", ".json")]
+    cure = " If the folders are the classes, pass --label=folder." * (len(class_names) > 1)
     read = find(tree, Reading(), sheets)
     for file in (x for x in apart_from_crowds(sheets) if x not in read and not _is_a_sample(x)):
         with contextlib.suppress(NotAList):
@@ -157,9 +159,6 @@ def require_no_unused_sheet(tree: Tree, class_names: set[str]) -> None:
             is_long = 2 * len(lines) >= max(len(tree.images), _FEWEST_LINES)
             agrees = len(class_names) > 1 and class_names <= cells
             if is_long and not agrees and list_columns.may_be_of_labels(header.cells.values()):
-                cure = " If the folders are the classes, pass --label=folder." * (
-                    len(class_names) > 1
-                )
                 raise Unfit(
                     f"{file.path} has labels, and names no image: its first line has "
                     f"{abridged([*map(repr, lines[0].cells.values())])}, and the images are named "

@@ -47,7 +47,8 @@ def index_of_folder(tree: Tree, reading: Reading) -> Index:
         groups = (group_of(path, reading.group) for path in paths)
         entries = [x._replace(group=group) for x, group in zip(entries, groups, strict=True)]
     used = {*index.sources, *(path for x in entries for path in x.paths)}
-    faults = (*index.faults, *_misnamed_masks(tree, index, used))
+    is_chosen = reading.images or reading.masks
+    faults = index.faults or (() if is_chosen else (*_misnamed_masks(tree, index, used),))
     return index._replace(entries=entries, notes=tree.left_out(used) + index.notes, faults=faults)
 
 
@@ -119,18 +120,26 @@ def _choose(tree: Tree, reading: Reading) -> Index:
             return folder_lists.read_lists(tree, lists, reading)
         if drawn := coco.read_drawings(tree, reading):
             return drawn
-    if not (pairs := read_pairs(tree, reading)):
-        pairs = None if reading.label else coco.read_drawings(tree, reading)
-    if not pairs:
+    if not (pairs := read_pairs(tree, reading) or _drawn(tree, reading)):
         return _classes_or_lists(tree, reading)
     masks = {mask for entry in pairs.entries for mask in entry.masks}
     images = tree.without(masks | {x.path for x in tree.images if is_named_as_a_mask(x)})
     if reading.label:
         return read_classes(_narrowed(images if images.images else tree, reading), reading)
-    if not _has_classes(images):
+    if pairs.classes_in or not _has_classes(images):
         return pairs
     hint = "The folders are also classes. To learn those instead, pass --label=folder."
     return pairs._replace(notes=[*pairs.notes, hint], classes_in="folder")
+
+
+def _drawn(tree: Tree, reading: Reading) -> Index | None:
+    """A list beside the outlines still labels the images for a classifier."""
+    if reading.label or not (index := coco.read_drawings(tree, reading)):
+        return None
+    if not (lists := ",".join(x.relative for x in folder_lists.with_labels(tree, reading))):
+        return index
+    hint = f"To learn the listed labels instead, pass {flags(label=lists)}."
+    return index._replace(notes=[hint], classes_in=lists)
 
 
 def _has_classes(tree: Tree) -> bool:
@@ -149,9 +158,8 @@ def _classes_or_lists(tree: Tree, reading: Reading) -> Index:
     try:
         index = read_classes(narrowed, reading)
         class_names = {names.plain(entry.labels[0]) for entry in index.entries}
-        if class_names <= set(map(names.plain, reading.model.class_names)):
-            return folder_lists.label_the_rest(tree, index)
-        doubts.require_classes(narrowed, index)
+        if not (are_known := class_names <= set(map(names.plain, reading.model.class_names))):
+            doubts.require_classes(narrowed, index)
     except Unfit:
         lists = folder_lists.with_labels(tree, reading)
         if lists := lists or ({} if _has_folders(tree) else folder_lists.find(tree, reading)):
@@ -162,7 +170,8 @@ def _classes_or_lists(tree: Tree, reading: Reading) -> Index:
     if is_a_store and (lists := folder_lists.with_labels(tree, reading)):
         return folder_lists.read_lists(tree, lists, reading)
     folder_lists.require_no_rivals(tree, index)
-    folder_lists.require_no_unused_sheet(tree, class_names)
+    if not are_known:
+        folder_lists.require_no_unused_sheet(tree, class_names)
     return folder_lists.label_the_rest(tree, index)
 
 
@@ -196,13 +205,11 @@ def _misnamed_masks(tree: Tree, index: Index, used: set[Path]) -> list[str]:
     inside = collections.defaultdict[Path, list[Path]](list)
     for file in tree.images:
         inside[file.path.parent].append(file.path)
-    usual, named = {(x.parent, len(inside[x])) for x in homes}, "\n".join(index.faults)
+    usual = {(x.parent, len(inside[x])) for x in homes}
     return [
         f"{folder}: none of {abridged([x.name for x in files])} is named as its mask. Rename that"
         for folder, files in inside.items()
-        if (folder.parent, len(files)) in usual
-        and used.isdisjoint(files)
-        and str(folder) not in named
+        if (folder.parent, len(files)) in usual and used.isdisjoint(files)
     ]
 
 

@@ -73,7 +73,8 @@ def find_columns(table: ListFile, reading: Reading) -> Columns:
     if roles.keys().isdisjoint(("mask", "runs")) and "structure" in roles:
         others.append(roles.pop("structure"))
     if "runs" in roles:
-        return Columns(roles)
+        kinds = roles.get("structure")
+        return Columns(roles, classes_in="" if kinds is None else table.heading(kinds))
     if "mask" in roles and "label" in roles:
         return Columns(roles, classes_in=table.heading(roles.pop("label")))
     if asked.flags or "label" in roles or "mask" in roles:

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import capsjax
+from capsjax.data.sources import load_dataset
 
 from helpers import save_image
 from scenes import block, build, noise, offers, outline, read, said
@@ -214,6 +215,12 @@ def test_faulty_outlines_are_named(tmp_path, faulty, cause):
     save_coco(tmp_path, [BOX, (1, faulty)])
     with pytest.raises(capsjax.InputError, match=f"0.png: .*{cause}"):
         read(tmp_path)
+
+
+def test_a_classifier_takes_the_labels_that_lie_beside_outlines(tmp_path):
+    save_coco(build(tmp_path, {"a.csv": "file,label\n{0}.png,{3}"}), [BOX])
+    assert read(tmp_path).task.name == "structures"
+    assert load_dataset(tmp_path, tasks=["one_label"]).class_names == ("a", "b")
 
 
 def test_several_coco_files_are_offered(tmp_path):

@@ -225,6 +225,13 @@ def test_a_json_list_rivals_the_folders_and_sidecars_are_no_lists(tmp_path):
         ]
 
 
+def test_a_sheet_that_cannot_be_opened_stops_a_guess_and_not_the_user(tmp_path):
+    build(tmp_path, each("<x>/{}.png", x="a b") | {"grades.xlsx": "locked"})
+    with pytest.raises(capsjax.InputError, match="grades.xlsx cannot be opened.*--label=folder"):
+        read(tmp_path)
+    assert outline(read(tmp_path, "--label=folder")) == ("a b", TWELVE)
+
+
 def test_a_misnamed_mask_names_its_case(tmp_path):
     build(tmp_path, {"c{0}/c{0}.png": None, "c{0}/c{0}_seg.png": QUARTER, "new/c9/c9.png": None})
     (tmp_path / "c3/c3_seg.png").rename(tmp_path / "c3/W39_Segm.png")
