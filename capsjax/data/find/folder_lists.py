@@ -113,10 +113,10 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
     class_names = {names.plain(label) for [label] in by_folder.values()}
     locator, rivals, count = Locator(tree.root, lambda: tree), list[File](), 0
     try:
-        lists = find(tree, Reading())
+        found = find(tree, Reading())
     except InputError as error:  # One that cannot be opened may hold the labels.
         raise InputError(f"{error} If the folders are the classes, pass --label=folder.") from None
-    for file, table in lists.items():
+    for file, table in found.items():
         if not list_columns.says_more(table):
             continue
         is_headed = list_columns.may_be_of_labels(table.header.values())
