@@ -258,7 +258,8 @@ def test_what_a_run_decides_for_scans(tmp_path):
         save_nifti(tmp_path / f"labels/{number}.nii", mask, spacing)
     scaling = plan_of(config_for(tmp_path)).view.preprocessing
     assert (scaling.spacing, scaling.shape) == ((4, 1, 1), (8, 16, 16, 1))
-    assert 50 <= scaling.lows[0] < 55 and 635 < scaling.highs[0] < 640  # Those of the structures.
+    # The structures' 50 to 639, with a margin of a quarter where the data goes further.
+    assert scaling.lows[0] == pytest.approx(50 - 589 / 4, abs=5) and scaling.highs[0] == 639
     assert plan_of(config_for(tmp_path, data__image_size=6)).view.preprocessing.spacing == (8, 2, 2)
     refused = {
         "one for each of the data's 3 axes": {"data__patch": (8, 8)},
