@@ -72,6 +72,10 @@ def is_unknown(identity: str) -> bool:
     return letters(identity) in _UNKNOWN
 
 
+def mentions_labels(heading: str) -> bool:
+    return not LABEL_WORDS.isdisjoint(words(heading))
+
+
 def gaps_among(labels: Collection[str]) -> list[str]:
     """What a program has put for a missing value, among labels that are numbers."""
     gaps = sorted(filter(_NO_NUMBER.fullmatch, labels))

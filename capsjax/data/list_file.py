@@ -29,9 +29,9 @@ def write_list(path: Path, dataset: Dataset) -> int:
     copies: dict[Path, Path] = {}
 
     def lasting(file: Path) -> Path:
-        if not file.resolve().is_relative_to(cache):
+        if not (real := file.resolve()).is_relative_to(cache):
             return file
-        origin, _, *inside = file.resolve().relative_to(cache).parts
+        origin, _, *inside = real.relative_to(cache).parts
         copies[cache / origin / "files"] = home / f"{path.stem}_files" / origin[:6]
         return copies[cache / origin / "files"].joinpath(*inside)
 

@@ -111,7 +111,8 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
     """Refuses class folders beside lists that sort most of their images in another way."""
     by_folder = {entry.path: entry.labels for entry in classes.entries}
     class_names = {names.plain(label) for [label] in by_folder.values()}
-    locator, rivals, count = Locator(tree.root, lambda: tree), list[File](), 0
+    locator = Locator(tree.root, lambda: tree)
+    rivals: dict[File, int] = {}  # With the number of images that each labels.
     try:
         found = find(tree, Reading())
     except InputError as error:  # One that cannot be opened may hold the labels.
@@ -125,10 +126,7 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
         except InputError:
             repeats_the_folders = next(_columns_within(table, class_names), None) is not None
             if is_headed and not (repeats_the_folders and not table.names_folders):
-                rivals, count = (
-                    [*rivals, file],
-                    count + len(by_folder if table.names_folders else table.lines),
-                )
+                rivals[file] = len(by_folder if table.names_folders else table.lines)
             continue
         own = [(by_folder[x.path], x.labels) for x in entries if x.path in by_folder]
         listed = {names.plain(label) for _, labels in own for label in labels}
@@ -137,13 +135,14 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
         if table.names_folders:
             renames_folders &= len(pairs) == len({labels for _, labels in pairs})
         if not (listed <= class_names or renames_folders):
-            rivals, count = [*rivals, file], count + len(own)
-    if rivals and 2 * count >= len(by_folder):
+            rivals[file] = len(own)
+    if rivals and 2 * sum(rivals.values()) >= len(by_folder):
         lists = [file.relative for file in rivals]
-        joined = [",".join(lists)] if _are_one_to_a_place(rivals) else lists
+        joined = [",".join(lists)] if _are_one_to_a_place([*rivals]) else lists
         readings = {flags(label=x): "the labels are listed there" for x in joined}
         readings["--label=folder"] = f"the classes are {abridged(sorted(class_names))}"
-        raise choices(f"{rivals[0].path} labels the images otherwise than their folders.", readings)
+        first = next(iter(rivals)).path
+        raise choices(f"{first} labels the images otherwise than their folders.", readings)
 
 
 def require_no_unused_sheet(tree: Tree, class_names: set[str]) -> None:

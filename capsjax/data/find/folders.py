@@ -161,8 +161,8 @@ def _classes_or_lists(tree: Tree, reading: Reading) -> Index:
         if not (are_known := class_names <= set(map(names.plain, reading.model.class_names))):
             doubts.require_classes(narrowed, index)
     except Unfit:
-        lists = folder_lists.with_labels(tree, reading)
-        if lists := lists or ({} if _has_folders(tree) else folder_lists.find(tree, reading)):
+        find = folder_lists.with_labels if _has_folders(tree) else folder_lists.find
+        if lists := find(tree, reading):
             return folder_lists.read_lists(tree, lists, reading)
         folder_lists.require_no_unused_sheet(tree, set())
         raise

@@ -92,7 +92,7 @@ def column_named(table: ListFile, name: str) -> int | None:
 
 def has_labels(table: ListFile) -> bool:
     """Whether a heading says so."""
-    return any(names.LABEL_WORDS.intersection(names.words(x)) for x in table.header.values())
+    return any(names.mentions_labels(x) for x in table.header.values())
 
 
 def says_more(table: ListFile) -> bool:
@@ -230,9 +230,7 @@ def _with_run_lengths(table: ListFile, roles: dict[str, int], reading: Reading) 
     if reading.label or not found:
         return roles
     roles = {role: x for role, x in roles.items() if x != found[0]} | {"runs": found[0]}
-    headed = [
-        x for x, text in table.header.items() if names.LABEL_WORDS.intersection(names.words(text))
-    ]
+    headed = [x for x, text in table.header.items() if names.mentions_labels(text)]
     kinds = (
         [roles.pop("label")] if "label" in roles else [x for x in headed if x not in roles.values()]
     )
@@ -294,7 +292,7 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
         return Columns(roles | {"mask": masks[0]})
     sure, all_flags = _flag_columns(table, others, set()), _flag_columns(table, others, {_UNSURE})
     are_signs = not any(_ABSENT & table.contents[column] for column in all_flags)
-    headed = [x for x in others if names.LABEL_WORDS.intersection(names.words(table.heading(x)))]
+    headed = [x for x in others if names.mentions_labels(table.heading(x))]
     if not (headed or all_flags[1:]):
         headed = [x for x in others if may_be_of_labels([table.heading(x)])]
     if len(all_flags) > 1 and (sure == all_flags or are_signs) and set(headed) <= set(all_flags):

@@ -178,9 +178,7 @@ def _by_ids(lines: list[Line], is_an_id: Callable[[str], bool]) -> _Found | None
     while first and is_an_entry(lines[first - 1].cells):
         first -= 1
     header = lines[first - 1].cells if first else {}
-    are_labels = all(
-        names.LABEL_WORDS.intersection(names.words(header.get(x, ""))) for x in columns
-    )
+    are_labels = all(names.mentions_labels(header.get(x, "")) for x in columns)
     return None if are_labels else _Found(most, header, lines[first:], columns)
 
 

@@ -40,7 +40,7 @@ def _unpack(shards: Sequence[File], store: Store, folder: Path) -> None:
         split = names.split_in(shard.stem, *reversed(shard.folders)) or "train"
         splits[split] += _rows(shard.path, split, store, folder, len(splits[split]))
     headings = list(dict.fromkeys(key for rows in splits.values() for row in rows for key in row))
-    labels = [x for x in headings if names.LABEL_WORDS.intersection(names.words(x))]
+    labels = [x for x in headings if names.mentions_labels(x)]
     secret = {"", "-1"}
     labelled = [
         x for x in splits.values() if any(row.get(y, "") not in secret for row in x for y in labels)

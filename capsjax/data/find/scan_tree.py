@@ -23,13 +23,13 @@ MOST_PREVIEWS, _MOST_KEY_SLICES = 3, 4
 
 def tree_of(tree: Tree, reading: Reading) -> Tree:
     """Pictures come first, as they may have been made from the scans that lie beside them."""
-    chosen = tree.named_by(reading.images) or tree.images
-    if reading.axes != 2 and scans.are_stacks([file.path for file in chosen]):
+    named = tree.named_by(reading.images)
+    if reading.axes != 2 and scans.are_stacks([file.path for file in named or tree.images]):
         return _with_scans(tree, reading, with_stacks=True)
     masks = {file.path for file in tree.named_by(reading.masks)}
     not_masks = (x for x in tree.images if x.path not in masks and not is_named_as_a_mask(x))
     pictures = len(list(itertools.islice(not_masks, MOST_PREVIEWS + 1)))  # More change nothing.
-    misses_pictures = bool(reading.images) and not tree.has(reading.images)
+    misses_pictures = bool(reading.images) and not named
     if pictures > MOST_PREVIEWS and not (reading.axes or misses_pictures):
         return tree
     found = sum(scans.is_scan(x.path) for x in tree.others)

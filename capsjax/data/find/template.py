@@ -43,10 +43,6 @@ class Template:
         return [*folders, *(["**", "*"] if last in ("", "**") else [last.removesuffix(".*")])]
 
     @functools.cached_property
-    def fields(self) -> set[str]:
-        return {name.lower() for name, _ in _FIELD.findall(self.text)}
-
-    @functools.cached_property
     def home(self) -> str:
         """The folders before the first field or star, each with its slash."""
         return "".join(_WILDCARD.split("/".join(self.levels))[0].rpartition("/")[:2])

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from capsjax.data.find.cases import Cases
+from capsjax.data.find.folder_names import FEWEST_CASES
 from capsjax.data.find.mask_pairs import is_named_as_a_mask
 from capsjax.data.find.template import Template, is_template
 from capsjax.data.find.tree import File, Tree
@@ -16,7 +17,6 @@ from capsjax.messages import abridged
 Guess = Callable[[Tree, Reading], Index]
 
 _ANY_IMAGE = Template("**/{case}")
-_FEWEST_FOR_A_DOUBT = 5
 
 
 def index_of_templates(tree: Tree, reading: Reading, guess: Guess | None = None) -> Index:
@@ -117,7 +117,7 @@ def _sides(tree: Tree, reading: Reading) -> tuple[list[File], list[File]]:
 def _require_classes(index: Index, reading: Reading) -> Index:
     labels = {entry.labels[0] for entry in index.entries}
     is_known = labels <= set(reading.model.class_names)
-    if _FEWEST_FOR_A_DOUBT <= len(labels) == len(index.entries) and not (is_known or reading.label):
+    if FEWEST_CASES <= len(labels) == len(index.entries) and not (is_known or reading.label):
         raise InputError(
             f"Every image has a {{label}} of its own, such as {min(labels)!r}. Put * for the "
             "part of the name that is no class. If these are classes, pass --label=folder."

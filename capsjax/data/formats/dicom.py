@@ -153,15 +153,14 @@ def read_image(path: Path, greys: intensities.Greys) -> Float[np.ndarray, "heigh
     data = read_file(path)
     if not data.PhotometricInterpretation.startswith("MONOCHROME"):
         return frame_of(data, 0)
-    levels = frame_of(data, 0, fills_padding=not greys.is_plain)
+    stored = _stored(data, 0)
+    levels = _levels(data, 0, stored, fills_padding=not greys.is_plain)
     if data.get("Modality") == "CT":
         return greys.of_ct(levels)
-    return greys.of_others(levels, ~_is_padding(data, _stored(data, 0)), _window_of(data))
+    return greys.of_others(levels, ~_is_padding(data, stored), _window_of(data))
 
 
-def frame_of(
-    data: pydicom.Dataset, frame: int, fills_padding: bool = True
-) -> Float[np.ndarray, "height width channels"]:
+def frame_of(data: pydicom.Dataset, frame: int) -> Float[np.ndarray, "height width channels"]:
     """Grey after its rescale slope and intercept, and with bright for dense; or colours up to 1."""
     stored = _stored(data, frame)
     if data.PhotometricInterpretation == "PALETTE COLOR":
@@ -169,6 +168,12 @@ def frame_of(
         return colours.astype(np.float32) / np.iinfo(colours.dtype).max
     if not data.PhotometricInterpretation.startswith("MONOCHROME"):
         return stored.astype(np.float32) / (2**data.BitsStored - 1)
+    return _levels(data, frame, stored, fills_padding=True)
+
+
+def _levels(
+    data: pydicom.Dataset, frame: int, stored: np.ndarray, fills_padding: bool
+) -> Float[np.ndarray, "height width 1"]:
     rescaling = _part(data, frame, "PixelValueTransformationSequence")
     levels = _sign_of(data) * pixels.apply_modality_lut(stored, rescaling).astype(np.float32)
     if fills_padding and (padding := _is_padding(data, stored)).any() and not padding.all():

@@ -61,9 +61,11 @@ def is_scan(path: Path) -> bool:
 
 
 def is_volume(path: Path) -> bool:
+    if not is_tiff(path):
+        return bool(files_of(path))
     from capsjax.data.formats import tiff_stacks
 
-    return tiff_stacks.is_a_stack(path) if is_tiff(path) else bool(files_of(path))
+    return tiff_stacks.is_a_stack(path)
 
 
 def are_stacks(paths: Sequence[Path]) -> bool:

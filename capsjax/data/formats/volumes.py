@@ -53,8 +53,7 @@ class Volume(NamedTuple):
         is_a_copy = any(
             np.allclose(x, y, atol=1e-4) for x in mask.affines[:1] for y in image.affines
         )
-        is_bare = not mask.is_placed
-        if (is_bare or is_a_copy) and mask.grid.stored_sides == self.grid.stored_sides:
+        if (is_a_copy or not mask.is_placed) and mask.grid.stored_sides == self.grid.stored_sides:
             mask = mask._replace(grid=self.grid)
         if difference := mask.grid.difference(self.grid):
             raise Unreadable(

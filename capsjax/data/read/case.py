@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tifffile
 from jaxtyping import Shaped, UInt8
 
 from capsjax.data import boxes, digests
@@ -50,7 +49,7 @@ class CaseFiles(abc.ABC):
     def require_fit(self, form: CaseFormat) -> None:  # noqa: B027
         """Refuses what the headers show cannot be brought to this format."""
 
-    def spacing_in(self, form: CaseFormat) -> tuple[float, ...]:
+    def spacing_in(self, scanning: Scanning) -> tuple[float, ...]:
         return self.spacing
 
     @abc.abstractmethod
@@ -87,7 +86,7 @@ def read_case(files: CaseFiles, form: CaseFormat, classes: MaskClasses | None = 
     """With its mask, if the `classes` say what the values mean."""
     files.require_fit(form)
     mask = classes.mask_of(files.entry, files.marks) if classes else None
-    return Case(files.pixels(form), files.spacing_in(form), mask, files)
+    return Case(files.pixels(form), files.spacing_in(form.scanning), mask, files)
 
 
 class PictureFiles(CaseFiles):
@@ -148,8 +147,8 @@ class ScanFiles(CaseFiles):
                 f"{', '.join(form.scanning.modalities)}, which the training scans are"
             )
 
-    def spacing_in(self, form: CaseFormat) -> tuple[float, ...]:
-        takes_ones = form.scanning.is_plain and self.volume.scans[0].has_unit_steps
+    def spacing_in(self, scanning: Scanning) -> tuple[float, ...]:
+        takes_ones = scanning.is_plain and self.volume.scans[0].has_unit_steps
         return (1, 1, 1) if takes_ones else self.spacing
 
     def pixels(self, form: CaseFormat) -> intensities.Voxels:
@@ -161,13 +160,15 @@ class ScanFiles(CaseFiles):
         voxels = intensities.normalised(voxels, scanning.modalities)
         if not form.sides:
             return voxels
-        return boxes.middle_of(voxels, self.spacing_in(form), form.sides, scanning.spacing)
+        return boxes.middle_of(voxels, self.spacing_in(scanning), form.sides, scanning.spacing)
 
     def _require_its_scale(self, voxels: intensities.Voxels, modalities: Sequence[str]) -> None:
         channels = zip(
             np.moveaxis(voxels, -1, 0), modalities, self.volume.stated_as_ct, strict=True
         )
         for channel, modality, is_stated in channels:
+            if modality == RAW or (modality == MR and is_stated is not None):
+                continue
             levels = Levels.of(channel)
             if modality == CT and (levels.are_no_hounsfield_units or levels.are_beyond_bone):
                 raise Unreadable(
@@ -175,7 +176,7 @@ class ScanFiles(CaseFiles):
                     "is read in Hounsfield units, with air at -1000. Convert it to those, or train "
                     "with --modality"
                 )
-            if modality == MR and is_stated is None and levels.has_air:
+            if modality == MR and levels.has_air:
                 log.warning(
                     f"{self.entry.path} seems to be CT, and is read as MR, as the others are."
                 )
@@ -193,6 +194,8 @@ class ScanFiles(CaseFiles):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             if is_tiff(path):
+                import tifffile
+
                 tifffile.imwrite(file, mask, photometric="minisblack", compression="zlib")
             else:
                 file.write(nifti.encode(mask, self.volume.grid, like))

@@ -142,7 +142,7 @@ def _describe(files: Sequence[ScanFiles], modalities: Sequence[str], is_guessed:
 
 def _one_box(files: Sequence[ScanFiles], reading: Reading, known: Scanning) -> tuple[Any, Any, str]:
     """Its sides and spacing, and a note. What is larger in the patient stays larger."""
-    spacings = np.array([x.spacing_in(CaseFormat(0, (), known)) for x in files])
+    spacings = np.array([x.spacing_in(known) for x in files])
     extents = np.array([x.sides for x in files]) * spacings
     extent, size = np.percentile(extents, _PERCENT_UNCUT, 0), reading.image_size
     if reading.spacing:

@@ -142,7 +142,7 @@ def _decode(cases: Pictures | Scans, index: Index, reading: Reading, store: Stor
     return Decoded(
         kept=list(rounds.kept),
         sides=[files.sides for files in rounds.files],
-        spacings=[files.spacing_in(form) for files in rounds.files],
+        spacings=[files.spacing_in(form.scanning) for files in rounds.files],
         shape=(*form.sides, form.channels),
         scanning=form.scanning,
         structures=dataclasses.asdict(classes.task) if classes else None,

@@ -115,9 +115,7 @@ def _table(path: Path) -> _Table | None:
 
 
 def _label_column(path: Path, table: _Table, label: str) -> int:
-    headed = [
-        x for x in table.others if names.LABEL_WORDS.intersection(names.words(table.headings[x]))
-    ]
+    headed = [x for x in table.others if names.mentions_labels(table.headings[x])]
     if len(found := table.named(names.letters(label)) if label else headed or table.others) == 1:
         return found[0]
     readings = {flags(label=table.headings[column]): "" for column in table.others}
