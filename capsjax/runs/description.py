@@ -12,7 +12,7 @@ from capsjax.data.read.arrays import IN_MEMORY
 from capsjax.data.reading import SELECTORS, ForModel, Reading
 from capsjax.data.sources import STANDARD, WITHHELD
 from capsjax.errors import InputError
-from capsjax.models.backbones.published import is_hub_name
+from capsjax.models.backbones import hub
 from capsjax.models.contract import Model
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.runs.migrations import FORMAT_VERSION, Stored, digest_of, in_todays_format
@@ -125,7 +125,7 @@ class Description:
         }
         if issubclass(self.settings.model.model_class, OnBackbone):
             backbone = self.settings.model.options["backbone"]
-            is_public = is_hub_name(backbone) and not Path(backbone).exists()
+            is_public = hub.is_name(backbone) and not Path(backbone).exists()
             changes |= {} if is_public else {"model.backbone": _A_MODEL}
         return dataclasses.replace(self, settings=changed(self.settings, changes))
 

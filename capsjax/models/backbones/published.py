@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import re
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import safetensors
 
 from capsjax.errors import InputError, look_up
 from capsjax.files import local_path
-from capsjax.messages import log
+from capsjax.models.backbones import hub
 from capsjax.models.backbones.body import Body
 from capsjax.models.backbones.dinov2 import DinoV2
 from capsjax.models.backbones.resnet import ResNet
@@ -23,7 +21,8 @@ from capsjax.models.backbones.resnet import ResNet
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 FAMILIES: dict[str, type[Body]] = {"dinov2": DinoV2, "resnet": ResNet}
 
-# A body's "family", the "mean" and "std" of its input, and the fields of the family's class.
+# A body's "family", the "mean" and "std" of its input, the fields of the family's class, and for
+# one from the hub its "revision".
 Architecture = Mapping[str, Any]
 
 _CONFIG, _WEIGHTS, _PREPROCESSING = "config.json", "model.safetensors", "preprocessor_config.json"
@@ -35,34 +34,36 @@ _KNOWN = (
 
 
 def build(architecture: Architecture, **options: Any) -> Body:
-    sizes = {key: x for key, x in architecture.items() if key not in ("family", *_IMAGENET)}
+    sizes = {
+        key: x for key, x in architecture.items() if key not in ("family", "revision", *_IMAGENET)
+    }
     return look_up(FAMILIES, architecture["family"], "family")(**sizes, **options)
-
-
-def is_hub_name(backbone: str) -> bool:
-    """Whether it has the form of one. A folder of that name comes first."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", backbone))
 
 
 def read_architecture(backbone: str) -> Architecture:
     """Fetches the weights too, if they are not at hand."""
     with _explained(backbone):
-        config = json.loads(_find(backbone, _CONFIG).read_bytes())
+        config = json.loads((path := _require(backbone, _CONFIG, None)).read_bytes())
+        revision = None if local_path(backbone).is_dir() else hub.revision_of(path)
         family = next((name for name, body in FAMILIES.items() if body.reads(config)), None)
         if not family:
             kind = config.get("architecture") or config.get("model_type")
             raise InputError(f"{backbone} is a kind of {kind} that is not supported. {_KNOWN}")
-        with safetensors.safe_open(path := _find(backbone, _WEIGHTS), "numpy") as file:
+        normalisation = _normalisation(config, backbone, revision)
+        with safetensors.safe_open(_require(backbone, _WEIGHTS, revision), "numpy") as file:
             shapes = {x: tuple(file.get_slice(x).get_shape()) for x in file.keys()}  # noqa: SIM118
         sizes = FAMILIES[family].sizes_of(config, shapes)
-        return {"family": family, **_normalisation(config, path.parent), **sizes}
+        return {"family": family, **normalisation, **sizes} | (
+            {"revision": revision} if revision else {}
+        )
 
 
 def read_variables(backbone: str, architecture: Architecture) -> dict[str, Any]:
     body = build(architecture)
     with _explained(backbone):
         # NumPy alone could not read bfloat16.
-        with safetensors.safe_open(_find(backbone, _WEIGHTS), "flax") as file:
+        path = _require(backbone, _WEIGHTS, architecture.get("revision"))
+        with safetensors.safe_open(path, "flax") as file:
             tensors = {x: np.asarray(file.get_tensor(x), np.float32) for x in file.keys()}  # noqa: SIM118
         variables = body.converted(tensors)
         image = jax.ShapeDtypeStruct((1, *[32 * body.side_multiple] * 2, 3), jnp.float32)
@@ -74,56 +75,38 @@ def read_variables(backbone: str, architecture: Architecture) -> dict[str, Any]:
     return variables
 
 
-def _normalisation(config: Mapping[str, Any], folder: Path) -> dict[str, tuple[float, ...]]:
+def _normalisation(
+    config: Mapping[str, Any], backbone: str, revision: str | None
+) -> dict[str, tuple[float, ...]]:
     """timm states it in the config, and Transformers in a file beside that."""
     stated = config.get("pretrained_cfg", config)
-    if (folder / _PREPROCESSING).is_file():
-        stated = json.loads((folder / _PREPROCESSING).read_bytes())
+    if "mean" not in stated and (path := _find(backbone, _PREPROCESSING, revision)):
+        stated = json.loads(path.read_bytes())
     values = {x: stated.get(x, stated.get(f"image_{x}", usual)) for x, usual in _IMAGENET.items()}
     return {name: tuple(np.broadcast_to(x, 3).tolist()) for name, x in values.items()}
 
 
-def _find(backbone: str, file: str) -> Path:
+def _require(backbone: str, file: str, revision: str | None) -> Path:
+    if not (path := _find(backbone, file, revision)):
+        raise InputError(
+            f"{backbone} has no {file}. A backbone needs {_CONFIG} and {_WEIGHTS}. "
+            "Pickled weights are never loaded."
+        )
+    return path
+
+
+def _find(backbone: str, file: str, revision: str | None) -> Path | None:
     if (folder := local_path(backbone)).is_dir():
-        if not (folder / file).is_file():
-            raise InputError(
-                f"{backbone} has no {file}. A backbone's folder needs {_CONFIG} and {_WEIGHTS}. "
-                "Pickled weights are never loaded."
-            )
-        return folder / file
+        return folder / file if (folder / file).is_file() else None
     if folder.is_file():
         raise InputError(f"{backbone} is a file. Name the folder with {_CONFIG} and {_WEIGHTS}.")
-    if not is_hub_name(backbone):
+    if not hub.is_name(backbone):
         raise InputError(f"{backbone} is no folder, nor a name on Hugging Face's hub. {_KNOWN}")
-    return _from_the_hub(backbone, file)
-
-
-def _from_the_hub(backbone: str, file: str) -> Path:
-    """What is in the hub's cache is used without a word to the network."""
-    import huggingface_hub as hub
-    from huggingface_hub import errors
-
-    if isinstance(cached := hub.try_to_load_from_cache(backbone, file), str):
-        return Path(cached)
     try:
-        # A download would retry for half a minute before it said that there is no network.
-        size = hub.get_hf_file_metadata(hub.hf_hub_url(backbone, file)).size or 0
-        if file == _WEIGHTS:
-            log.info(f"Fetching {backbone}, {size / 1e6:.0f} MB, from Hugging Face's hub.")
-            with contextlib.suppress(errors.EntryNotFoundError):
-                hub.hf_hub_download(backbone, _PREPROCESSING)
-        return Path(hub.hf_hub_download(backbone, file))
-    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
+        return hub.fetch(backbone, file, revision)
+    except hub.NoSuchModel:
         raise InputError(
-            f"{backbone} is no folder, and the hub has no public model of that name with a "
-            f"{file}. {_KNOWN}"
-        ) from None
-    except Exception as error:  # The hub's releases use several HTTP libraries, and their errors.
-        folder = shlex.quote(backbone.partition("/")[2])
-        raise InputError(
-            f"Cannot fetch {backbone}: {str(error).strip().partition(chr(10))[0]}\nOn a machine "
-            f"with a network, run\n  hf download {backbone} --exclude '*.bin' --local-dir "
-            f"{folder}\nThen copy that folder here, and pass --backbone={folder}."
+            f"{backbone} is no folder, and the hub has no public model of that name. {_KNOWN}"
         ) from None
 
 
