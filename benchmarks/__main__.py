@@ -11,7 +11,7 @@ import jax
 from ml_collections import ConfigDict
 
 import capsjax
-from benchmarks import baselines, training
+from benchmarks import baselines, shapes, training
 from capsjax.bench import report, routing, timing
 from capsjax.cli import process
 from capsjax.files import write_json
@@ -19,7 +19,7 @@ from capsjax.ops import forms
 from capsjax.outputs import require_replaceable
 
 ACCELERATOR_SET = ("routing", "baselines", "step", "models")
-PARTS = (*ACCELERATOR_SET, "claim", "loop", "start")
+PARTS = (*ACCELERATOR_SET, "drawn", "unet", "dinov2", "claim", "loop", "start")
 
 
 def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Iterator[Any]:
@@ -36,7 +36,16 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
         for workload in routing.plan(options.rules, options.sizes, [3], options.batch, False):
             yield from routing.measure(*workload, forms.compute_dtype("auto"), matrix_gflops, 0.5)
     elif part == "baselines":
-        yield from baselines.routing(options.sizes, options.batch, options.torch_compile, seconds)
+        workloads = [routing.Workload.parse(x, batch=options.batch) for x in options.sizes]
+        yield from baselines.routing(workloads, options.torch_compile, seconds)
+    elif part == "drawn":
+        workloads = shapes.drawn(options.seed, options.count)
+        yield from (rows := list(baselines.routing(workloads, options.torch_compile, seconds)))
+        yield from baselines.summary(rows)
+    elif part == "unet":
+        yield from baselines.unet((2, 40, 56, 40), options.torch_compile, 5 * seconds)
+    elif part == "dinov2":
+        yield from baselines.dinov2(4, 224, options.torch_compile, 5 * seconds)
     elif part == "step":
         paper = config("cifar10_paper", dtype="float32")
         yield from baselines.step(paper, options.torch_compile, 5 * seconds)
@@ -50,7 +59,7 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
     elif part == "loop":
         yield from training.loop(config("cifar10_small"), steps_per_epoch=100)
     else:
-        yield from training.start("cifar10_small", options.data)
+        yield from training.start("cifar10", options.data)
 
 
 def main() -> None:
@@ -60,6 +69,8 @@ def main() -> None:
     add("--rules", nargs="+", default=capsjax.list_rules(), help="for the part called routing")
     add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as for capsjax bench")
     add("--configs", nargs="+", default=["cifar10"], help='for the part called models, or "all"')
+    add("--seed", type=int, default=1, help="of the layers in the part called drawn")
+    add("--count", type=int, default=24, help="of those layers")
     add("--batch", type=int, default=64)
     add("--seconds", type=float, default=3, help="scales the time spent timing")
     add("--torch-compile", action="store_true", help="adds that baseline, which compiles slowly")

@@ -1,8 +1,9 @@
-"""capsjax against the baselines, in float32. Each must give our numbers before it is timed."""
+"""capsjax against the baselines. Each must give our numbers before it is timed."""
 
 import functools
 import importlib
 import importlib.util
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,15 +17,17 @@ from benchmarks import plain_jax
 from benchmarks.training import Step
 from capsjax.bench.routing import Workload
 from capsjax.bench.timing import Job, compile_job, time_interleaved
+from capsjax.messages import times
+from capsjax.models.backbones.dinov2 import DinoV2
+from capsjax.models.unet import UNet
 from capsjax.ops import forms
 
 Row = dict[str, Any]
 
 
-def routing(sizes: Sequence[str], batch: int, torch_compile: bool, seconds: float) -> Iterator[Row]:
+def routing(workloads: Sequence[Workload], torch_compile: bool, seconds: float) -> Iterator[Row]:
     """Dynamic routing with three passes, forward and backward."""
-    for size in sizes:
-        workload = Workload.parse(size, batch=batch)
+    for workload in workloads:
         variables, children = workload.arguments()
         transforms = variables["params"]["transforms"]
         plain = functools.partial(plain_jax.total_length, passes=workload.passes)
@@ -32,10 +35,11 @@ def routing(sizes: Sequence[str], batch: int, torch_compile: bool, seconds: floa
             "capsjax": workload.job(backward=True),
             "plain JAX": compile_job(jax.value_and_grad(plain, (0, 1)), transforms, children),
         }
-        for name, torch, compiled in _torch_baselines(torch_compile):
-            jobs[name] = torch.routing_job(transforms, children, workload.passes, compiled)
+        for manner in _manners(torch_compile):
+            job = _torch().routing_job(transforms, children, workload.passes, manner)
+            jobs[manner.name] = job
         require_agreement({name: job.run() for name, job in jobs.items()})
-        yield from _compare(size, jobs, seconds)
+        yield from _compare(f"{workload.size}, batch {workload.batch}", jobs, seconds)
 
 
 def step(config: ConfigDict, torch_compile: bool, seconds: float) -> Iterator[Row]:
@@ -56,41 +60,95 @@ def step(config: ConfigDict, torch_compile: bool, seconds: float) -> Iterator[Ro
         "capsjax": ours.job(),
         "plain JAX": compile_job(plain, (params, adam.init(params)), *batch, carry=True),
     }
-    for name, torch, compiled in _torch_baselines(torch_compile):
-        jobs[name] = torch.step_job(params, *batch, config, compiled)
+    for manner in _manners(torch_compile):
+        jobs[manner.name] = _torch().step_job(params, *batch, config, manner)
     # The second loss depends on every gradient, and on the optimiser.
     require_agreement({name: [job.run(), job.run()] for name, job in jobs.items()})
     yield from _compare("training step", jobs, seconds)
 
 
-def require_agreement(results: Mapping[str, PyTree]) -> None:
-    tolerance = 1e-3 if forms.on_cpu() else 5e-2  # Accelerators round the inputs of products.
+def unet(shape: Sequence[int], torch_compile: bool, seconds: float) -> Iterator[Row]:
+    """The loss and the gradients of `unet`, on a batch of grey volumes."""
+    random, model = np.random.default_rng(0), UNet(num_classes=3)
+    volumes, labels = (
+        random.standard_normal((*shape, 1), np.float32),
+        random.integers(3, size=shape),
+    )
+    variables = jax.jit(model.init)(jax.random.key(0), volumes)
+
+    def loss(params: PyTree, volumes: Array, labels: Array) -> Array:
+        with_params = {**variables, "params": params}
+        output, _ = model.apply(with_params, volumes, train=True, mutable=["batch_stats"])
+        return optax.softmax_cross_entropy_with_integer_labels(output.logits, labels).mean()
+
+    arguments = variables["params"], volumes, labels
+    jobs = {"capsjax": compile_job(jax.value_and_grad(loss), *arguments)}
+    for manner in _manners(torch_compile):
+        jobs[manner.name] = _torch("torch_networks").unet_job(*arguments, manner)
+    require_agreement({name: jax.tree.leaves(job.run())[0] for name, job in jobs.items()})
+    yield from _compare(f"unet on {times(shape)}", jobs, seconds)
+
+
+def dinov2(count: int, side: int, torch_compile: bool, seconds: float) -> Iterator[Row]:
+    """The features of DINOv2 small, with random weights, in the type that a run would choose."""
+    body = DinoV2(grid=side // DinoV2.patch, dtype=forms.compute_dtype("auto"))
+    images = np.random.default_rng(0).standard_normal((count, side, side, 3), np.float32)
+    variables = jax.jit(body.init)(jax.random.key(0), images)
+    jobs = {}
+    for name, rounds in {"capsjax": forms.may_round("auto"), "capsjax, to predict": False}.items():
+        with forms.rounding(rounds):
+            jobs[name] = compile_job(lambda *x: body.apply(*x)[1], variables, images)
+    for manner in _manners(torch_compile):
+        job = _torch("torch_networks").dinov2_job(variables["params"], images, body, manner)
+        jobs[manner.name] = job
+    require_agreement(
+        {name: job.run() for name, job in jobs.items()}, "capsjax, to predict", rounded=["capsjax"]
+    )
+    yield from _compare(f"DINOv2 on {count} images of {side} pixels", jobs, seconds)
+
+
+def summary(rows: Sequence[Row]) -> Iterator[Row]:
+    """For each baseline, the geometric mean of its ratios, and the least."""
+    for code in dict.fromkeys(row["code"] for row in rows if row["code"] != "capsjax"):
+        ratios = [row["ratio"] for row in rows if row["code"] == code]
+        yield {"work": "geometric mean", "code": code, "ratio": statistics.geometric_mean(ratios)}
+        yield {"work": "worst case", "code": code, "ratio": min(ratios)}
+
+
+def require_agreement(
+    results: Mapping[str, PyTree], reference: str = "capsjax", rounded: Sequence[str] = ()
+) -> None:
     for name, result in results.items():
-        leaves = jax.tree.leaves(result), jax.tree.leaves(results["capsjax"])
+        # Accelerators round the inputs of products.
+        is_exact = forms.on_cpu() and "bfloat16" not in name and name not in rounded
+        tolerance = 1e-3 if is_exact else 1e-1
+        leaves = jax.tree.leaves(result), jax.tree.leaves(results[reference])
         for theirs, ours in zip(*leaves, strict=True):
-            theirs = theirs.cpu() if hasattr(theirs, "cpu") else theirs
+            theirs = theirs.float().cpu() if hasattr(theirs, "cpu") else theirs
             error = np.abs(np.asarray(theirs) - np.asarray(ours)).max() / np.abs(ours).max()
             if not error <= tolerance:
                 raise AssertionError(f"{name} differs from capsjax by {error:.1e}.")
 
 
-def _torch_baselines(torch_compile: bool) -> Iterator[tuple[str, Any, bool]]:
-    if importlib.util.find_spec("torch"):
-        torch = importlib.import_module("benchmarks.plain_torch")
-        if torch.device():
-            yield "PyTorch", torch, False
-            if torch_compile:
-                yield "torch.compile", torch, True
+def _manners(torch_compile: bool) -> list[Any]:
+    """There are none without PyTorch, or if it cannot use the device."""
+    if not (importlib.util.find_spec("torch") and _torch().device()):
+        return []
+    return list(_torch().manners(torch_compile, forms.multiplies_in_bfloat16()))
+
+
+def _torch(module: str = "plain_torch") -> Any:
+    return importlib.import_module(f"benchmarks.{module}")
 
 
 def _compare(work: str, jobs: Mapping[str, Job], seconds: float) -> Iterator[Row]:
-    times = time_interleaved(jobs, seconds)
+    taken = time_interleaved(jobs, seconds)
     for name, job in jobs.items():
         yield {
             "work": work,
             "code": name,
-            "ms": times[name] * 1e3,
-            "ratio": times[name] / times["capsjax"],
+            "ms": taken[name] * 1e3,
+            "ratio": taken[name] / taken["capsjax"],
             "temporary_mib": job.temporary_bytes and job.temporary_bytes / 2**20,
             "compile_s": job.compile_seconds,
         }

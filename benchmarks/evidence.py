@@ -65,11 +65,9 @@ def timed(_: argparse.Namespace) -> Iterator[Row]:
     batch = 64 if forms.on_cpu() else 256
     with verdicts.chooser(verdicts.on_trust):
         for size in _TIMED:
-            ours = {
-                "batch": batch,
-                "our_form": routing.Workload.parse(size, batch=batch).form("float32"),
-            }
-            yield from (ours | row for row in baselines.routing([size], batch, True, seconds=1))
+            workload = routing.Workload.parse(size, batch=batch)
+            ours = {"batch": batch, "our_form": workload.form("float32")}
+            yield from (ours | row for row in baselines.routing([workload], True, seconds=1))
 
 
 def trained(options: argparse.Namespace, form: str = "auto") -> Iterator[Row]:

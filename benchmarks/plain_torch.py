@@ -1,7 +1,7 @@
 """The baseline in PyTorch: channels last, stored votes and einsum, on capsjax's weights."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,6 +21,42 @@ def device() -> str | None:
     """PyTorch's name for the device that JAX is on, if it can use that."""
     backend = jax.default_backend()
     return "cuda" if backend == "gpu" and torch.cuda.is_available() else {"cpu": "cpu"}.get(backend)
+
+
+class Manner(NamedTuple):
+    """One way to run PyTorch. Which is the fastest depends on the device and the work."""
+
+    compiled: bool
+    dtype: torch.dtype
+
+    @property
+    def name(self) -> str:
+        in_half = "" if self.dtype == torch.float32 else ", bfloat16"
+        return ("torch.compile" if self.compiled else "PyTorch") + in_half
+
+    def compiled_if_asked(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return torch.compile(function, dynamic=False) if self.compiled else function
+
+    def of(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """For a function of float32 weights."""
+        in_half = torch.autocast(str(device()), torch.bfloat16, self.dtype == torch.bfloat16)
+        return in_half(self.compiled_if_asked(function))
+
+    def job(self, run: Callable[[], Any], warm_up: bool = True) -> Job:
+        def run_and_wait() -> Any:
+            result = run()
+            if device() == "cuda":
+                torch.cuda.synchronize()
+            return result
+
+        return Job(run_and_wait, seconds_of(run_and_wait) if warm_up and self.compiled else None)
+
+
+def manners(with_compile: bool, with_bfloat16: bool) -> list[Manner]:
+    """For one piece of work."""
+    torch.compiler.reset()  # After eight shapes of one function, PyTorch would stop compiling it.
+    dtypes = [torch.float32, torch.bfloat16][: 1 + with_bfloat16]
+    return [Manner(x, dtype) for x in [False, True][: 1 + with_compile] for dtype in dtypes]
 
 
 def tensor(array: Any) -> Tensor:
@@ -109,18 +145,18 @@ def paper_loss(
     return margins.sum(-1).mean() + 0.4 * functional.mse_loss(x.sigmoid(), images.flatten(1))
 
 
-def routing_job(transforms: Any, children: Any, passes: int, compiled: bool) -> Job:
+def routing_job(transforms: Any, children: Any, passes: int, manner: Manner) -> Job:
     inputs = [tensor(array).requires_grad_() for array in (transforms, children)]
-    function = _compile(total_length) if compiled else total_length
+    function = manner.of(total_length)
 
     def run() -> tuple[Tensor, tuple[Tensor, ...]]:
         value = function(inputs[0], inputs[1], passes)
         return value.detach(), torch.autograd.grad(value, inputs)
 
-    return _job(run, compiled)
+    return manner.job(run)
 
 
-def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, compiled: bool) -> Job:
+def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, manner: Manner) -> Job:
     def parameter(path: Any, array: Any) -> Tensor:
         value = tensor(array)
         if path[-1].key == "kernel" and value.ndim == 4:
@@ -132,8 +168,8 @@ def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, compi
         jax.tree.leaves(weights), config.optimizer.learning_rate, fused=True
     )
     batch, model = (tensor(images), tensor(labels).long()), config.model.to_dict()
-    function = _compile(paper_loss) if compiled else paper_loss
-    if compiled:
+    function = manner.of(paper_loss)
+    if manner.compiled:
         function(weights, *batch, model).backward()
 
     def run() -> Tensor:
@@ -143,19 +179,4 @@ def step_job(params: PyTree, images: Any, labels: Any, config: ConfigDict, compi
         optimizer.step()
         return loss.detach()
 
-    return _job(run, warm_up=False)
-
-
-def _compile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    torch.compiler.reset()  # After eight shapes of one function, PyTorch would stop compiling it.
-    return torch.compile(function, dynamic=False)
-
-
-def _job(run: Callable[[], Any], warm_up: bool) -> Job:
-    def run_and_wait() -> Any:
-        result = run()
-        if device() == "cuda":
-            torch.cuda.synchronize()
-        return result
-
-    return Job(run_and_wait, seconds_of(run_and_wait) if warm_up else None)
+    return manner.job(run, warm_up=False)

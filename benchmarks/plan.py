@@ -12,11 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from tabulate import tabulate
 
 import capsjax
-from benchmarks import plain_jax
+from benchmarks import plain_jax, shapes
 from benchmarks.cards import CARDS, Card
 from benchmarks.training import on_noise
 from capsjax.bench.routing import Workload
@@ -26,25 +25,6 @@ Row = dict[str, Any]
 
 # The kernels were written with these in view.
 _KNOWN = {"1152x8-10x16": 256, "256x8-100x16": 256, "4x4x32x8-8x32": 256, "14x14x10x8-12x8": 64}
-
-
-def drawn(seed: int, count: int) -> Iterator[Workload]:
-    """So many dense layers, and as many convolutional ones."""
-    random = np.random.default_rng(seed)
-
-    def one_of(*numbers: int) -> int:
-        return int(random.choice(numbers))
-
-    def between(least: int, most: int) -> int:
-        return round(np.exp(random.uniform(np.log(least), np.log(most))))
-
-    for _ in range(count):
-        children = between(128, 2048), one_of(4, 6, 8, 12, 16)
-        parents = between(4, 100), one_of(8, 12, 16, 24, 32)
-        yield Workload((), *children, *parents, one_of(64, 128, 256), votes="dense")
-    for _ in range(count):
-        children, parents = (between(4, 32), one_of(4, 8, 16)), (between(4, 16), one_of(8, 16, 32))
-        yield Workload((between(4, 16),) * 2, *children, *parents, one_of(64, 128, 256))
 
 
 def layer(workload: Workload, card: Card) -> Row:
@@ -107,7 +87,10 @@ def main() -> None:
                 layer(Workload.parse(size, batch=batch), card) for size, batch in sizes.items()
             ]
             show(f"{card.name}: layers", named)
-            rows = [layer(workload, card) for workload in drawn(options.seed, options.drawn)]
+            rows = [
+                layer(workload, card)
+                for workload in shapes.drawn_for_a_gpu(options.seed, options.drawn)
+            ]
             show(f"{card.name}: layers drawn with seed {options.seed}", rows)
             show(f"{card.name}: their means", list(means(rows)))
             show(f"{card.name}: steps", [step(name, card) for name in options.configs])

@@ -1,7 +1,8 @@
-"""The speed of training: bare steps, the whole loop, and the time to the first step."""
+"""The speed of training: bare steps, the whole loop, and the time to the first steps."""
 
 import contextlib
 import dataclasses
+import os
 import subprocess
 import sys
 import tempfile
@@ -123,17 +124,19 @@ def loop(config: ConfigDict, steps_per_epoch: int) -> Iterator[Row]:
 
 
 def start(config: str, data: str) -> Iterator[Row]:
-    """Seconds from the command to the end of its first step, in two new work folders."""
+    """Seconds from the command to the end of its fifth step: with an empty cache, and again."""
     command = [sys.executable, "-m", "capsjax", "train", f"--config={config}", f"--data={data}"]
     command += ["--config.log_every_steps=1"]
-    for attempt in ("first", "second"):
-        with tempfile.TemporaryDirectory() as folder:
-            started = time.perf_counter()
-            flags = [f"--workdir={folder}"]
-            with subprocess.Popen(command + flags, stdout=subprocess.PIPE, text=True) as process:
-                stepped = any(line.startswith("step 1/") for line in process.stdout or ())
+    with tempfile.TemporaryDirectory() as home:
+        environment = os.environ | {"CAPSJAX_CACHE": str(Path(home, "cache"))}
+        for attempt in ("first", "second"):
+            folder, started = RunFolder(Path(home, attempt)), time.perf_counter()
+            whole = [*command, f"--workdir={folder.path}"]
+            with subprocess.Popen(whole, env=environment, stdout=subprocess.DEVNULL) as process:
+                while not (folder.metrics.exists() and folder.metrics.read_text().count("\n") >= 5):
+                    if process.poll() is not None:
+                        raise capsjax.TrainingError("The command ended before its fifth step.")
+                    time.sleep(0.05)
                 seconds = time.perf_counter() - started
                 process.kill()
-        if not stepped:
-            raise capsjax.TrainingError("The command ended before its first step.")
-        yield {"config": config, "start": attempt, "seconds": seconds}
+            yield {"config": config, "start": attempt, "seconds": seconds}

@@ -67,6 +67,9 @@ class OnAll(Generic[T]):
         """For arguments that may be shapes alone."""
         if hosts() > 1:  # There, pmap takes only real arrays.
             arguments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), arguments)
+        else:  # Placed as `replicate` would, or the first real call would trace the function again.
+            placed = functools.partial(jax.ShapeDtypeStruct, sharding=_everywhere())
+            arguments = jax.tree.map(lambda x: placed(x.shape, x.dtype), arguments)
         return self._mapped.lower(arguments[:1], arguments[1:], own=self._by_device(own)).compile()
 
     @staticmethod
@@ -87,7 +90,15 @@ def one_behind(started: Iterable[T]) -> Iterator[T]:
 
 def replicate(tree: T) -> T:
     """Copies arrays to every device, so that later calls need not."""
-    return OnAll(lambda tree: tree)(tree)
+    if hosts() > 1:
+        return OnAll(lambda tree: tree)(tree)
+    return jax.device_put(tree, _everywhere(), may_alias=False)
+
+
+@functools.cache
+def _everywhere() -> jax.sharding.Sharding:
+    """How `pmap` places a result that all devices have."""
+    return OnAll(lambda x: x)(np.zeros(1, np.int8)).sharding
 
 
 def host_share(x: np.ndarray) -> np.ndarray:

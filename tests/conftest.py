@@ -8,9 +8,10 @@ import pytest
 
 import capsjax
 from capsjax.models.registry import MODELS
+from capsjax.ops.trials import proofs
 from capsjax.routing.registry import RULES
 
-from helpers import tiny_config, write_folders, write_npz
+from helpers import pass_untried, tiny_config, write_folders, write_npz
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -42,6 +43,21 @@ def private_caches(tmp_path_factory):
         jax_compilation_cache_dir=str(folder / "compiled"),
         jax_persistent_cache_min_compile_time_secs=0.1,
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def untried_kernels():
+    """Each trial would take seconds, and the tests compare the kernels themselves."""
+    real = proofs.trial
+    with mock.patch.object(
+        proofs, "trial", real if os.environ.get("TRY_KERNELS") else pass_untried
+    ):
+        yield real
+
+
+@pytest.fixture
+def real_trials(untried_kernels, monkeypatch):
+    monkeypatch.setattr(proofs, "trial", untried_kernels)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,11 +1,12 @@
 """What the report on a classifier holds besides."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from capsjax.analysis import curves, figures, findings
+from capsjax.analysis import curves, figures, findings, heat
 from capsjax.analysis.report import Report
 from capsjax.analysis.robustness import robustness
 from capsjax.messages import waiting
@@ -18,12 +19,29 @@ from capsjax.tasks.tables import Section
 _HEAT_MAPS = 6
 
 
+class _Detail(NamedTuple):
+    """How many changed images the heat maps and the curves of robustness are made from."""
+
+    places: int = heat.PLACES
+    amounts: Mapping[str, Sequence[float]] = {}
+
+
+# A pretrained body takes far longer for an image than the usual model.
+_COARSE = _Detail(
+    8, {"rotation": (0, 30, 60, 90, 180), "shift": (0, 0.15, 0.3), "scale": (0.5, 1, 1.5)}
+)
+
+
 class ClassReport(Report):
     _evaluation: ClassEvaluation
 
     @functools.cached_property
     def _reliability(self) -> class_measures.Reliability:
         return class_measures.reliability(self._evaluation)
+
+    @property
+    def _detail(self) -> _Detail:
+        return _COARSE if self._has_a_slow_body else _Detail()
 
     def _doubts(self) -> Iterator[str]:
         history = read_rows(RunFolder(self._history).metrics) if self._history.is_dir() else []
@@ -50,7 +68,9 @@ class ClassReport(Report):
         seen_before = [(strata[:n] == x).sum() for n, x in enumerate(strata)]
         chosen = sample.take(np.argsort(seen_before, kind="stable")[:_HEAT_MAPS])
         with waiting("Making heat maps"):
-            figure = figures.plot_heat_maps(self._first, chosen.images[:], chosen.labels)
+            figure = figures.plot_heat_maps(
+                self._first, chosen.images[:], chosen.labels, self._detail.places
+            )
         reading = "Red places speak for the predicted class, and blue ones against it."
         yield Section("heat_maps", "Where it looked", reading, figure)
 
@@ -71,7 +91,7 @@ class ClassReport(Report):
         yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
         yield self._capsule_health()
         with waiting("Scoring turned, shifted and scaled images"):
-            scores = robustness(model, images, labels)
+            scores = robustness(model, images, labels, **self._detail.amounts)
         figure = figures.plot_robustness(scores, count=len(set(self._sample.clusters)))
         reading = "The flatter a curve, the less the model minds that change to the images."
         yield Section("robustness", "Rotation, shift and scale", reading, figure)

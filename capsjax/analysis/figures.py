@@ -136,7 +136,10 @@ def draw_mistakes(model: TrainedModel, split: Split, evaluation: ClassEvaluation
 
 
 def plot_heat_maps(
-    model: TrainedModel, images: ArrayLike, labels: ArrayLike | None = None
+    model: TrainedModel,
+    images: ArrayLike,
+    labels: ArrayLike | None = None,
+    places: int = heat.PLACES,
 ) -> Figure | None:
     """Shows images above their heat maps, which are for the class with the highest score.
 
@@ -144,6 +147,7 @@ def plot_heat_maps(
         model: from `load`.
         images: an array, as for `predict`. The first six are shown.
         labels: as `test_split` gives them, to name the truth above each image.
+        places: how many places along each side are hidden in turn.
 
     Returns:
         The figure, or None for a segmenter, and for volumes.
@@ -157,7 +161,7 @@ def plot_heat_maps(
     ):
         return None
     images = model.view.model_inputs(images)[:_EXAMPLES]
-    found = [heat.at_the_models_size(model, image) for image in images]
+    found = [heat.at_the_models_size(model, image, places=places) for image in images]
     overlays = [heat.overlay(image, x) for image, (x, _) in zip(images, found, strict=True)]
     figure, grid = _gallery({"image": _pixels(model, images), "evidence": overlays}, 0.45)
     for column, (_, number) in enumerate(found):

@@ -18,7 +18,7 @@ from capsjax.views.arrays import sides_of
 
 Heat = Float[np.ndarray, "height width"]
 
-_PLACES, _BOX = 12, 1 / 4  # Along each axis: where the box is put, and its share of the side.
+PLACES, _BOX = 12, 1 / 4  # Along each axis: where the box is put, and its share of the side.
 _RED, _BLUE = np.array([(1, 0.1, 0), (0, 0.4, 1)], np.float32)
 
 
@@ -66,13 +66,16 @@ def require_heat_maps(model: TrainedModel) -> None:
 
 
 def at_the_models_size(
-    model: TrainedModel, pixels: pictures.Picture, class_name: str | None = None
+    model: TrainedModel,
+    pixels: pictures.Picture,
+    class_name: str | None = None,
+    places: int = PLACES,
 ) -> tuple[Heat, int]:
     """With the number of the class."""
     task = model.classification("Heat maps")
     if class_name is not None:
         require_one_of(model.class_names, class_name, "class")
-    rows, columns = (_boxes(side) for side in pixels.shape[:2])
+    rows, columns = (_boxes(side, min(places, side)) for side in pixels.shape[:2])
     background = np.median(pixels, (0, 1)).astype(pixels.dtype)
     hidden = [
         np.where(np.outer(y, x)[..., None], background, pixels) for y in rows for x in columns
@@ -86,7 +89,7 @@ def at_the_models_size(
     falls -= np.median(falls)  # A plain box is strange to a model wherever it lies.
     # Each pixel gets the mean over the boxes that hide it.
     heat = (rows / rows.sum(0)).T @ falls @ (columns / columns.sum(0))
-    blur = np.array(heat.shape) / _PLACES / 3  # Or the boxes' edges would show.
+    blur = np.array(heat.shape) / places / 3  # Or the boxes' edges would show.
     return ndimage.gaussian_filter(heat, blur, mode="nearest").astype(np.float32), int(number)
 
 
@@ -99,8 +102,7 @@ def overlay(pixels: pictures.Picture, heat: Heat) -> Float[np.ndarray, "height w
     return grey + 0.6 * abs(strength) * (colour - grey)
 
 
-def _boxes(side: int) -> np.ndarray:
+def _boxes(side: int, places: int) -> np.ndarray:
     """For each place of the box along an axis, which pixels it hides."""
-    places = min(_PLACES, side)
     centres = (np.arange(places)[:, None] + 0.5) * side / places
     return abs(np.arange(side) + 0.5 - centres) <= max(_BOX * side / 2, 0.5)

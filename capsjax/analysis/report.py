@@ -13,6 +13,8 @@ from capsjax.data.dataset import Split
 from capsjax.data.reading import SELECTORS
 from capsjax.inference.trained import TrainedModel
 from capsjax.messages import times, waiting
+from capsjax.models.on_backbone import OnBackbone
+from capsjax.ops import forms
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.parsing import parse, values_of
 from capsjax.tasks.evaluation import Evaluation
@@ -82,10 +84,16 @@ class Report:
 
     @functools.cached_property
     def sections(self) -> list[Section]:
-        with waiting("Drawing the results"):
-            results = [self._data(), *self._evaluation.sections(), *self._figures()]
-        with waiting("Looking inside the model"):
-            return [*results, *self._diagnostics(), self._settings()]
+        dtype = self._model.description.settings.dtype
+        with forms.rounding(self._has_a_slow_body and forms.may_round(dtype)):
+            with waiting("Drawing the results"):
+                results = [self._data(), *self._evaluation.sections(), *self._figures()]
+            with waiting("Looking inside the model"):
+                return [*results, *self._diagnostics(), self._settings()]
+
+    @property
+    def _has_a_slow_body(self) -> bool:
+        return isinstance(self._model.module, OnBackbone) and forms.on_cpu()
 
     def _figures(self) -> Iterator[Section]:
         return iter(())

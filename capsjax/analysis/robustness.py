@@ -1,6 +1,7 @@
 """How a model fares when its images are turned, shifted or scaled."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,7 +41,13 @@ def robustness(
     split = model.view.as_split(images, labels)
     axes, kind = model.preprocessing.axes, type(split.images)
 
+    @functools.cache
+    def unchanged() -> float:
+        return model.evaluate(split).headline
+
     def measure(**change: Any) -> float:
+        if change in ({"rotation": 0}, {"shift": 0}, {"scale": 1}):
+            return unchanged()
         pixels, truth = (
             kind.listed(_moved_one(x, axes, **change) for x in split.images.each()),
             split.labels,

@@ -93,4 +93,5 @@ def _processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.machine())}, {os.cpu_count()} cores"
+    units = "with" if forms.multiplies_in_bfloat16() else "without"
+    return f"{next(names, platform.machine())}, {os.cpu_count()} cores, {units} bfloat16"

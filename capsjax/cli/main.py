@@ -1,10 +1,11 @@
 """The entry point, which turns errors into short messages and exit statuses."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from capsjax.errors import InputError, TrainingError
@@ -22,10 +23,23 @@ def _terminate(*_: object) -> NoReturn:
     raise _Terminated
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What the first imports make stays for good, so the collector need never look at it."""
+    is_first = "jax" not in sys.modules
+    if is_first:
+        gc.disable()
+    yield
+    if is_first:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        with HeldSignals():  # An import that is interrupted may fail in any way.
+        # An import that is interrupted may fail in any way.
+        with HeldSignals(), _without_collecting():
             from capsjax.cli import commands
 
         commands.run(sys.argv[1:] if arguments is None else arguments)

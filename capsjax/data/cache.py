@@ -69,7 +69,17 @@ def decode_once(
     with filelock.FileLock(folder.with_suffix(".lock")):
         if (facts := _facts_if_whole(folder, _digest(version), checksum)) is None:
             facts = _rebuild(folder, _digest(version), decode)
-        return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(folder)}, facts
+        return _mapped(folder), facts
+
+
+def decoded(identity: object) -> tuple[dict[str, np.ndarray], Facts] | None:
+    """What `decode_once` has stored, in whichever version, if that is there and whole."""
+    folder = cache_folder("data") / _digest(identity)
+    if not folder.is_dir():
+        return None
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        facts = _facts_if_whole(folder, None, "")
+        return None if facts is None else (_mapped(folder), facts)
 
 
 def unpack_once(identity: object, version: object, unpack: Callable[[Store, Path], None]) -> Path:
@@ -103,11 +113,11 @@ def stamp(path: Path) -> tuple[int, ...] | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _facts_if_whole(folder: Path, version: str, checksum: str) -> Facts:
+def _facts_if_whole(folder: Path, version: str | None, checksum: str) -> Facts:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         expected, facts = index.get("checksum", checksum), index["facts"]
-        if index["version"] == version and _checksum(folder, facts) == expected:
+        if version in (None, index["version"]) and _checksum(folder, facts) == expected:
             return facts
     except (FileNotFoundError, ValueError, KeyError, AttributeError):
         pass
@@ -127,6 +137,10 @@ def _rebuild(folder: Path, version: str, decode: Callable[[Store], Facts]) -> Fa
     index = {"version": version, "facts": facts, "checksum": _checksum(folder, facts)}
     write_text(folder / _INDEX, json.dumps(index))
     return facts
+
+
+def _mapped(folder: Path) -> dict[str, np.ndarray]:
+    return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(folder)}
 
 
 def _arrays(folder: Path) -> list[Path]:

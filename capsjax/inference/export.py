@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import re
@@ -133,10 +134,14 @@ def _is_our_onnx(path: Path) -> bool:
 def _onnx(model: TrainedModel) -> bytes:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
+        importlib.import_module("flax.nnx")  # Or each of the converter's plugins would fail on it.
         import jax2onnx
         import onnxruntime
     except ImportError:
-        raise InputError("ONNX needs the extra called onnx: pip install '.[onnx]'") from None
+        raise InputError(
+            "ONNX needs the extra called onnx, which also chooses a JAX that suits the converter: "
+            "pip install '.[onnx]'"
+        ) from None
 
     logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)  # It warns of every constant.
     # The converter has no `vmap` of Flax's layers.

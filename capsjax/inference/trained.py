@@ -26,6 +26,7 @@ from capsjax.models.contract import Model
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.ops import forms
 from capsjax.ragged import together
+from capsjax.runs import body_file
 from capsjax.runs.description import Description
 from capsjax.runs.model_file import Member
 from capsjax.runs.saved_model import origin_of, read_description, read_members
@@ -37,6 +38,8 @@ from capsjax.tasks.evaluation import pooled
 from capsjax.tasks.structures import Structures
 from capsjax.tasks.task import Scores
 from capsjax.views import arrays
+from capsjax.views.feature_store import FeatureStore
+from capsjax.views.features import unscaled
 from capsjax.views.patches import Patches
 from capsjax.views.preprocessing import Preprocessing
 from capsjax.views.scorer import Network, Scorer
@@ -195,7 +198,7 @@ class TrainedModel:
         split, parts = data if isinstance(data, Split) else self.test_split(data), []
         for fold, part in _by_fold(split.with_copies or split):
             calibration = self.members[fold - 1].calibration if fold else self.calibration
-            answers = self.view.answers(self.scorer(fold), part)
+            answers = self._from_features(fold, part) or self.view.answers(self.scorer(fold), part)
             parts.append(self.description.task.evaluate(answers, part.truth, calibration))
         return pooled(parts).without_copies
 
@@ -251,6 +254,23 @@ class TrainedModel:
                     list(itertools.starmap(task.calibrate, each))
                 )
         return functools.partial(self.calibration.probabilities, is_exclusive=task.is_exclusive)
+
+    def _from_features(self, fold: int, split: Split) -> Iterator[Scores] | None:
+        """The scores of the head alone, if the run has left its frozen body's in the cache."""
+        if not (self.description.body_digest and len(split) and (fold or len(self.members) == 1)):
+            return None
+        member, module = self.members[max(fold - 1, 0)], cast(OnBackbone, self.module)
+        run, body = member.description, body_file.body_in(member.variables)
+        store = FeatureStore(
+            module, run.preprocessing, run.settings.data.source, body_file.digest(body)
+        )
+        if not (held := store.found(split)):
+            return None
+        head, scaling = module.clone(takes_features=True), unscaled(held.images.usual_shape)
+        network = Network(
+            head, run.task, scaling, run.settings.batch_size, run.settings.routing_form
+        )
+        return Scorer([(network, member.variables)]).batches(held.images)
 
     @property
     def _patches(self) -> Patches:

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 from capsjax.errors import require_count, require_examples
 from capsjax.layers.common import MAP_RANKS, as_capsules, normal
 from capsjax.layers.norm import batch_norm
+from capsjax.ops.activation import Activation
 from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import max_pool
-from capsjax.ops.squash import SQUARED_GAIN, length, squash
+from capsjax.ops.squash import SQUARED_GAIN, length
 from capsjax.ops.windows import Padding, PerAxis, Window
 from capsjax.routing.capsules import Capsules
 
@@ -56,13 +57,14 @@ def overlapping_max_pool(x: Array, padding: str) -> Array:
 
 
 class ConvNorm(nn.Module):
-    """A convolution and batch norm, with max-pooling by `pool` between them."""
+    """A convolution and batch norm, with max-pooling by `pool` between them, and any ReLU."""
 
     features: int
     window: Window = Window()
     axis_name: str | None = None
     dtype: DTypeLike | None = None
     pool: int = 1
+    relu: bool = False
 
     @nn.compact
     def __call__(
@@ -71,7 +73,7 @@ class ConvNorm(nn.Module):
         he = nn.initializers.he_normal()
         x = Conv(self.features, self.window, use_bias=False, kernel_init=he, dtype=self.dtype)(x)
         x = max_pool(x, [self.pool] * (x.ndim - 2)) if self.pool > 1 else x
-        return batch_norm(x, train, self.axis_name)
+        return batch_norm(x, train, self.axis_name, Activation(self.relu))
 
 
 class ConvSquash(nn.Module):
@@ -149,9 +151,10 @@ def normed_capsules(
     axis_name: str | None,
 ) -> Capsules:
     """`squash_channels`, after any batch norm, which belongs to the calling layer, and ReLU."""
-    if use_norm:
-        x = batch_norm(x, train, axis_name) * dim**-0.5
-    poses = squash_channels(nn.relu(x) if use_relu else x, dim)
+    activation = Activation(use_relu, dim, gain=dim**-0.5 if use_norm else 1)
+    poses = _as_poses(
+        batch_norm(x, train, axis_name, activation) if use_norm else activation(x), dim
+    )
     return Capsules(poses, length(poses))
 
 
@@ -159,5 +162,8 @@ def squash_channels(
     x: Float[Array, "batch *sides dim*types"], dim: int
 ) -> Float[Array, "batch *sides types dim"]:
     """Reads a map's channels as capsules of this dimension, and squashes them."""
-    sums = rearrange(x, "... (dim types) -> ... dim types", dim=dim)
-    return rearrange(squash(sums, axis=-2), "... dim types -> ... types dim")
+    return _as_poses(Activation(dim=dim)(x), dim)
+
+
+def _as_poses(x: Float[Array, "... dim*types"], dim: int) -> Float[Array, "... types dim"]:
+    return rearrange(x, "... (dim types) -> ... types dim", dim=dim)

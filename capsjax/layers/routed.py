@@ -17,6 +17,7 @@ from capsjax.layers import transforms
 from capsjax.layers.common import MAP_RANKS, as_capsules, correlated, for_any_batch, normal
 from capsjax.ops.counting import divide_up
 from capsjax.ops.forms import ARRAY_FORMS
+from capsjax.ops.native.calls import only_shapes
 from capsjax.ops.squash import normalize, with_full_range
 from capsjax.ops.trials import verdicts
 from capsjax.ops.windows import Padding, PerAxis, Window
@@ -103,7 +104,8 @@ class RoutedCaps(nn.Module):
         )
         # First weights are made once, and for one example. A trial would be time lost.
         chooser = verdicts.without_kernels if self.is_initializing() else verdicts.chooser.value
-        with jax.named_scope(self.rule), verdicts.chooser(chooser):
+        may_not_run = only_shapes(only_shapes.value or self.is_initializing())
+        with jax.named_scope(self.rule), verdicts.chooser(chooser), may_not_run:
             parents = for_any_batch(route, Capsules(with_full_range(poses), children.activations))
         return parents._replace(poses=parents.poses.astype(poses.dtype))
 

@@ -19,6 +19,7 @@ from capsjax.layers.routed_conv import RoutedConvSquash
 from capsjax.layers.whitening import Whitening
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
+from capsjax.ops.activation import Activation
 from capsjax.ops.counting import divide_up
 from capsjax.ops.windows import Window
 from capsjax.routing.capsules import Capsules
@@ -146,8 +147,10 @@ class ResCaps(Model):
             x = nn.relu(Whitening(self.axis_name, self.dtype, name="stem")(x, train))
         most = self.largest_map**2 if x.ndim == 4 else divide_up(self.largest_map, 2) ** 3
         while math.prod(x.shape[1:-1]) > most:
-            shrink = ConvNorm(self.stem_channels, Window(3, 2), self.axis_name, self.dtype)
-            x = nn.relu(shrink(x, train))
+            shrink = ConvNorm(
+                self.stem_channels, Window(3, 2), self.axis_name, self.dtype, relu=True
+            )
+            x = shrink(x, train)
         if not self.whitening:
             x = self._first_convolution(x, train)
         if x.shape[-1] % self.dims[0]:
@@ -159,7 +162,7 @@ class ResCaps(Model):
         norm_first = not self.norm_after_relu
         x = Conv(self.stem_channels, before_norm=norm_first, dtype=self.dtype, name="stem")(x)
         if norm_first:
-            return nn.relu(batch_norm(x, train, self.axis_name))
+            return batch_norm(x, train, self.axis_name, Activation(relu=True))
         return batch_norm(nn.relu(x), train, self.axis_name)
 
     @nn.nowrap

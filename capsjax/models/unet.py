@@ -53,8 +53,8 @@ class UShape(Model):
 
     @nn.nowrap
     def convolve(self, x: Map, width: int, train: bool, name: str, size: int = 3) -> Map:
-        layer = ConvNorm(width, Window(size), self.axis_name, self.dtype, name=name)
-        return nn.relu(layer(x, train))
+        layer = ConvNorm(width, Window(size), self.axis_name, self.dtype, relu=True, name=name)
+        return layer(x, train)
 
     @nn.nowrap
     def join(self, below: Map, skip: Map, train: bool, name: str) -> Map:

@@ -1,6 +1,6 @@
 """Convolution in the form that suits the back end."""
 
-import functools
+from collections.abc import Callable
 
 import chex
 import jax
@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 from capsjax.ops import forms
 from capsjax.ops.counting import divide_up
 from capsjax.ops.fused_conv import fused_conv
-from capsjax.ops.native.substitution import substitute
 from capsjax.ops.windows import Window, extract_windows, shifted_maps
 from capsjax.ops.winograd import winograd_conv
 
@@ -24,18 +23,24 @@ def convolve(
     """Cross-correlates a map with a kernel, as `jax.lax.conv_general_dilated` does."""
     _, *sides, inputs = x.shape
     chex.assert_shape(kernel, (*window.sizes, inputs, None))
-    slides = window.slides(sides)
-    if forms.convolves_in_planes(window):
-        return _in_planes(x, kernel, window)
     if forms.fuses_conv(window, window.positions(sides), x, kernel):
-        by_arrays = functools.partial(_by_arrays, window=window)
-        fast, plain = (lambda *xs: [fused_conv(*xs, *slides)]), (lambda *xs: [by_arrays(*xs)])
-        return substitute(fast, plain, [x, kernel])[0]
+        return fused_conv(x, kernel, window, _without_kernels)
+    if forms.convolves_in_planes(window):
+        return _in_planes(x, kernel, window, convolve)
+    return _by_arrays(x, kernel, window)
+
+
+def _without_kernels(x: Array, kernel: Array, window: Window) -> Array:
+    if forms.convolves_in_planes(window):
+        return _in_planes(x, kernel, window, _by_arrays)
     return _by_arrays(x, kernel, window)
 
 
 def _in_planes(
-    x: Float[Array, "batch depth height width inputs"], kernel: Array, window: Window
+    x: Float[Array, "batch depth height width inputs"],
+    kernel: Array,
+    window: Window,
+    in_2d: Callable[..., Array],
 ) -> Float[Array, "batch planes rows columns outputs"]:
     """A 3D convolution as a 2D one, whose channels are those of all the planes in a window."""
     deep, *flat = window.slides(x.shape[1:4])
@@ -43,7 +48,7 @@ def _in_planes(
     x = jnp.concatenate(shifted_maps(x, along_depth), -1)
     kernel = rearrange(kernel, "z y x inputs outputs -> y x (z inputs) outputs")
     in_a_plane = Window(window.sizes[1:], window.strides[1:], [(s.before, s.after) for s in flat])
-    y = convolve(jax.lax.collapse(x, 0, 2), kernel, in_a_plane)
+    y = in_2d(jax.lax.collapse(x, 0, 2), kernel, in_a_plane)
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 

@@ -1,6 +1,7 @@
 """Chooses among equivalent forms of a computation, by back end and shape."""
 
 import contextlib
+import math
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from jaxtyping import Array, PyTree
 from capsjax.errors import look_up, require_one_of
 from capsjax.ops.cuda import launches
 from capsjax.ops.native import compiler
+from capsjax.ops.trials import proofs
 from capsjax.ops.windows import Window
 from capsjax.ops.winograd import MAX_TAPS
 
@@ -26,6 +28,8 @@ ROUTING_FORMS: tuple[str, ...] = get_args(RoutingForm)
 ARRAY_FORMS = ("stored", "vote_free")
 # With fewer products for one example, a kernel would not earn back the seconds that it compiles in.
 _FEWEST_PRODUCTS_TO_FUSE, _FEWEST_PRODUCTS_TO_CONVOLVE = 2**16, 2**19
+_FEWEST_NUMBERS_TO_ACTIVATE, _FEWEST_FEATURES_TO_FUSE = 2**12, 128
+_LONGEST_FUSED_STRIDE = 3  # Each step of it adds terms, which must fit the cache.
 # The same for a whole batch on an accelerator, where a trial takes far longer.
 _FEWEST_PRODUCTS_TO_TRY = 2**24
 
@@ -131,6 +135,30 @@ def compute_dtype(name: str) -> jnp.dtype:
     return jnp.dtype(look_up(dtypes, name, "dtype"))
 
 
+def multiplies_in_bfloat16() -> bool:
+    """Whether the device has units for that."""
+    if on_cpu():
+        return not compiler.why_unusable() and compiler.compiler().multiplies_in_bfloat16
+    return _fastest_dtype() == "bfloat16"
+
+
+def may_round(dtype: str) -> bool:
+    """Whether a run of this `dtype` leaves it to us, on a CPU that gains by `rounding`."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return dtype == "auto" and precision is None and on_cpu() and multiplies_in_bfloat16()
+
+
+def rounding(rounds: bool) -> AbstractContextManager[Any]:
+    """Lets a transformer's kernels multiply in bfloat16. XLA's own products on a CPU ignore it."""
+    return jax.default_matmul_precision("bfloat16") if rounds else contextlib.nullcontext()
+
+
+def rounds_products() -> bool:
+    """Whether a CPU's kernels round what they multiply, as the precision "bfloat16" allows."""
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return precision == "bfloat16" and multiplies_in_bfloat16()
+
+
 def _fastest_dtype() -> str:
     """An Nvidia GPU has float16 from compute capability 7 on, and bfloat16 from 8. A T4 has 7.5."""
     if on_cpu():
@@ -152,12 +180,37 @@ def convolves_in_planes(window: Window) -> bool:
 
 def fuses_conv(window: Window, positions: int, x: Array, kernel: Array) -> bool:
     """Whether to convolve by kernels. Like "winograd", "fused" holds only where it applies."""
-    form = _choice.value.conv
-    if form not in ("auto", "fused") or not (on_cpu() and _winograd_applies(window, x.dtype)):
+    plane = Window(window.sizes[:2], window.strides[:2], axes=min(window.axes, 2))
+    has_short_steps = max(plane.strides) <= _LONGEST_FUSED_STRIDE and window.strides[2:] in (
+        (),
+        (1,),
+    )
+    if not (has_short_steps and _winograd_applies(plane, x.dtype) and _is_known(x)):
         return False
     has_work = positions * kernel.size >= _FEWEST_PRODUCTS_TO_CONVOLVE
-    pays = has_work and x.shape[-1] >= 16 and min(window.sizes) > 1
-    return (pays or form == "fused") and x.size != 0 and not why_no_kernel([x, kernel])
+    return _fuses(has_work and min(plane.sizes) > 1, [x, kernel])
+
+
+def fuses_activation(x: Array) -> bool:
+    """Whether the norm, ReLU and squash of this map are kernels."""
+    return _is_known(x) and _fuses(math.prod(x.shape[1:]) >= _FEWEST_NUMBERS_TO_ACTIVATE, x)
+
+
+def fuses_transformer(tokens: Array, other: Array) -> bool:
+    """Whether a transformer's products of these tokens are kernels."""
+    return _is_known(tokens) and _fuses(
+        tokens.shape[-1] >= _FEWEST_FEATURES_TO_FUSE, [tokens, other]
+    )
+
+
+def _is_known(x: Array) -> bool:
+    """Whether it holds something, and has no symbolic side."""
+    return all(isinstance(side, int) and side for side in x.shape)
+
+
+def _fuses(pays: bool, operands: PyTree) -> bool:
+    is_wanted = _choice.value.conv == "fused" or (_choice.value.conv == "auto" and pays)
+    return is_wanted and on_cpu() and not why_no_kernel(operands)
 
 
 def conv_form(side: int, inputs: int, window: Window, dtype: DTypeLike) -> str:
@@ -201,7 +254,7 @@ def why_no_kernel(operands: PyTree) -> str | None:
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     if any(name.startswith("jax2onnx.") for name in callers):
         return "ONNX cannot hold its kernels"
-    return compiler.why_unusable() if on_cpu() else launches.why_unusable()
+    return proofs.why_unusable() if on_cpu() else launches.why_unusable()
 
 
 def unusual_type(operands: PyTree) -> str | None:

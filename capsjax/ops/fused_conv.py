@@ -1,97 +1,123 @@
 """Winograd convolution by kernels, which keep its terms in a CPU's cache."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from einops import rearrange
 from jaxtyping import Array, Float
 
-from capsjax.ops.counting import divide_up, round_up
-from capsjax.ops.native import compiler
-from capsjax.ops.native.calls import Shape, call, swap_axes
-from capsjax.ops.windows import Slide
-from capsjax.ops.winograd import tile_length, toom_cook
+from capsjax.ops.counting import divide_up
+from capsjax.ops.native.calls import Shape, call
+from capsjax.ops.native.compiler import compiler
+from capsjax.ops.native.library import HERE
+from capsjax.ops.native.substitution import substitute
+from capsjax.ops.short_axes import add_up
+from capsjax.ops.trials.comparison import Comparison
+from capsjax.ops.windows import Slide, Window
+from capsjax.ops.winograd import Tables, backward_tables, forward_tables, tile_length
 
-Map = Float[Array, "batch _height _width _channels"]
-Kernel = Float[Array, "size_y size_x inputs outputs"]
-Pair = tuple[int, int]
+Map = Float[Array, "batch _y _x _z _channels"]
+Kernel = Float[Array, "size_y size_x size_z inputs outputs"]
 
-_SOURCE = compiler.HERE / "winograd.cc"
-_PAIR = 2  # As in that file.
-_MOST_PARTS = 4
-
-
-def fused_conv(x: Map, kernel: Kernel, rows: Slide, columns: Slide) -> Map:
-    """A stride becomes more channels: each block of stride × stride pixels is one new pixel."""
-    before = rows.before, columns.before
-    if (rows.stride, columns.stride) != (1, 1):
-        strides, before = {"py": rows.stride, "px": columns.stride}, (0, 0)
-        pads = [(s.before, -(s.before + s.extent) % s.stride) for s in (rows, columns)]
-        x = rearrange(
-            jnp.pad(x, [(0, 0), *pads, (0, 0)]), "b (h py) (w px) c -> b h w (py px c)", **strides
-        )
-        kernel = jnp.pad(
-            kernel, [*((0, -s.size % s.stride) for s in (rows, columns)), (0, 0), (0, 0)]
-        )
-        kernel = rearrange(kernel, "(y py) (x px) c outputs -> y x (py px c) outputs", **strides)
-    return _unstrided(before, (rows.stops, columns.stops), x, kernel)
+_MOST_PARTS = 16
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _unstrided(before: Pair, sides: Pair, x: Map, kernel: Kernel) -> Map:
-    """`before` counts the zeros above and left of the map. The output's `sides` imply the rest."""
-    lanes, tiling = compiler.compiler().lanes, _Tiling(sides, kernel.shape[:2])
-    x, wide = _widened(x, lanes), _widened(_widened(kernel, lanes, axis=2), _PAIR * lanes)
-    inputs, outputs = wide.shape[2:]
-    terms = tiling.run("spread_kernel", [wide], (tiling.terms, inputs, outputs))
-    shape, scratch = (len(x), *sides, outputs), _PAIR + inputs // lanes
-    y = tiling.run("convolve", [x, terms, np.array(before, np.int32)], shape, scratch)
-    return y[..., : kernel.shape[-1]]
+def fused_conv(x: Array, kernel: Array, window: Window, plain: Callable[..., Array]) -> Array:
+    """`plain(x, kernel, window)` for an image, or for a volume whose last axis has no stride."""
+    slides = window.slides(x.shape[1:-1])
+    tiles = tuple(tile_length(s.stops, divide_up(s.size, s.stride)) for s in slides[:2])
+
+    def fast(x: Array, kernel: Array) -> list[Array]:
+        if window.axes == 3:
+            return [_convolve(_Tiling(tuple(window.slides(x.shape[1:4])), tiles), x, kernel)]
+        tiling = _Tiling((*window.slides(x.shape[1:3]), Slide(1, 1, 1, 0, 0)), tiles)
+        return [_convolve(tiling, x[:, :, :, None], kernel[:, :, None]).squeeze(3)]
+
+    def by_arrays(x: Array, kernel: Array) -> list[Array]:
+        return [plain(x, kernel, window)]
+
+    sides = [min(s.extent, s.size + 5 * s.stride) for s in slides]
+    inputs, outputs = (min(count, 2 * compiler().lanes + 3) for count in kernel.shape[-2:])
+    small = (2, *sides, inputs), (*window.sizes, inputs, outputs)
+    comparison = functools.partial(Comparison.on_noise, fast, by_arrays, small)
+    return substitute(fast, by_arrays, [x, kernel], comparison)[0]
 
 
-def _backward(before: Pair, sides: Pair, saved: tuple[Map, Kernel], d_y: Map) -> tuple[Map, Kernel]:
+class _Geometry(NamedTuple):
+    """As in `winograd.cc`."""
+
+    inputs_y: int
+    inputs_x: int
+    inputs_z: int
+    outputs_y: int = 0
+    outputs_x: int = 0
+    backward: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pass:
+    """The kernels for one pair of tables. Sides and channels come with each call."""
+
+    tables: Sequence[Tables]
+    size_z: int
+    geometry: _Geometry
+    outputs: int
+
+    @property
+    def group(self) -> int:
+        return 1 if self.outputs <= compiler().lanes else 2
+
+    def convolve(self, x: Map, kernel: Kernel, sides: Sequence[int]) -> Map:
+        width, terms = self.group * compiler().lanes, math.prod(len(t.kernel) for t in self.tables)
+        shape = divide_up(self.outputs, width), terms, self.size_z, x.shape[-1], width
+        return self.run("convolve", [x, kernel], (len(x), *sides, self.outputs), shape)
+
+    def run(self, kernel: str, arguments: Sequence[Array], *shapes: Shape) -> Array:
+        constants: dict[str, Any] = {"size_z": self.size_z, "group": self.group}
+        for axis, tables in zip("yx", self.tables, strict=True):
+            (terms, reach), tile = tables.inputs.shape, len(tables.outputs)
+            sizes = {"terms": terms, "reach": reach, "tile": tile, "size": tables.kernel.shape[1]}
+            constants |= {f"{name}_{axis}": x for name, x in (tables._asdict() | sizes).items()}
+        operands = [np.array(self.geometry, np.int32), *arguments]
+        return call(HERE / "winograd.cc", kernel, constants, operands, shapes)[0]
+
+
+class _Tiling(NamedTuple):
+    """The slides along y, x and z, and the outputs in a tile along the first two."""
+
+    slides: tuple[Slide, ...]
+    tiles: tuple[int, ...]
+
+    def forward(self, outputs: int) -> _Pass:
+        y, x, z = self.slides
+        tables = list(map(forward_tables, (y, x), self.tiles))
+        return _Pass(tables, z.size, _Geometry(y.before, x.before, z.before), outputs)
+
+    def backward(self, inputs: int) -> _Pass:
+        y, x, z = self.slides
+        tables = list(map(backward_tables, (y, x), self.tiles))
+        down, across, deep = ((s.size - 1) // s.stride - s.before // s.stride for s in self.slides)
+        geometry = _Geometry(down, across, deep, y.before % y.stride, x.before % x.stride, True)
+        return _Pass(tables, z.size, geometry, inputs)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _convolve(tiling: _Tiling, x: Map, kernel: Kernel) -> Map:
+    return tiling.forward(kernel.shape[-1]).convolve(x, kernel, [s.stops for s in tiling.slides])
+
+
+def _backward(tiling: _Tiling, saved: tuple[Map, Kernel], d_y: Map) -> tuple[Map, Kernel]:
     x, kernel = saved
-    size_y, size_x, inputs, outputs = kernel.shape
-    turned = swap_axes(kernel[::-1, ::-1].reshape(-1, inputs, outputs))
-    other_side = size_y - 1 - before[0], size_x - 1 - before[1]
-    d_x = _unstrided(other_side, x.shape[1:3], d_y, turned.reshape(size_y, size_x, outputs, inputs))
-
-    lanes, tiling = compiler.compiler().lanes, _Tiling(sides, (size_y, size_x))
-    x, d_y = _widened(x, lanes), _widened(d_y, _PAIR * lanes)
-    channels = x.shape[-1], d_y.shape[-1]
-    # More parts give more threads work, but each is as large as all the kernel's terms.
-    parts = min(divide_up(len(x) * sides[0] * sides[1], 64 * max(channels)), _MOST_PARTS)
-    shape, scratch = (parts, tiling.terms, *channels), _PAIR + channels[0] // lanes
-    d_terms = tiling.run("terms_backward", [x, d_y, np.array(before, np.int32)], shape, scratch)
-    d_kernel = tiling.run("gather_kernel", [d_terms], (size_y, size_x, *channels))
-    return d_x, d_kernel[:, :, :inputs, :outputs]
+    inputs, outputs = kernel.shape[-2:]
+    d_x = tiling.backward(inputs).convolve(d_y, kernel, x.shape[1:4])
+    # More parts give more threads work, but each must turn its own terms into a kernel.
+    parts = min(divide_up(d_y.size // outputs, 128 * max(inputs, outputs)), _MOST_PARTS)
+    in_parts = tiling.forward(outputs).run("kernel_backward", [x, d_y], (parts, *kernel.shape))
+    return d_x, add_up(in_parts, 0)[0]
 
 
-_unstrided.defvjp(lambda *all: (_unstrided(*all), all[2:]), _backward)
-
-
-class _Tiling:
-    """The kernels for one size of tile and of window. The other sizes come with each call."""
-
-    def __init__(self, sides: Sequence[int], sizes: Sequence[int]) -> None:
-        self.terms, self._constants = 1, dict[str, Any]()
-        for axis, side, size in zip("yx", sides, sizes, strict=True):
-            tile = tile_length(side, size)
-            self.terms *= tile + size - 1
-            names = ("tile", "size", "inputs", "kernel", "outputs")
-            values = (tile, size, *toom_cook(tile, size))
-            self._constants |= {f"{n}_{axis}": x for n, x in zip(names, values, strict=True)}
-
-    def run(self, kernel: str, arguments: Sequence[Any], shape: Shape, scratches: int = 1) -> Array:
-        return call(_SOURCE, kernel, self._constants, arguments, [shape], scratches)[0]
-
-
-def _widened(x: Array, multiple: int, axis: int = 3) -> Array:
-    """With channels of zeros, up to whole vectors."""
-    widths = [(0, 0)] * 4
-    widths[axis] = (0, round_up(x.shape[axis], multiple) - x.shape[axis])
-    return jnp.pad(x, widths)
+_convolve.defvjp(lambda *all: (_convolve(*all), all[1:]), _backward)

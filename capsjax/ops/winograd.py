@@ -5,6 +5,7 @@ has fewer terms than the convolution, and across channels it is a batched matrix
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,6 +19,20 @@ from capsjax.ops.windows import Slide
 # Interpolation points near one in size keep the rounding error low. Infinity is one more.
 _POINTS = (0, 1, -1, 2, -0.5)
 MAX_TAPS = len(_POINTS)  # A tile then has two outputs.
+
+
+class Tables(NamedTuple):
+    """B, G and A of one tile along one axis, and how many inputs further on the next starts."""
+
+    inputs: Float[np.ndarray, "terms reach"]
+    kernel: Float[np.ndarray, "terms size"]
+    outputs: Float[np.ndarray, "tile terms"]
+    step: int
+
+    @classmethod
+    def of(cls, phases: Sequence[tuple[np.ndarray, ...]], step: int) -> "Tables":
+        inputs, kernels, outputs = zip(*phases, strict=True)
+        return cls(np.vstack(inputs), np.vstack(kernels), np.hstack(outputs), step)
 
 
 class _Transforms(NamedTuple):
@@ -45,22 +60,37 @@ def tile_length(outputs: int, taps: int) -> int:
     return divide_up(outputs, divide_up(outputs, longest))
 
 
+def forward_tables(slide: Slide, tile: int) -> Tables:
+    """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
+    places, phases = np.eye((tile - 1) * slide.stride + slide.size), []
+    for phase in range(min(slide.stride, slide.size)):
+        taps = np.eye(slide.size)[phase :: slide.stride]
+        b, g, a = toom_cook(tile, len(taps))
+        phases.append((b @ places[phase :: slide.stride], g @ taps, a))
+    return Tables.of(phases, tile * slide.stride)
+
+
+def backward_tables(slide: Slide, tile: int) -> Tables:
+    """From the outputs' gradient to the inputs', for the mirrored kernel.
+
+    Each phase of the inputs is an unstrided convolution of its own.
+    """
+    places, phases = np.eye(tile + (slide.size - 1) // slide.stride), []
+    for phase in range(min(slide.stride, slide.size)):
+        taps = np.eye(slide.size)[::-1][phase :: slide.stride][::-1]
+        b, g, a = toom_cook(tile, len(taps))
+        interleaved = np.eye(tile * slide.stride)[:, phase :: slide.stride]
+        phases.append((b @ places[-b.shape[1] :], g @ taps, interleaved @ a))
+    return Tables.of(phases, tile)
+
+
 @functools.cache
 def _transforms(slide: Slide) -> _Transforms:
-    """A strided convolution is a sum of unstrided ones, one for each phase of the stride."""
-    extent, size, stride, before, _ = slide
-    tile = tile_length(slide.stops, divide_up(size, stride))
-    tiles = divide_up(slide.stops, tile)
-    starts = np.arange(tiles) * tile * stride - before
-    inputs, kernels, outputs = [], [], []
-    for phase in range(min(stride, size)):
-        taps = np.eye(size)[phase::stride]
-        b, g, a = toom_cook(tile, len(taps))
-        positions = starts[:, None] + phase + stride * np.arange(b.shape[1])
-        inputs.append(np.einsum("kp,tpx->ktx", b, positions[..., None] == np.arange(extent)))
-        kernels.append(g @ taps)
-        outputs.append(a)
-    return _Transforms(np.concatenate(inputs), np.vstack(kernels), np.hstack(outputs))
+    tile = tile_length(slide.stops, divide_up(slide.size, slide.stride))
+    inputs, kernel, outputs, step = forward_tables(slide, tile)
+    starts = np.arange(divide_up(slide.stops, tile)) * step - slide.before
+    places = starts[:, None, None] + np.arange(inputs.shape[1])[:, None] == np.arange(slide.extent)
+    return _Transforms(np.einsum("kp,tpx->ktx", inputs, places), kernel, outputs)
 
 
 def winograd_conv(

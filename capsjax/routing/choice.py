@@ -29,7 +29,8 @@ def in_the_best_form(
         with forms.with_routing(form):
             return routing.by_arrays(*operands)
     ways = routing.by_kernels, routing.by_arrays
-    return Capsules(*substitute(*ways, operands, [_COUPLINGS], device().platform))
+    comparison = Trial(routing, shapes_of(operands), has_kernels=True).comparison
+    return Capsules(*substitute(*ways, operands, comparison, [_COUPLINGS], device().platform))
 
 
 def _form(routing: Routing, operands: Operands) -> str:

@@ -8,6 +8,7 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from capsjax.files import replacing
+from capsjax.models.on_backbone import BODY
 from capsjax.runs.model_file import digest_of
 
 Variables = dict[str, PyTree]
@@ -31,6 +32,11 @@ def read(path: Path, expected_digest: str) -> Variables | None:
     if digest_of(arrays) != expected_digest:
         return None
     return traverse_util.unflatten_dict(arrays, sep="/")
+
+
+def body_in(variables: Variables) -> Variables:
+    """At their places in the whole model."""
+    return {kind: {BODY: x[BODY]} for kind, x in variables.items() if BODY in x}
 
 
 def joined(body: Variables, head: Variables) -> Variables:

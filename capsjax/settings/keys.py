@@ -180,8 +180,8 @@ class Settings(Section, frozen=True):
     """How often a row is logged, and how many steps each row averages."""
     dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Trait.MAY_CHANGE] = "auto"
     """The type of the products. With auto it is bfloat16 on a TPU, and on a GPU of compute
-    capability 8 or more; one of 7, such as a T4, trains in float16. Weights, norms and softmax stay
-    float32."""
+    capability 8 or more; one of 7, such as a T4, trains in float16. On a CPU it is float32, but a
+    frozen DINOv2 may multiply in bfloat16 to train. Weights, norms and softmax stay float32."""
     routing_form: Annotated[Literal["auto", RoutingForm], Trait.MAY_CHANGE] = "auto"
     """How routing is computed, which changes only speed and rounding."""
     accumulation: Annotated[Count, Trait.DECIDED_BY_RUN] = 1

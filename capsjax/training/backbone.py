@@ -115,8 +115,10 @@ class PretrainedBody(OwnBody):
     def view(self, view: View, dataset: Dataset, model: OnBackbone, origins: Origins) -> View:
         if not self._runs_once:
             return view
+        # In a cross-validation, every image is a test image.
+        rounds = forms.may_round(self.settings.dtype) and not self.settings.data.folds
         return Features(
-            view.preprocessing, model, dataset, lambda: origins.body, origins.body_digest
+            view.preprocessing, model, dataset, lambda: origins.body, origins.body_digest, rounds
         )
 
     def first_variables(self, origins: Origins) -> dict[str, PyTree]:

@@ -39,10 +39,10 @@ class Origins:
             return self._stored
         options = self.settings.model.options
         if self.parent:
-            body = {kind: x[BODY] for kind, x in self.parent.variables.items() if BODY in x}
+            variables = body_file.body_in(self.parent.variables)
         else:
             body = published.read_variables(options["backbone"], options["architecture"])
-        variables = {kind: {BODY: x} for kind, x in body.items()}
+            variables = {kind: {BODY: x} for kind, x in body.items()}
         if self.stored_digest and body_file.digest(variables) != self.stored_digest:
             raise InputError(
                 f"{self.settings.init_from or options['backbone']} has other weights than when "

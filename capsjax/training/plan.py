@@ -1,10 +1,12 @@
 """From settings and data to all that a run needs. It is decided once, and nothing changes it."""
 
+import concurrent.futures
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from flax import traverse_util
 from jaxtyping import PyTree
@@ -16,6 +18,7 @@ from capsjax.data.split import membership
 from capsjax.errors import InputError
 from capsjax.layers.whitening import whitening_variables
 from capsjax.models.layout import head_of, layers_of
+from capsjax.ops import forms
 from capsjax.ops.counting import round_up
 from capsjax.runs.description import Description
 from capsjax.runs.folder import Started
@@ -85,9 +88,23 @@ class Plan:
         size = settings.batch_size // settings.accumulation
         return Network(model, self.dataset.task, self.view.taken, size, settings.routing_form)
 
+    def first_weights(self) -> concurrent.futures.Future[Callable[[], State]]:
+        """The program that draws them. The first call starts to compile it, in the background."""
+        return self._first_weights
+
+    @functools.cached_property
+    def _first_weights(self) -> concurrent.futures.Future[Callable[[], State]]:
+        # It runs once, and a CPU would spend seconds on optimising it.
+        options: Any = {"xla_backend_optimization_level": 1} if forms.on_cpu() else None
+        lowered = jax.jit(self.trainer.initial_state).lower()
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        compiling: Any = pool.submit(lowered.compile, options)
+        pool.shutdown(wait=False)
+        return compiling
+
     def first_state(self) -> State:
         """With what it inherits, and with any whitening fitted to the first batch."""
-        state = devices.OnAll(self.trainer.initial_state)()
+        state = self.first_weights().result()()
         if self.inherited:
             state = self._starting_with(state, self.inherited)
         if whitening_variables(state.variables):

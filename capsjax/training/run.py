@@ -81,6 +81,8 @@ def train(settings: Settings, preparer: Preparer, folder: RunFolder) -> dict[str
         _store_body(plan, folder)
         result = finished
     else:
+        if not folder.checkpoints.steps:
+            plan.first_weights()
         plan, needed, agreed = _fitted(plan, may_accumulate, folder)
         with verdicts.chooser(agreed):
             if devices.is_leader():

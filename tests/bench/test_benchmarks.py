@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import capsjax
-from benchmarks import baselines, training
+from benchmarks import baselines, shapes, training
 from capsjax.bench import checks, routing, timing
 from capsjax.cli.main import main
 from capsjax.routing import dense
@@ -120,11 +120,19 @@ def test_jobs_take_turns():
     assert "".join(calls) == "abababab"
 
 
+def in_float32(rows):
+    return [row["code"] for row in rows if "bfloat16" not in row["code"]]
+
+
 @pytest.mark.slow
 @on_cpu
 def test_the_routing_baselines_give_our_numbers():
-    rows = baselines.routing(["6x2-3x4", "2x3x5x2-3x4"], 2, torch_compile=False, seconds=0)
-    assert [row["code"] for row in rows] == CODES * 2
+    rows = baselines.routing(
+        [routing.Workload.parse(x, batch=2) for x in ("6x2-3x4", "2x3x5x2-3x4")],
+        torch_compile=False,
+        seconds=0,
+    )
+    assert in_float32(rows) == CODES * 2
 
 
 @pytest.mark.slow
@@ -133,7 +141,22 @@ def test_the_training_baselines_give_our_numbers():
     config = capsjax.get_config("cifar10_paper")
     config.update(batch_size=2, dtype="float32")
     config.model.update(TINY_MODEL | {"dims": (2, 4), "strides": (2, 2)})
-    assert [row["code"] for row in baselines.step(config, False, seconds=0)] == CODES
+    assert in_float32(baselines.step(config, False, seconds=0)) == CODES
+
+
+@pytest.mark.thorough
+@on_cpu
+def test_the_other_networks_give_our_numbers():
+    pytest.importorskip("torch")
+    rows = [*baselines.unet((2, 16, 16, 8), False, 0), *baselines.dinov2(1, 28, False, 0)]
+    assert [row["code"] for row in rows].count("PyTorch") == 2
+
+
+def test_drawn_layers_follow_from_their_seed_and_vary():
+    first, again, other = (shapes.drawn(seed, 20) for seed in (1, 1, 2))
+    assert first == again and not set(first) & set(other)
+    assert [x.votes for x in first] == ["dense", "3d"] * 10
+    assert min(x.batch for x in first) < 4 and max(x.batch for x in first) > 32
 
 
 @pytest.mark.parametrize("wrong", [1.1, np.nan])

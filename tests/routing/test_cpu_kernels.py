@@ -2,8 +2,6 @@
 
 import functools
 import os
-import platform
-import shutil
 import subprocess
 
 import jax
@@ -11,12 +9,13 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import test_conv
 
 import capsjax
-from capsjax.ops import forms
+from capsjax.ops import forms, transformer
+from capsjax.ops.activation import Activation
 from capsjax.ops.conv import convolve
 from capsjax.ops.native import calls, compiler
+from capsjax.ops.native.library import Library
 from capsjax.ops.windows import Window
 
 from comparisons import (
@@ -27,16 +26,30 @@ from comparisons import (
     compare_with_coordinates,
     random_options,
 )
-from helpers import ROOT, assert_close, normal, python, slow_then_thorough, with_gradients
-
-pytestmark = pytest.mark.skipif(
-    jax.default_backend() != "cpu" or not shutil.which("c++"), reason="they need a CPU and c++"
+from helpers import (
+    ROOT,
+    assert_close,
+    normal,
+    python,
+    slow_then_thorough,
+    with_gradients,
+    with_kernels,
 )
+
+pytestmark = with_kernels
 FUSED = [{"routing": "fused"}]
 
 
 def test_dense_votes():
     compare_dense(19, 131, 3, 3, 5, FUSED, iterations=3)
+
+
+@pytest.mark.parametrize(("batch", "children"), [(2, 37), (1, 3)])
+def test_dense_votes_of_few_examples(batch, children):
+    compare_dense(batch, children, 3, 3, 5, FUSED, iterations=3, leaky=True)
+    with capsjax.use_forms(routing="fused"):
+        program = jax.jit(LAYER.apply).lower(WEIGHTS, CHILDREN[:batch]).as_text()
+    assert "@capsjax_vote_" in program
 
 
 def test_convolutional_votes_of_a_small_batch_in_strips():
@@ -50,6 +63,9 @@ def test_em_on_matrices_in_windows():
 
 CASES = {
     "dense em": lambda: compare_dense(3, 9, 4, 3, 5, FUSED, rule="em", iterations=3, leaky=True),
+    "dense em, of many": lambda: compare_dense(9, 9, 4, 3, 5, FUSED, rule="em"),
+    "votes made twice": lambda: compare_dense(9, 11, 2, 41, 26, FUSED),
+    "few, in parts": lambda: compare_dense(2, 270, 2, 31, 16, FUSED),
     "convolutional em": lambda: compare_conv((2, 3, 4, 3, 2), 3, 4, FUSED, rule="em"),
     "coordinates": lambda: compare_with_coordinates(FUSED),
     "windowed": lambda: compare_windowed(
@@ -78,39 +94,6 @@ def test_random_sizes(seed):
     shape = random.integers([1, size, size, 1, 1], [20, 7, 5, 8, 8]).tolist()
     geometry = {"kernel_size": size, "stride": stride, "padding": ["SAME", "VALID"][seed % 2]}
     compare_conv(shape, parents, dim, FUSED, **geometry, **random_options(seed + 5))
-
-
-def compare_convolution(shape, outputs, window):
-    arguments = normal(0, *shape), normal(1, *window.sizes, shape[-1], outputs, scale=0.3)
-    plain = functools.partial(test_conv.lax_convolution, window=window)
-    with capsjax.use_forms(conv="fused"):
-        fused = functools.partial(convolve, window=window)
-        assert "capsjax_convolve" in jax.jit(fused).lower(*arguments).as_text()
-        assert_close(with_gradients(fused, *arguments), with_gradients(plain, *arguments), 2e-5)
-
-
-def test_convolution():
-    compare_convolution((7, 8, 7, 19), 37, Window())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("shape", "outputs", "window"),
-    [
-        ((70, 8, 8, 3), 5, Window()),
-        ((2, 4, 4, 150), 70, Window()),
-        ((2, 20, 11, 3), 5, Window(9, 2, "VALID")),
-        ((2, 7, 9, 3), 5, Window((3, 2), (1, 2), [(4, 0), (1, 3)])),
-    ],
-)
-def test_convolution_in_parts_and_with_strides(shape, outputs, window):
-    compare_convolution(shape, outputs, window)
-
-
-@pytest.mark.parametrize("shape", [(2, 16, 300), (1, 300, 16), (3, 70, 131), (1, 1, 5)])
-def test_swapping_axes(shape):
-    x = normal(0, *shape)
-    np.testing.assert_array_equal(calls.swap_axes(x), x.mT)
 
 
 LAYER, CHILDREN = capsjax.DenseCaps(3, 5, use_bias=True), normal(0, 4, 131, 3, scale=0.5)
@@ -192,7 +175,7 @@ def test_kernels_are_the_default_wherever_they_can_run(monkeypatch):
 
 def test_asking_for_shapes_compiles_nothing(monkeypatch):
     assert not compiler.why_unusable()
-    monkeypatch.setattr(compiler, "target", None)
+    monkeypatch.setattr(Library, "start", None)
     with capsjax.use_forms(routing="fused"):
         assert jax.eval_shape(LAYER.apply, WEIGHTS, CHILDREN).poses.shape == (4, 3, 5)
 
@@ -230,6 +213,7 @@ def all_kernels():
     """The kernels of the quick tests, each with enough work for several threads."""
     layers = [
         (LAYER, (40, 131, 3)),
+        (LAYER, (2, 131, 3)),
         (capsjax.ConvCaps(3, 4, "dynamic3d", 2, leaky=True), (20, 5, 3, 5, 2)),
         (
             capsjax.ConvCaps(3, 4, "em", 2, matrices=True, stride=2, votes="windowed"),
@@ -245,6 +229,11 @@ def all_kernels():
             results.append(with_gradients(lambda *x, f=layer.apply: f(*x)[:2], weights, children))
         arguments = normal(0, 70, 8, 7, 19), normal(1, 3, 3, 19, 37)
         results.append(with_gradients(functools.partial(convolve, window=Window()), *arguments))
+        volume = functools.partial(convolve, window=Window(3, (2, 1, 1), axes=3))
+        results.append(with_gradients(volume, normal(0, 2, 7, 5, 9, 3), normal(1, 3, 3, 3, 3, 5)))
+        results.append(with_gradients(Activation(True, 2), normal(0, 3000, 32)))
+        tokens = transformer.dense(normal(0, 2, 33, 21), normal(1, 21, 70), normal(2, 70), True)
+        results.append(transformer.attend(*[tokens.reshape(2, 33, 2, 35)] * 3))
     return jax.tree.leaves(results)
 
 
@@ -254,15 +243,6 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
     monkeypatch.setattr(calls, "threads", lambda: 1)
     for ours, theirs in zip(all_kernels(), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86")
-@pytest.mark.parametrize(("flags", "lanes"), [("-march=x86-64", 4), ("-mno-avx512f", 8)])
-def test_narrower_vectors(flags, lanes, monkeypatch):
-    monkeypatch.setenv("CXXFLAGS", flags)
-    assert compiler.compiler().lanes <= lanes
-    test_convolutional_votes_of_a_small_batch_in_strips()
 
 
 @pytest.mark.thorough
@@ -277,8 +257,9 @@ def test_under_the_sanitizers(monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all")
     monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:alloc_dealloc_mismatch=0")
     script = """
-import os, jax, test_cpu_kernels
+import os, jax, capsjax, test_cpu_kernels, helpers
 del os.environ["LD_PRELOAD"]  # The compiler need not be watched.
+capsjax.ops.trials.proofs.trial = helpers.pass_untried
 with jax.disable_jit():
     print(all(jax.numpy.isfinite(x).all() for x in test_cpu_kernels.all_kernels()))
 """

@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -294,3 +295,13 @@ def slow_then_thorough(values, slow=1):
     """Parameters of which CI runs the first few."""
     marks = pytest.mark.slow, pytest.mark.thorough
     return [pytest.param(x, marks=marks[n >= slow]) for n, x in enumerate(values)]
+
+
+with_kernels = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or not shutil.which("c++"), reason="they need a CPU and c++"
+)
+
+
+def pass_untried(claims):
+    """In place of the trial of a CPU's kernels."""
+    return [kernel for claim in claims for kernel in claim.kernels]

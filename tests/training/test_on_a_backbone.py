@@ -17,7 +17,7 @@ from capsjax.models.backbones import published
 from capsjax.ops import forms
 from capsjax.training import backbone
 from capsjax.training.summary import summary
-from capsjax.views import features
+from capsjax.views.feature_store import FeatureStore
 
 import bodies
 from helpers import assert_close, easy_images, newest_variables, plan_of, stop_after, tiny_config
@@ -74,10 +74,10 @@ def test_the_head_is_trained_on_what_the_whole_model_sees(dinov2, npz):
 
 
 def test_features_are_computed_once_for_any_head_or_split_of_the_same_body(dinov2, tmp_path):
-    data, compute = easy_images(30, seed=5), features.Features._compute
+    data, compute = easy_images(30, seed=5), FeatureStore._compute
 
     def computes(body, **changes):
-        with mock.patch.object(features.Features, "_compute", autospec=True) as spy:
+        with mock.patch.object(FeatureStore, "_compute", autospec=True) as spy:
             spy.side_effect = compute
             features_of(plan_of(on_body(body, **changes), data))
         return spy.called
@@ -255,7 +255,7 @@ def test_folds_that_scale_their_images_differently_keep_their_features_side_by_s
     assert plans[0].view.preprocessing != plans[1].view.preprocessing
     for plan in plans:
         features_of(plan)
-    with mock.patch.object(features.Features, "_compute") as compute:
+    with mock.patch.object(FeatureStore, "_compute") as compute:
         features_of(plan_of(configs[0], (images * np.uint16(16), labels)))
     assert not compute.called
 
@@ -266,3 +266,34 @@ def test_features_that_overflow_float16_are_refused(npz, tmp_path):
     with pytest.raises(capsjax.InputError, match="outgrow float16.*dtype=float32"):
         view = dataclasses.replace(plan.view, variables=lambda: huge, variables_digest="huge")
         view.held(plan.dataset.splits["train"])
+
+
+@pytest.mark.slow
+def test_only_what_is_learned_from_is_rounded_and_scoring_reuses_the_rest(
+    npz, tmp_path, monkeypatch
+):
+    if not (forms.on_cpu() and forms.multiplies_in_bfloat16()):
+        pytest.skip("This processor does not multiply in bfloat16.")
+    config = on_body(bodies.write_dinov2(tmp_path / "body"), npz, dtype="auto")
+    with jax.default_matmul_precision(None), capsjax.use_forms(conv="fused"):
+        plan = plan_of(config)
+        exact = dataclasses.replace(plan.view, rounds=False)
+        errors = {
+            name: abs(plan.view.held(x).images[:] - exact.held(x).images[:]).max()
+            for name, x in plan.dataset.splits.items()
+        }
+        assert errors["test"] < 1e-6 and 1e-4 < errors["train"] < 0.2
+        capsjax.train_and_evaluate(config, tmp_path / "run")
+    model = capsjax.load(tmp_path / "run")
+    expected = model.predict(model.test_split().images[:])
+    monkeypatch.setattr(model, "scorer", None)
+    assert_close(model.evaluate().scores, expected)
+
+
+def test_a_model_whose_body_was_changed_is_not_scored_on_the_runs_features(run):
+    model = capsjax.load(run)
+    before = model.evaluate().scores
+    params = model.variables["params"]
+    changed = params | {"body": jax.tree.map(lambda x: 2 * x, params["body"])}
+    model.variables = model.variables | {"params": changed}
+    assert abs(model.evaluate().scores - before).max() > 0.01

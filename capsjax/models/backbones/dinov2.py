@@ -7,15 +7,30 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
+from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from capsjax.models.backbones.body import Body, BodyOutput, Config, Shapes, Tensors
-from capsjax.ops.squash import at_least_float32
+from capsjax.ops.transformer import attend, dense
 
 Tokens = Float[Array, "batch tokens width"]
 
 _CUBIC_SLOPE = -0.75  # PyTorch's. `jax.image.resize` has -0.5, and treats the borders otherwise.
+
+
+class _Dense(nn.Module):
+    """Has the variables of `flax.linen.Dense`."""
+
+    features: int
+    dtype: DTypeLike | None
+
+    @nn.compact
+    def __call__(self, x: Tokens, gelu: bool = False) -> Tokens:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        x, kernel, bias = promote_dtype(x, kernel, bias, dtype=self.dtype)
+        return dense(x, kernel, bias, gelu)
 
 
 class _Layer(nn.Module):
@@ -29,8 +44,8 @@ class _Layer(nn.Module):
         width = x.shape[-1]
         scales = [self.param(f"scale{n}", nn.initializers.ones, (width,)) for n in (1, 2)]
         x += scales[0] * self._attend(_norm(self.epsilon, "norm1")(x))
-        hidden = self._dense(self.hidden, "widen")(_norm(self.epsilon, "norm2")(x))
-        return x + scales[1] * self._dense(width, "narrow")(nn.gelu(hidden, approximate=False))
+        hidden = self._dense(self.hidden, "widen")(_norm(self.epsilon, "norm2")(x), gelu=True)
+        return x + scales[1] * self._dense(width, "narrow")(hidden)
 
     @nn.nowrap
     def _attend(self, x: Tokens) -> Tokens:
@@ -39,14 +54,11 @@ class _Layer(nn.Module):
             self._dense(width, name)(x).reshape(*x.shape[:2], self.heads, width // self.heads)
             for name in ("query", "key", "value")
         )
-        logits = jnp.einsum("bqhd,bkhd->bhqk", queries / math.sqrt(queries.shape[-1]), keys)
-        shares = nn.softmax(at_least_float32(logits)).astype(values.dtype)
-        mixed = jnp.einsum("bhqk,bkhd->bqhd", shares, values)
-        return self._dense(width, "output")(mixed.reshape(x.shape))
+        return self._dense(width, "output")(attend(queries, keys, values).reshape(x.shape))
 
     @nn.nowrap
-    def _dense(self, features: int, name: str) -> nn.Dense:
-        return nn.Dense(features, dtype=self.dtype, name=name)
+    def _dense(self, features: int, name: str) -> _Dense:
+        return _Dense(features, self.dtype, name=name)
 
 
 class DinoV2(Body):

@@ -22,6 +22,7 @@ from capsjax.ops.cuda import nvrtc
 from capsjax.ops.cuda.kernel import HERE, Kernel
 from capsjax.ops.native import compiler
 from capsjax.ops.native.calls import Shape, only_shapes
+from capsjax.ops.native.library import Library
 
 PLATFORM, TARGET = "cuda", "capsjax_cuda"
 _DRIVER = "libcuda.so.1"
@@ -118,7 +119,9 @@ def _driver() -> ctypes.CDLL:
 
 @functools.cache
 def _launcher() -> ctypes.CDLL:
-    launcher = compiler.library(HERE / "launcher.cc")
+    launcher = ctypes.CDLL(
+        str(Library(compiler.compiler(), HERE / "launcher.cc").start().result().path)
+    )
     launcher.use_driver.restype = ctypes.c_bool
     if capability() and not launcher.use_driver(ctypes.c_void_p(_driver()._handle)):
         raise InputError("the GPU's driver lacks a function that its kernels need")

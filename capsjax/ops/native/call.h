@@ -8,7 +8,7 @@
 
 #include "metadata.h"
 
-// Hands out a call's buffers in order: the arguments, the results, and last the scratch memory.
+// Hands out a call's buffers in order: the number of threads, the arguments and the results.
 struct Buffers {
   const XLA_FFI_CallFrame* frame;
   long taken = 0;
@@ -17,7 +17,6 @@ struct Buffers {
     long n = taken++, arguments = frame->args.size;
     return (XLA_FFI_Buffer*)(n < arguments ? frame->args.args[n] : frame->rets.rets[n - arguments]);
   }
-  const XLA_FFI_Buffer* last() { return (XLA_FFI_Buffer*)frame->rets.rets[frame->rets.size - 1]; }
 };
 
 // A buffer of 4-byte numbers, read as `size` items.
@@ -49,25 +48,34 @@ struct Arrays {
   const Array<Item>& operator[](int n) const { return arrays[n]; }
 };
 
+constexpr long CACHE_LINE = 64;
+
 struct NoScratch {};
 
-// XLA's own threads, each with a `Scratch`, or several in a row, that XLA has set aside.
-template <class Scratch = NoScratch>
+// XLA's own threads.
 class Threads {
  public:
-  static constexpr long SCRATCH_BYTES = sizeof(Scratch);
+  explicit Threads(Buffers& buffers) : frame_(buffers.frame), count_(*(int*)buffers.next()->data) {
+    int64_t in_pool = 1;
+    XLA_FFI_ThreadPool_NumThreads_Args request{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE,
+                                               nullptr, frame_->ctx, &in_pool};
+    if (count_ > 1 && failed(frame_->api->XLA_FFI_ThreadPool_NumThreads(&request))) in_pool = 1;
+    if (count_ > in_pool) count_ = in_pool > 1 ? in_pool : 1;
+  }
 
-  explicit Threads(Buffers& buffers) : frame_(buffers.frame), scratch_(buffers.last()) {}
+  long count() const { return count_; }
 
   // Calls task(n, scratch) for each n < count. Tasks run in any order, so none may write what
   // another reads or writes. The result is then the same on any number of threads.
-  template <class Task>
-  void run(long count, Task task) const {
-    long helpers = helpers_for(count);
-    auto* job = new Job<Task>{task, count, (char*)scratch_->data, scratch_->dims[1], helpers + 1};
+  // Each thread has a `Scratch` of its own, or several in a row.
+  template <class Scratch = NoScratch, class Task>
+  void run(long count, Task task, long scratches = 1) const {
+    if (count < 1) return;
+    long helpers = (count < count_ ? count : count_) - 1;
+    auto* job = new Job<Scratch, Task>{task, count, scratches, helpers + 1};
     for (long n = 0; n < helpers; n++) {
       XLA_FFI_ThreadPool_Schedule_Args request{XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE,
-                                               nullptr, frame_->ctx, Job<Task>::help, job};
+                                               nullptr, frame_->ctx, Job<Scratch, Task>::help, job};
       if (failed(frame_->api->XLA_FFI_ThreadPool_Schedule(&request))) job->leave();
     }
     // This thread works too, and waits only for tasks that have begun. So a busy pool is no
@@ -79,19 +87,19 @@ class Threads {
 
  private:
   // On the heap, since a helper may start after the call has ended, and find nothing left to do.
-  template <class Task>
+  template <class Scratch, class Task>
   struct Job {
     Task task;
-    long count;
-    char* scratch;
-    long scratch_bytes, users, workers = 0, started = 0, finished = 0;
+    long count, scratches, users, started = 0, finished = 0;
 
     static long step(long& counter, long by) {
       return __atomic_fetch_add(&counter, by, __ATOMIC_ACQ_REL);
     }
     __attribute__((flatten, noinline)) void work() {
-      auto* own = (Scratch*)(scratch + step(workers, 1) * scratch_bytes);
+      char* memory = new char[scratches * sizeof(Scratch) + CACHE_LINE];
+      auto* own = (Scratch*)(memory + -(unsigned long)memory % CACHE_LINE);
       for (long n; (n = step(started, 1)) < count; step(finished, 1)) task(n, *own);
+      delete[] memory;
     }
     void leave() {
       if (step(users, -1) == 1) delete this;
@@ -102,16 +110,6 @@ class Threads {
     }
   };
 
-  long helpers_for(long count) const {
-    int64_t threads = 1;
-    XLA_FFI_ThreadPool_NumThreads_Args request{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE,
-                                               nullptr, frame_->ctx, &threads};
-    if (failed(frame_->api->XLA_FFI_ThreadPool_NumThreads(&request))) return 0;
-    if (threads > scratch_->dims[0]) threads = scratch_->dims[0];
-    if (threads > count) threads = count;
-    return threads > 1 ? threads - 1 : 0;
-  }
-
   bool failed(XLA_FFI_Error* error) const {
     XLA_FFI_Error_Destroy_Args request{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
     if (error) frame_->api->XLA_FFI_Error_Destroy(&request);
@@ -119,7 +117,7 @@ class Threads {
   }
 
   const XLA_FFI_CallFrame* frame_;
-  const XLA_FFI_Buffer* scratch_;
+  long count_;
 };
 
 template <class... Parameters>
@@ -133,12 +131,6 @@ XLA_FFI_Error* handle(void (*kernel)(Parameters...), XLA_FFI_CallFrame* frame) {
   return nullptr;
 }
 
-template <class First, class... Rest>
-constexpr long scratch_bytes_of(void (*)(First, Rest...)) {
-  return First::SCRATCH_BYTES;
-}
-
 // What a library offers. The compiler drops the other kernels of the same file.
-#define EXPORT(kernel)                                                                          \
-  extern "C" XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) { return handle(kernel, frame); } \
-  extern "C" long scratch_bytes() { return scratch_bytes_of(kernel); }
+#define EXPORT(kernel) \
+  extern "C" XLA_FFI_Error* handler(XLA_FFI_CallFrame* frame) { return handle(kernel, frame); }

@@ -1,50 +1,55 @@
 """Calling a compiled kernel from JAX."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+import numpy as np
+from jaxtyping import Array
 
 from capsjax.ops.native import compiler
+from capsjax.ops.native.library import Library
 
 Shape = Sequence[int]
 _MOST_THREADS = 32
-_NO_TARGET = compiler.Target("capsjax_never_run", scratch_bytes=1)
 
-# Within `with only_shapes(True)`, nothing is compiled, and what is traced cannot run.
+# Within `with only_shapes(True)`, what is traced may never run, and so no kernel is built early.
 only_shapes = jax.make_user_context(False)
+
+_traced: dict[str, Library] = {}
 
 
 def call(
     source: Path,
     function: str,
     constants: Mapping[str, compiler.Constant],
-    arguments: Sequence[ArrayLike],
+    arguments: Sequence[Any],
     results: Sequence[Shape],
-    scratches: int = 1,
 ) -> list[Array]:
-    """Runs a function of a C++ file. Its results are float32, and have these shapes.
+    """Runs a function of a C++ file, in which the constants are macros. Its results are float32.
 
-    Each thread gets as many `scratches` in a row, of the type that the function declares.
+    This only names the kernel. `substitute` sees to it that it is built, tried and loaded.
     """
-    target = _NO_TARGET if only_shapes.value else compiler.target(source, function, constants)
+    macros = compiler.as_macros({"lanes": compiler.compiler().lanes, **constants})
+    kernel = Library(compiler.compiler(), source, function, macros)
+    _traced[kernel.name] = kernel
     shapes = [jax.ShapeDtypeStruct(tuple(shape), jnp.float32) for shape in results]
-    scratch = jax.ShapeDtypeStruct((threads(), scratches * target.scratch_bytes), jnp.uint8)
-    return list(jax.ffi.ffi_call(target.name, [*shapes, scratch])(*arguments))[:-1]
+    return list(jax.ffi.ffi_call(kernel.name, shapes)(np.int32(threads()), *arguments))
+
+
+def kernels_in(jaxpr: Any) -> Iterator[Library]:
+    """Those that a traced function calls."""
+    for equation in jaxpr.eqns:
+        if kernel := _traced.get(equation.params.get("target_name")):
+            yield kernel
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from kernels_in(inner)
 
 
 def threads() -> int:
     """The most that one kernel uses. XLA's pool may have fewer."""
     return min(os.cpu_count() or 1, _MOST_THREADS)
-
-
-@jax.custom_vjp
-def swap_axes(x: Float[Array, "count rows columns"]) -> Float[Array, "count columns rows"]:
-    count, rows, columns = x.shape
-    return call(compiler.HERE / "transpose.cc", "swap_axes", {}, [x], [(count, columns, rows)])[0]
-
-
-swap_axes.defvjp(lambda x: (swap_axes(x), None), lambda _, gradient: (swap_axes(gradient),))

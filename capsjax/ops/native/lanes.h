@@ -16,6 +16,7 @@ typedef float Lanes __attribute__((vector_size(4 * L), aligned(4)));
 typedef int Integers __attribute__((vector_size(4 * L), aligned(4)));
 
 #define UNROLLED _Pragma("GCC unroll 32")
+#define ROLLED _Pragma("GCC unroll 1")  // Where unrolling would only take longer to compile.
 
 // An array of vectors with these sides, which is indexed like a C array.
 template <long N, long... Rest>
@@ -28,8 +29,9 @@ struct Table {
 template <long N>
 struct Table<N> {
   Lanes items[N];
-  Lanes& operator[](long n) { return items[n]; }
-  const Lanes& operator[](long n) const { return items[n]; }
+  // No `operator[]`: Clang takes a reference to a vector to be aligned, whatever its type says.
+  operator Lanes*() { return items; }
+  operator const Lanes*() const { return items; }
 };
 
 template <class T>
@@ -37,10 +39,16 @@ void clear(T& x) {
   __builtin_memset(&x, 0, sizeof x);
 }
 
+template <class T>
+void prefetch(const T* x) {
+  for (unsigned n = 0; n < sizeof *x; n += 64) __builtin_prefetch((const char*)x + n);
+}
+
 constexpr long smaller(long a, long b) { return a < b ? a : b; }
 constexpr long divide_up(long a, long b) { return (a + b - 1) / b; }
 
 inline Lanes all(float x) { return x - Lanes{}; }
+inline Lanes added(Lanes a, Lanes b) { return a + b; }
 inline Lanes larger(Lanes a, Lanes b) { return a > b ? a : b; }
 
 inline Lanes load(const float* from) {
@@ -50,6 +58,33 @@ inline Lanes load(const float* from) {
 }
 
 inline void store(Lanes x, float* to) { __builtin_memcpy(to, &x, sizeof x); }
+
+// The first `count` numbers, or all lanes if there are more. The other lanes hold zeros.
+inline Lanes load_some(const float* from, long count) {
+  if (count >= L) return load(from);
+  Lanes x = {};
+#if defined(__AVX512F__) && LANES == 16
+  x = __builtin_ia32_loadups512_mask(from, x, count > 0 ? (1 << count) - 1 : 0);
+#else
+  if (count > 0) __builtin_memcpy(&x, from, count * sizeof(float));
+#endif
+  return x;
+}
+
+inline void store_some(Lanes x, float* to, long count) {
+  if (count >= L) return store(x, to);
+#if defined(__AVX512F__) && LANES == 16
+  __builtin_ia32_storeups512_mask(to, x, count > 0 ? (1 << count) - 1 : 0);
+#else
+  if (count > 0) __builtin_memcpy(to, &x, count * sizeof(float));
+#endif
+}
+
+inline Lanes square_root(Lanes x) {
+  Lanes root;
+  for (int n = 0; n < L; n++) root[n] = __builtin_sqrtf(x[n]);
+  return root;
+}
 
 // For x <= 0, to within 2e-7 of its value. With x = n log 2 + r, it is 2^n times a series in r.
 inline Lanes exponential(Lanes x) {
@@ -84,30 +119,42 @@ Lanes pick(Lanes a, Lanes b) {
 
 // In runs of RUN lanes, the odd runs of a change places with the even runs of b.
 template <int RUN, int... Lane>
-void exchange(Lanes& a, Lanes& b, std::integer_sequence<int, Lane...>) {
-  Lanes evens = pick<(Lane & RUN ? L + Lane - RUN : Lane)...>(a, b);
-  b = pick<(Lane & RUN ? L + Lane : Lane + RUN)...>(a, b);
-  a = evens;
+void exchange(Lanes* a, Lanes* b, std::integer_sequence<int, Lane...>) {
+  Lanes first = *a, second = *b;
+  *a = pick<(Lane & RUN ? L + Lane - RUN : Lane)...>(first, second);
+  *b = pick<(Lane & RUN ? L + Lane : Lane + RUN)...>(first, second);
 }
 
 template <int RUN>
-void exchange(Lanes& a, Lanes& b) {
+void exchange(Lanes* a, Lanes* b) {
   exchange<RUN>(a, b, std::make_integer_sequence<int, L>());
 }
 
 template <int RUN = L / 2>
 void transpose(Table<L>& square) {
   UNROLLED for (int n = 0; n < L; n++) {
-    if (!(n & RUN)) exchange<RUN>(square[n], square[n + RUN]);
+    if (!(n & RUN)) exchange<RUN>(square + n, square + n + RUN);
   }
   if constexpr (RUN > 1) transpose<RUN / 2>(square);
+}
+
+// Joins the lanes within each run of `count`, a power of two, and gives all of them the result.
+template <int RUN = L / 2, class Join>
+Lanes across_lanes(Lanes x, Join join, int count = L) {
+  if (RUN < count) {
+    Lanes other = x;
+    exchange<RUN>(&x, &other);
+    x = join(x, other);
+  }
+  if constexpr (RUN > 1) return across_lanes<RUN / 2>(x, join, count);
+  return x;
 }
 
 // Lane n of the result is the sum of all lanes of square[n].
 template <int RUN = L / 2>
 Lanes lane_sums(Table<L>& square) {
   UNROLLED for (int n = 0; n < RUN; n++) {
-    exchange<RUN>(square[n], square[n + RUN]);
+    exchange<RUN>(square + n, square + n + RUN);
     square[n] += square[n + RUN];
   }
   if constexpr (RUN > 1) return lane_sums<RUN / 2>(square);
@@ -160,14 +207,14 @@ constexpr int part_of(int size, int most) { return divide_up(size, divide_up(siz
 template <int M, int N, class Body>
 void in_registers(Body body) {
   constexpr int MOST = REGISTERS * 3 / 4;
-  constexpr int ROWS = part_of(M, REGISTERS == 16 ? 3 : N <= 4 ? 6 : 4);
-  constexpr int COLUMNS = part_of(N, MOST / ROWS);
+  static constexpr int ROWS = part_of(M, REGISTERS == 16 ? 3 : N <= 4 ? 6 : 4);
+  static constexpr int COLUMNS = part_of(N, MOST / ROWS);
   auto along = [&](auto rows, int m) {
     int n = 0;
     for (; n + COLUMNS <= N; n += COLUMNS) body(Sums<rows.value, COLUMNS>{m, n});
-    if constexpr (N % COLUMNS) body(Sums<rows.value, N % COLUMNS>{m, n});
+    if constexpr (N % COLUMNS != 0) body(Sums<rows.value, N % COLUMNS>{m, n});
   };
   int m = 0;
   for (; m + ROWS <= M; m += ROWS) along(std::integral_constant<int, ROWS>(), m);
-  if constexpr (M % ROWS) along(std::integral_constant<int, M % ROWS>(), m);
+  if constexpr (M % ROWS != 0) along(std::integral_constant<int, M % ROWS>(), m);
 }

@@ -2,7 +2,8 @@
 
 A kernel has a forward and a backward pass on one kind of device, and nothing else. So it is wrapped
 in a primitive that also holds the plain function. Under `jvp`, `vmap`, a second derivative or an
-export, and on any other device, that primitive turns into the plain function's operations.
+export, on any other device, and if a kernel fails its trial, that primitive turns into the plain
+function's operations.
 """
 
 import dataclasses
@@ -13,15 +14,36 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array, PyTree
 
 from capsjax.ops import forms
-from capsjax.ops.native.calls import only_shapes
+from capsjax.ops.native.calls import kernels_in, only_shapes
+from capsjax.ops.trials import proofs
+from capsjax.ops.trials.comparison import Comparison
 
 Function = Callable[..., Sequence[Array]]
 PRIMITIVE_NAME = "capsjax_kernel"
+
+
+class _Trust(NamedTuple):
+    """Where some kernels run, and how those of a CPU are tried."""
+
+    platform: str
+    comparison: Callable[[], Comparison]
+
+    def of(self, jaxpr: Any, start: bool) -> Callable[[str | None], bool]:
+        """Tells whether a traced function can run on a platform. It may `start` to compile."""
+        if self.platform != "cpu":  # A GPU's kernels are tried before a layer chooses them.
+            return lambda platform: platform == self.platform
+        claim, prover = proofs.Claim(frozenset(kernels_in(jaxpr)), self.comparison), proofs.prover()
+        if not only_shapes.value:
+            prover.expect(claim)
+            for kernel in claim.kernels if start else ():
+                kernel.start()
+        return lambda platform: platform == "cpu" and prover.trusts(claim)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +53,7 @@ class _Ways:
     plain: Function
     types: Sequence[Any]
     fast: Function | None = None
-    platform: str | None = None  # Where the fast way runs.
+    runs_on: Callable[[str | None], bool] = lambda _: False
     transposed: Callable[..., Sequence[Array | None]] | None = None
 
     def plainly(self, *arguments: Array) -> list[Array]:
@@ -39,23 +61,25 @@ class _Ways:
         return [x.astype(kind.dtype) for x, kind in results]
 
     def on(self, platform: str | None) -> Function:
-        return self.fast if self.fast and platform == self.platform else self.plainly
+        return self.fast if self.fast and self.runs_on(platform) else self.plainly
 
 
 def substitute(
     fast: Callable[..., Any],
     plain: Callable[..., Any],
     operands: Sequence[PyTree],
+    comparison: Callable[[bool], Comparison],
     by_products: Collection[int] = (),
     platform: str = "cpu",
 ) -> Sequence[Array]:
     """`plain(*operands)`, a sequence of float arrays, computed by `fast` where that is possible.
 
     Neither may close over a traced value, since both are traced later, if at all. `fast` has a
-    reverse derivative, except for the results that `by_products` numbers.
+    reverse derivative, except for the results that `by_products` numbers. The `comparison`
+    runs the same kernels on small inputs, and is told whether to include the gradients.
     """
     leaves, tree = jax.tree.flatten(operands)
-    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
+    places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, jax.Array | np.ndarray)]
     constants = [None if n in places else leaf for n, leaf in enumerate(leaves)]
 
     def of_the_arrays(function: Callable[..., Any]) -> Function:
@@ -68,21 +92,29 @@ def substitute(
 
     fast, plain = of_the_arrays(fast), of_the_arrays(plain)
 
+    @forms.as_now
+    def small(with_gradients: bool) -> Comparison:
+        fast, plain, arguments = comparison(with_gradients)
+        return Comparison(forms.as_now(fast), forms.as_now(plain), arguments)
+
+    of_values, of_gradients = (_Trust(platform, functools.partial(small, x)) for x in (False, True))
+
     @jax.custom_jvp
     def function(*arguments: Array) -> Sequence[Array]:
-        return _either(fast, plain, platform, arguments)
+        return _either(fast, plain, of_values, arguments)
 
-    function.defjvp(functools.partial(_derivative, fast, plain, platform, by_products))
+    function.defjvp(functools.partial(_derivative, fast, plain, of_gradients, by_products))
     return function(*(leaves[n] for n in places))
 
 
 def _either(
-    fast: Function, plain: Function, platform: str, arguments: Sequence[Array]
+    fast: Function, plain: Function, trust: _Trust, arguments: Sequence[Array], start: bool = False
 ) -> Sequence[Array]:
-    """The kernels are compiled only if the program comes to be, and needs them."""
+    """Unless they `start` at once, kernels are compiled only if the program comes to be."""
     with only_shapes(True):
-        types = jax.make_jaxpr(fast)(*arguments).out_avals
-    return _either_p.bind(*arguments, ways=_Ways(plain, types, fast, platform))
+        traced = jax.make_jaxpr(fast)(*arguments)
+    ways = _Ways(plain, traced.out_avals, fast, trust.of(traced, start))
+    return _either_p.bind(*arguments, ways=ways)
 
 
 class _Operands(NamedTuple):
@@ -102,7 +134,7 @@ class _Linear:
 
     plainly: Function
     pull_back_tree: Any
-    platform: str
+    trust: _Trust
     by_products: Collection[int]
     matters: Sequence[bool]  # For each argument, whether any result depends on it.
 
@@ -114,7 +146,9 @@ class _Linear:
         arguments, saved, tangents = self._grouped(row)
         back = _Operands(arguments, saved, list(map(ad.instantiate_zeros, cotangents))).in_a_row()
         if all(isinstance(cotangents[n], ad.Zero) for n in self.by_products):
-            gradients = _either(self._fast_backward, self._plain_backward, self.platform, back)
+            gradients = _either(
+                self._fast_backward, self._plain_backward, self.trust, back, start=True
+            )
         else:
             gradients = self._plain_backward(*back)
         # An argument that does not matter gets no gradient, since XLA would compute with zeros.
@@ -139,7 +173,7 @@ class _Linear:
 def _derivative(
     fast: Function,
     plain: Function,
-    platform: str,
+    trust: _Trust,
     by_products: Collection[int],
     arguments: Sequence[Array],
     tangents: Sequence[Array],
@@ -165,10 +199,12 @@ def _derivative(
         """Saves nothing. Whatever makes this pass plain makes the backward pass plain too."""
         return [*plainly(*arguments), *(jnp.zeros(x.shape, x.dtype) for x in saved_shapes)]
 
-    both = _Ways(plain_forward, traced.out_avals, core.jaxpr_as_fun(traced), platform)
+    both = _Ways(
+        plain_forward, traced.out_avals, core.jaxpr_as_fun(traced), trust.of(traced, start=True)
+    )
     results_and_saved = _either_p.bind(*arguments, ways=both)
     results, saved = results_and_saved[:outputs], results_and_saved[outputs:]
-    linear = _Linear(plainly, pull_back_tree, platform, by_products, matters)
+    linear = _Linear(plainly, pull_back_tree, trust, by_products, matters)
     ways = _Ways(linear.push_forward, traced.out_avals[:outputs], transposed=linear.transposed)
     return results, _either_p.bind(*_Operands(arguments, saved, tangents).in_a_row(), ways=ways)
 

@@ -1,12 +1,11 @@
 """Who chooses a layer's form on an accelerator, and the verdicts that are kept for each device."""
 
-import concurrent.futures
 import contextlib
 import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jaxlib
@@ -16,9 +15,7 @@ from capsjax.messages import log, waiting
 from capsjax.ops.cuda import launches
 from capsjax.ops.native import cache
 from capsjax.ops.trials import apart
-from capsjax.ops.trials.contest import Contest, Verdict
-
-T = TypeVar("T")
+from capsjax.ops.trials.contest import Contest, Verdict, outside_the_trace
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -91,17 +88,13 @@ def verdict_on(question: Question) -> Verdict:
 def _tried(question: Question) -> Verdict:
     assert question.contest
     try:
-        contest = _outside_the_trace(question.contest)
+        contest = outside_the_trace(question.contest)
         # A TPU admits one process only, and array forms cannot crash it.
-        return _outside_the_trace(contest.hold) if question.obstacle else apart.hold(contest)
+        if question.obstacle:
+            return outside_the_trace(contest.hold)
+        return apart.hold(contest, jax.default_backend())
     except Exception as error:  # The usual array form needs no trial, so the work can go on.
         return Verdict.of_an_error(error, lasts=False)
-
-
-def _outside_the_trace(function: Callable[[], T]) -> T:
-    """JAX keeps what it is tracing apart for each thread."""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        return pool.submit(function).result()
 
 
 @functools.cache

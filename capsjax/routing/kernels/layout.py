@@ -29,6 +29,13 @@ class Layout(abc.ABC):
     @abc.abstractmethod
     def unpack(self, x: Packed) -> Float[Array, "batch ..."]: ...
 
+    def pack_children(self, x: Float[Array, "batch ..."]) -> Packed:
+        """For what each child has, where `pack` is for what each parent has."""
+        return self.pack(x)
+
+    def unpack_couplings(self, x: Packed) -> Float[Array, "batch ..."]:
+        return self.unpack(x)
+
     @abc.abstractmethod
     def softmax(self, logits: Packed, competition: Competition) -> Packed: ...
 

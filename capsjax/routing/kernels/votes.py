@@ -57,19 +57,20 @@ class FusedVotes(Votes):
             options = self.voters, competition.leaky, competition.stop_gradients
             terms = next(self.ledger), next(self.ledger)
             couplings, sums = passes.agree(*options, self.inputs, terms, layout.pack(poses))
-        return layout.unpack(sums) + self.bias, layout.unpack(couplings)
+        return layout.unpack(sums) + self.bias, layout.unpack_couplings(couplings)
 
     def moments(self, centre: Poses, gaussians: Gaussians | None) -> tuple[Moments, Couplings]:
-        pack, unpack = self.voters.layout.pack, self.voters.layout.unpack
+        layout = self.voters.layout
+        pack = layout.pack
         if gaussians is None:
             couplings = self._packed_uniform_couplings()
         else:
             square = pack(-0.5 / gaussians.variance)
             factors = passes.Polynomial(pack(gaussians.peak), jnp.zeros_like(square), square)
             couplings = self._softmax(self._run(passes.quadratic, pack(gaussians.mean), factors))
-        weights = self.voters.layout.weigh(couplings, pack(self.children.activations))
+        weights = layout.weigh(couplings, layout.pack_children(self.children.activations))
         sums = self._run(passes.moments, pack(centre), weights)
-        return Moments(*map(unpack, sums)), unpack(couplings)
+        return Moments(*map(layout.unpack, sums)), layout.unpack_couplings(couplings)
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> NoReturn:
         raise InputError("This rule asks for tiles, so register it without `kernels`.")

@@ -7,9 +7,10 @@ from einops import rearrange
 from jaxtyping import Array
 
 from capsjax.ops import forms
-from capsjax.ops.native.calls import swap_axes
+from capsjax.ops.native.transposes import swap_axes
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing.capsules import Sizes
+from capsjax.routing.kernels.cpu import few
 from capsjax.routing.kernels.cpu.lanes import Lanes, pack_map
 from capsjax.routing.kernels.cpu.voters import Finished, OwnTransforms, SharedTransforms
 from capsjax.routing.kernels.kinds import Device, Laid, Map
@@ -20,6 +21,8 @@ class Processor(Device):
     platform = "cpu"
 
     def dense(self, poses: Array, block: Array, sizes: Sizes) -> Laid:
+        if block.shape[1] == sizes.dim and few.suits(len(poses), sizes):
+            return few.laid_out(poses, block, sizes)
         layout = Lanes.whole(len(poses))
         voters = OwnTransforms(layout, sizes, sizes.dim // block.shape[1])
         return voters, (layout.pack(poses), swap_axes(block.reshape(1, -1, sizes.children)))

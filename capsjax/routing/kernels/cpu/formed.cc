@@ -8,6 +8,8 @@
 
 constexpr int R = POSE_ROWS, D = CHILD_DIM / R, F = E / R;
 constexpr int FEW = 8;  // Children that are taken together.
+// One child's votes, the poses and the sums must fit the nearest cache, or each vote is made twice.
+constexpr long MOST_BYTES_OF_VOTES = 1 << 14;
 
 using Child = Table<STORED ? J * E : R * D>;
 using Children = Table<I, STORED ? J * E : R * D>;
@@ -50,10 +52,10 @@ struct Voters {
 };
 
 // Calls task(row, its part's number among all parts, first child, end of the children, scratch).
-template <class Scratch, class Task>
-void for_parts(Threads<Scratch> threads, long rows, Task task) {
+template <class Scratch = NoScratch, class Task>
+void for_parts(Threads threads, long rows, Task task) {
   constexpr long SIZE = divide_up(I, PARTS);
-  threads.run(rows * PARTS, [=](long n, Scratch& scratch) {
+  threads.run<Scratch>(rows * PARTS, [=](long n, Scratch& scratch) {
     long row = n % rows, part = n / rows;  // Neighbouring tasks share their transforms.
     task(row, row * PARTS + part, part * SIZE, smaller((part + 1) * SIZE, I), scratch);
   });
@@ -64,7 +66,7 @@ inline void add_multiple(Lanes factor, const Table<E>& x, Table<E>& sum) {
 }
 
 // sums[j] = Σ_i vote[i,j]
-static void total(Threads<> threads, Voters voters, Array<Poses> sums) {
+static void total(Threads threads, Voters voters, Array<Poses> sums) {
   for_parts(threads, voters.poses.size, [=](long row, long part, int first, int end, NoScratch&) {
     clear(sums[part]);
     voters.each(row, first, end,
@@ -74,26 +76,41 @@ static void total(Threads<> threads, Voters voters, Array<Poses> sums) {
 
 // weights[i] = change(⟨vote[i,j], poses[j]⟩), and then sums[j] = Σ_i weights[i,j] · vote[i,j]
 template <class Change>
-void sweep(Threads<Scratch> threads, Voters voters, Array<const Poses> poses,
-           Array<Weights> weights, Array<Poses> sums, Change change) {
-  for_parts(threads, poses.size, [=](long row, long part, int first, int end, Poses& votes) {
-    clear(sums[part]);
-    for (int i = first; i < end; i++) {
-      Table<J>& weight = weights[row][i];
-      for (int j = 0; j < J; j++) {
-        voters.vote(row, i, j, votes[j]);
-        weight[j] = dot(votes[j], poses[row][j]);
-      }
-      change(row, i, weight);
-      for (int j = 0; j < J; j++) add_multiple(weight[j], votes[j], sums[part][j]);
-    }
-  });
+void sweep(Threads threads, Voters voters, Array<const Poses> poses, Array<Weights> weights,
+           Array<Poses> sums, Change change) {
+  for_parts<Scratch>(threads, poses.size,
+                     [=](long row, long part, int first, int end, Poses& votes) {
+                       clear(sums[part]);
+                       if constexpr (sizeof(Poses) > MOST_BYTES_OF_VOTES) {
+                         for (int start = first; start < end; start += FEW) {
+                           int stop = smaller(start + FEW, end);
+                           voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
+                             weights[row][i][j] = dot(vote, poses[row][j]);
+                           });
+                           for (int i = start; i < stop; i++) change(row, i, weights[row][i]);
+                           voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
+                             add_multiple(weights[row][i][j], vote, sums[part][j]);
+                           });
+                         }
+                         return;
+                       }
+                       for (int i = first; i < end; i++) {
+                         Table<J>& weight = weights[row][i];
+                         for (int j = 0; j < J; j++) {
+                           voters.vote(row, i, j, votes[j]);
+                           weight[j] = dot(votes[j], poses[row][j]);
+                         }
+                         change(row, i, weight);
+                         for (int j = 0; j < J; j++)
+                           add_multiple(weight[j], votes[j], sums[part][j]);
+                       }
+                     });
 }
 
 #include "passes.h"
 
 // The two halves of a sweep, for a softmax that must see other rows in between.
-static void agreement(Threads<> threads, Voters voters, Array<const Poses> poses,
+static void agreement(Threads threads, Voters voters, Array<const Poses> poses,
                       Array<Weights> logits) {
   for_parts(threads, poses.size, [=](long row, long, int first, int end, NoScratch&) {
     voters.each(row, first, end, [&](int i, int j, Table<E>& vote) {
@@ -102,7 +119,7 @@ static void agreement(Threads<> threads, Voters voters, Array<const Poses> poses
   });
 }
 
-static void combine(Threads<> threads, Voters voters, Array<const Weights> weights,
+static void combine(Threads threads, Voters voters, Array<const Weights> weights,
                     Array<Poses> sums) {
   for_parts(threads, weights.size, [=](long row, long part, int first, int end, NoScratch&) {
     clear(sums[part]);
@@ -113,7 +130,7 @@ static void combine(Threads<> threads, Voters voters, Array<const Weights> weigh
 }
 
 // logits[i,j] = constant[j] + Σ_e y · (linear[j] + square[j] · y), where y = vote[i,j] − centre[j]
-static void quadratic(Threads<> threads, Voters voters, Array<const Poses> centre,
+static void quadratic(Threads threads, Voters voters, Array<const Poses> centre,
                       Array<const Table<J>> constant, Array<const Poses> linear,
                       Array<const Poses> square, Array<Weights> logits) {
   for_parts(threads, centre.size, [=](long row, long, int first, int end, NoScratch&) {
@@ -129,7 +146,7 @@ static void quadratic(Threads<> threads, Voters voters, Array<const Poses> centr
 }
 
 // The transpose of `quadratic`: the sums over the children of weights[i,j] times 1, y and y².
-static void moments(Threads<> threads, Voters voters, Array<const Poses> centre,
+static void moments(Threads threads, Voters voters, Array<const Poses> centre,
                     Array<const Weights> weights, Array<Table<J>> mass, Array<Poses> first_moment,
                     Array<Poses> second_moment) {
   for_parts(threads, centre.size, [=](long row, long part, int first, int end, NoScratch&) {
@@ -173,7 +190,7 @@ struct VoteGradient {
   }
 };
 
-static void stored_backward(Threads<> threads, Voters voters, VoteGradient gradient,
+static void stored_backward(Threads threads, Voters voters, VoteGradient gradient,
                             Array<Table<I, J, E>> d_votes) {
   for_parts(threads, d_votes.size, [=](long row, long, int first, int end, NoScratch&) {
     for (int i = first; i < end; i++) {
@@ -186,8 +203,8 @@ static void stored_backward(Threads<> threads, Voters voters, VoteGradient gradi
 // rows. It takes a run of rows at a time, since summing over lanes costs less once for a whole run.
 constexpr int RUN = 4;
 
-static void backward(Threads<Table<RUN, E>> threads, Voters voters, VoteGradient gradient,
-                     Array<Children> d_poses, Array<Transforms> d_transforms) {
+static void backward(Threads threads, Voters voters, VoteGradient gradient, Array<Children> d_poses,
+                     Array<Transforms> d_transforms) {
   auto spend = [=](long start, int count, int i, int j, Table<RUN, E>& d_votes) {
     for (int n = 0; n < count; n++) gradient.form(voters, start + n, i, j, d_votes[n]);
     for (int n = count; n < RUN; n++) clear(d_votes[n]);
@@ -216,7 +233,7 @@ static void backward(Threads<Table<RUN, E>> threads, Voters voters, VoteGradient
     add_lane_sums(products, d_transforms[i][j][0]);
   };
 
-  threads.run(divide_up(I, FEW), [=](long task, Table<RUN, E>& d_votes) {
+  threads.run<Table<RUN, E>>(divide_up(I, FEW), [=](long task, Table<RUN, E>& d_votes) {
     int first = task * FEW, end = smaller(first + FEW, I);
     for (int i = first; i < end; i++) clear(d_transforms[i]);
     for (long start = 0; start < d_poses.size; start += RUN) {

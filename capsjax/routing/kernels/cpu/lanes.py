@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from capsjax.ops.counting import divide_up, round_up
-from capsjax.ops.native.calls import swap_axes
 from capsjax.ops.native.compiler import compiler
+from capsjax.ops.native.transposes import repack
 from capsjax.routing.competition import Competition
 from capsjax.routing.kernels.cpu import rivals
 from capsjax.routing.kernels.layout import Layout, Packed, Taps
@@ -54,23 +54,19 @@ class Lanes(Layout):
         return (self.blocks, self.positions, *features, compiler().lanes)
 
     def pack(self, x: Float[Array, "batch ..."]) -> Packed:
-        features = x.shape[1 + len(self.sides) :]
-        if self.sides:
-            x = _padded(x, 1, self.strips * self.height)
-        return self.pack_strips(x.reshape(self.batch * self.strips, self.positions, *features))
+        return self._in_lanes(x, self.shape(*x.shape[1 + len(self.sides) :]), self.strips)
 
     def pack_strips(self, x: Float[Array, "strips ..."]) -> Float[Array, "blocks ... lanes"]:
-        lanes = compiler().lanes
-        rows = _padded(x.astype(jnp.float32), 0, self.blocks * lanes)
-        return swap_axes(rows.reshape(self.blocks, lanes, -1)).reshape(-1, *x.shape[1:], lanes)
+        return self._in_lanes(x, (self.blocks, *x.shape[1:], compiler().lanes), 1)
 
     def unpack(self, x: Packed) -> Float[Array, "batch ..."]:
-        features, lanes = x.shape[2:-1], x.shape[-1]
-        rows = swap_axes(x.reshape(self.blocks, -1, lanes)).reshape(self.blocks * lanes, -1)
-        rows = rows[: self.batch * self.strips]
-        if not self.sides:
-            return rows.reshape(self.batch, *features)
-        return rows.reshape(self.batch, -1, *self.sides[1:], *features)[:, : self.sides[0]]
+        shape = (*self.sides, *x.shape[2:-1])
+        rows = repack(jax.lax.collapse(x, 1, -1), (self.batch, math.prod(shape)), self.strips)
+        return rows.reshape(self.batch, *shape)
+
+    def _in_lanes(self, x: Array, shape: tuple[int, ...], strips: int) -> Array:
+        blocks = shape[0], math.prod(shape[1:-1]), shape[-1]
+        return repack(x.astype(jnp.float32).reshape(len(x), -1), blocks, strips).reshape(shape)
 
     def softmax(self, logits: Packed, competition: Competition) -> Packed:
         if competition.stop_gradients:
@@ -95,13 +91,13 @@ def pack_map(
     first = -down.before // down.dilation
     end = ((layout.height - 1) * down.stride + down.size - 1 - down.before) // down.dilation + 1
     step, rows = layout.height * down.stride // down.dilation, end - first
-    x = _padded(x, 1, (layout.strips - 1) * step + rows, before=-first)
+    x = padded(x, 1, (layout.strips - 1) * step + rows, before=-first)
     strips = jnp.stack([x[:, n * step : n * step + rows] for n in range(layout.strips)], 1)
     packed = layout.pack_strips(strips.reshape(-1, *strips.shape[2:]))
     return packed, down.sources(layout.height, first, end)
 
 
-def _padded(x: Array, axis: int, size: int, before: int = 0) -> Array:
+def padded(x: Array, axis: int, size: int, before: int = 0) -> Array:
     """With zeros, to at least this size."""
     widths = [(0, 0)] * x.ndim
     widths[axis] = (before, max(size - before - x.shape[axis], 0))

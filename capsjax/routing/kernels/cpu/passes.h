@@ -3,12 +3,12 @@
 // sum.
 #pragma once
 
-static void agree(Threads<Scratch> threads, Voters voters, Array<const Poses> poses,
+static void agree(Threads threads, Voters voters, Array<const Poses> poses,
                   Array<Weights> couplings, Array<Poses> sums) {
   sweep(threads, voters, poses, couplings, sums, [](long, int, Table<J>& x) { softmax(x); });
 }
 
-static void agree_backward(Threads<Scratch> threads, Voters voters, Array<const Poses> d_sums,
+static void agree_backward(Threads threads, Voters voters, Array<const Poses> d_sums,
                            Array<const Weights> couplings, Array<Weights> d_logits,
                            Array<Poses> d_poses) {
   sweep(threads, voters, d_sums, d_logits, d_poses,

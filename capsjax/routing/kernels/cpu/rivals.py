@@ -23,8 +23,9 @@ class Rivals(NamedTuple):
     leaky: bool
 
     def run(self, kernel: str, *arguments: Packed) -> Packed:
-        constants = _sizes_of(arguments[0]) | {"strips": self.strips, "leaky": self.leaky}
-        return call(_RIVALS, kernel, constants, [self.groups, *arguments], [arguments[0].shape])[0]
+        constants = _sizes_of(arguments[0]) | {"leaky": self.leaky}
+        operands = [self.groups, np.int32(self.strips), *arguments]
+        return call(_RIVALS, kernel, constants, operands, [arguments[0].shape])[0]
 
 
 def groups_of(
@@ -72,7 +73,7 @@ def weigh(couplings: Packed, activations: Packed) -> Packed:
 
 def _weigh_backward(saved: tuple[Packed, Packed], d_weights: Packed) -> tuple[Packed, ...]:
     """XLA would take longer for this sum over the parents than the kernels for all the rest."""
-    constants, shapes = _sizes_of(d_weights) | {"strips": 1, "leaky": 0}, [x.shape for x in saved]
+    constants, shapes = _sizes_of(d_weights) | {"leaky": 0}, [x.shape for x in saved]
     return tuple(call(_RIVALS, "weigh_backward", constants, [*saved, d_weights], shapes))
 
 

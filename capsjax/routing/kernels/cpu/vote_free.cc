@@ -100,32 +100,32 @@ inline void add_up(const Children& children, Table<D>& sum) {
 }
 
 // sums[j] = Σ_i vote[i,j]
-static void total(Threads<Table<TAPS, D>> threads, Voters voters, Array<Poses> sums) {
-  threads.run(sums.size, [=](long row, Table<TAPS, D>& added) {
+static void total(Threads threads, Voters voters, Array<Poses> sums) {
+  threads.run<Table<TAPS, D>>(sums.size, [=](long row, Table<TAPS, D>& added) {
     Window window = voters.window(row);
     for (int n = 0; n < window.count; n++) add_up(voters.map[window.sources[n]], added[n]);
     voters.project(window, [&](int n, int) -> const Table<D>& { return added[n]; }, sums[row]);
   });
 }
 
-static void agreement(Threads<Scratch> threads, Voters voters, Array<const Poses> poses,
+static void agreement(Threads threads, Voters voters, Array<const Poses> poses,
                       Array<Weights> logits) {
-  threads.run(poses.size, [=](long row, Scratch& scratch) {
+  threads.run<Scratch>(poses.size, [=](long row, Scratch& scratch) {
     voters.agreement(voters.window(row), poses[row], logits[row], scratch);
   });
 }
 
-static void combine(Threads<Scratch> threads, Voters voters, Array<const Weights> weights,
+static void combine(Threads threads, Voters voters, Array<const Weights> weights,
                     Array<Poses> sums) {
-  threads.run(sums.size, [=](long row, Scratch& scratch) {
+  threads.run<Scratch>(sums.size, [=](long row, Scratch& scratch) {
     voters.combine(voters.window(row), weights[row], sums[row], scratch);
   });
 }
 
 template <class Change>
-void sweep(Threads<Scratch> threads, Voters voters, Array<const Poses> poses,
-           Array<Weights> weights, Array<Poses> sums, Change change) {
-  threads.run(poses.size, [=](long row, Scratch& scratch) {
+void sweep(Threads threads, Voters voters, Array<const Poses> poses, Array<Weights> weights,
+           Array<Poses> sums, Change change) {
+  threads.run<Scratch>(poses.size, [=](long row, Scratch& scratch) {
     Window window = voters.window(row);
     voters.agreement(window, poses[row], weights[row], scratch);
     for (int i = 0; i < I; i++) change(row, i, weights[row][i]);
@@ -149,7 +149,7 @@ struct VoteGradient {
 
 using Pulled = Table<TERMS + 1, J, D>;
 
-static void map_backward(Threads<Pulled> threads, Voters voters, VoteGradient gradient,
+static void map_backward(Threads threads, Voters voters, VoteGradient gradient,
                          Array<Children> d_map) {
   auto spend = [=](long row, int tap, Children& d_children, Pulled& pulled) {
     for (int t = 0; t <= TERMS; t++) voters.pull_back(tap, gradient.offset(t, row), pulled[t]);
@@ -169,11 +169,11 @@ static void map_backward(Threads<Pulled> threads, Voters voters, VoteGradient gr
   };
 
   long blocks = d_map.sides[0], height = voters.down.size, width = voters.across.size;
-  threads.run(d_map.size, [=](long n, Pulled&) { clear(d_map[n]); });
+  threads.run(d_map.size, [=](long n, NoScratch&) { clear(d_map[n]); });
   // Lines that lie SIZE_Y apart read no row of the map in common, and so can run side by side.
   for (long phase = 0; phase < SIZE_Y; phase++) {
     long lines = divide_up(height - phase, SIZE_Y);
-    threads.run(blocks * lines, [=](long task, Pulled& pulled) {
+    threads.run<Pulled>(blocks * lines, [=](long task, Pulled& pulled) {
       long line = task / lines * height + task % lines * SIZE_Y + phase;
       for (long row = line * width; row < (line + 1) * width; row++) {
         Window window = voters.window(row);
@@ -197,7 +197,7 @@ struct Run {
   Table<I, TERMS + 1> weights;  // Those of one row, side by side so that they stay in the cache.
 };
 
-static void transforms_backward(Threads<Run> threads, Voters voters, VoteGradient gradient,
+static void transforms_backward(Threads threads, Voters voters, VoteGradient gradient,
                                 Array<float[TAPS][D * E]> d_transforms) {
   auto mix = [=](long row, int j, Run& run) {
     for (int i = 0; i < I; i++) {
@@ -232,7 +232,7 @@ static void transforms_backward(Threads<Run> threads, Voters voters, VoteGradien
   };
 
   long size = divide_up(voters.rows(), PARTS);
-  threads.run(PARTS * J, [=](long task, Run& run) {
+  threads.run<Run>(PARTS * J, [=](long task, Run& run) {
     int j = task % J;
     long first = task / J * size, end = smaller(first + size, voters.rows());
     clear(d_transforms[task]);
