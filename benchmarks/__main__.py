@@ -69,7 +69,7 @@ def main() -> None:
     add("--rules", nargs="+", default=capsjax.list_rules(), help="for the part called routing")
     add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as for capsjax bench")
     add("--configs", nargs="+", default=["cifar10"], help='for the part called models, or "all"')
-    add("--seed", type=int, default=1, help="of the layers in the part called drawn")
+    add("--seed", type=int, default=2, help="of the layers in the part called drawn")
     add("--count", type=int, default=24, help="of those layers")
     add("--batch", type=int, default=64)
     add("--seconds", type=float, default=3, help="scales the time spent timing")

@@ -16,13 +16,16 @@ from ml_collections import ConfigDict
 from benchmarks import plain_jax
 from benchmarks.training import Step
 from capsjax.bench.routing import Workload
-from capsjax.bench.timing import Job, compile_job, time_interleaved
+from capsjax.bench.timing import Job, compile_job
 from capsjax.messages import times
 from capsjax.models.backbones.dinov2 import DinoV2
 from capsjax.models.unet import UNet
 from capsjax.ops import forms
+from capsjax.ops.timing import in_turns
 
 Row = dict[str, Any]
+
+_PAUSE = 0.02  # Seconds.
 
 
 def routing(workloads: Sequence[Workload], torch_compile: bool, seconds: float) -> Iterator[Row]:
@@ -142,7 +145,7 @@ def _torch(module: str = "plain_torch") -> Any:
 
 
 def _compare(work: str, jobs: Mapping[str, Job], seconds: float) -> Iterator[Row]:
-    taken = time_interleaved(jobs, seconds)
+    taken = in_turns({name: job.run for name, job in jobs.items()}, seconds, _PAUSE)
     for name, job in jobs.items():
         yield {
             "work": work,

@@ -78,6 +78,19 @@ class ClassReport(Report):
         model = self._first
         images, labels = np.asarray(self._sample.images), self._sample.labels
         yield self._training()
+        if not self._has_a_slow_body:  # Which has no decoder, and would take seconds to show it.
+            yield from self._of_the_decoder(images)
+        reading = "Red parts give the predicted class more than an equal share, and blue ones less."
+        yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
+        yield self._capsule_health()
+        with waiting("Scoring turned, shifted and scaled images"):
+            scores = robustness(model, images, labels, **self._detail.amounts)
+        figure = figures.plot_robustness(scores, count=len(set(self._sample.clusters)))
+        reading = "The flatter a curve, the less the model minds that change to the images."
+        yield Section("robustness", "Rotation, shift and scale", reading, figure)
+
+    def _of_the_decoder(self, images: np.ndarray) -> Iterator[Section]:
+        model = self._first
         reading = "What the decoder can redraw is what the winning capsule has kept of the image."
         figure = figures.plot_reconstructions(model, images)
         yield Section("reconstructions", "Reconstructions", reading, figure)
@@ -87,11 +100,3 @@ class ClassReport(Report):
         yield Section(
             "poses", "Pose dimensions", reading, figures.plot_pose_sweep(model, images[0])
         )
-        reading = "Red parts give the predicted class more than an equal share, and blue ones less."
-        yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
-        yield self._capsule_health()
-        with waiting("Scoring turned, shifted and scaled images"):
-            scores = robustness(model, images, labels, **self._detail.amounts)
-        figure = figures.plot_robustness(scores, count=len(set(self._sample.clusters)))
-        reading = "The flatter a curve, the less the model minds that change to the images."
-        yield Section("robustness", "Rotation, shift and scale", reading, figure)

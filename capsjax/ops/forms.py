@@ -29,6 +29,7 @@ ARRAY_FORMS = ("stored", "vote_free")
 # With fewer products for one example, a kernel would not earn back the seconds that it compiles in.
 _FEWEST_PRODUCTS_TO_FUSE, _FEWEST_PRODUCTS_TO_CONVOLVE = 2**16, 2**19
 _FEWEST_NUMBERS_TO_ACTIVATE, _FEWEST_FEATURES_TO_FUSE = 2**12, 128
+_PRODUCTS_FOR_A_STORED_NUMBER = 24  # Measured: what it costs to make, pack and read.
 _LONGEST_FUSED_STRIDE = 3  # Each step of it adds terms, which must fit the cache.
 # The same for a whole batch on an accelerator, where a trial takes far longer.
 _FEWEST_PRODUCTS_TO_TRY = 2**24
@@ -269,12 +270,15 @@ def _kernel_types() -> tuple[str, ...]:
     return ("float32",) if on_cpu() else ("float32", "bfloat16")
 
 
-def fused_votes_are_stored(children: int, dim: int, axes: int) -> bool:
-    """For convolutional votes on a CPU. With few children, Winograd's method forms them cheaply.
+def fused_votes_are_stored(children: int, dim: int, reach: float, axes: int) -> bool:
+    """For convolutional votes on a CPU, each of which is made from `reach` numbers.
 
-    The kernel that does without them knows two axes only.
+    Without votes, a parent costs about reach · (children + dim) products. That kernel knows two
+    axes only.
     """
-    return axes != 2 or (children <= 8 and dim >= 16)
+    are_few = children <= 8 and dim >= 16  # Other votes would take too much memory.
+    is_cheaper = _PRODUCTS_FOR_A_STORED_NUMBER * children * dim < reach * (children + dim)
+    return axes != 2 or (are_few and is_cheaper)
 
 
 def dense_routing_form(child_dim: int, dim: int) -> str:

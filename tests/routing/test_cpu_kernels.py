@@ -74,7 +74,7 @@ CASES = {
     "transposed": lambda: compare_transposed(
         (2, 3, 2, 3, 2), 2, 4, FUSED, rule="optim", kernel_size=4, stride=2
     ),
-    "stored": lambda: compare_transposed((1, 2, 3, 2, 2), 2, 16, FUSED, rule="inverted", stride=3),
+    "stored": lambda: compare_conv((1, 2, 3, 2, 8), 2, 16, FUSED, rule="inverted"),
     "recomputed": lambda: compare_dense(35, 9, 4, 3, 5, [FUSED[0] | {"tile_size": 1}]),
 }
 

@@ -214,7 +214,7 @@ static void convolve(Threads threads, Array<const Geometry> geometry, Array<cons
 static void kernel_backward(Threads threads, Array<const Geometry> geometry, Array<const float> x,
                             Array<const float> d_y, Array<float> d_kernel) {
   using Square = Table<L, GROUP>;  // For one vector of inputs.
-  constexpr long MOST_BYTES = 1 << 21;
+  constexpr long MOST_BYTES = 1 << 22;
   Geometry before = geometry[0];
   long inputs = x.sides[4], outputs = d_y.sides[4], parts = d_kernel.sides[0];
   long vectors = divide_up(inputs, L), groups = divide_up(outputs, GROUP * L);

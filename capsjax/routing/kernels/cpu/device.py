@@ -1,5 +1,6 @@
 """Each kind of votes, laid out in a processor's lanes."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -44,7 +45,8 @@ class Processor(Device):
     ) -> Laid | None:
         batch, *_, width, types, child_dim = poses.shape
         sizes = Sizes(types, child_dim, *kernel.shape[-2:])
-        if forms.fused_votes_are_stored(types, sizes.dim, len(taps)):
+        reach = child_dim * math.prod(x.size / x.dilation for x in taps)
+        if forms.fused_votes_are_stored(types, sizes.dim, reach, len(taps)):
             return None
         down, across = taps
         layout = Lanes.in_strips(batch, sides, down.dilation)

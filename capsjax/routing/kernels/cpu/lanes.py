@@ -17,6 +17,7 @@ from capsjax.routing.kernels.cpu import rivals
 from capsjax.routing.kernels.layout import Layout, Packed, Taps
 
 _FAR_BELOW_ANY_LOGIT = -1e30
+_COST_OF_A_CUT = 0.6  # In lines. The rows beside a cut are copied into both strips.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Lanes(Layout):
         """With the fewest lines to compute. A strip's height is a `multiple` of this."""
         counts = (2**power for power in range(compiler().lanes.bit_length()))
         options = [cls(batch, sides, n, round_up(divide_up(sides[0], n), multiple)) for n in counts]
-        return min(options, key=lambda layout: layout.blocks * layout.height)
+        return min(options, key=lambda layout: layout.blocks * (layout.height + _COST_OF_A_CUT))
 
     @property
     def blocks(self) -> int:
