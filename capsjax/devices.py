@@ -90,15 +90,16 @@ def one_behind(started: Iterable[T]) -> Iterator[T]:
 
 def replicate(tree: T) -> T:
     """Copies arrays to every device, so that later calls need not."""
-    if hosts() > 1:
+    if hosts() > 1 or not _everywhere():
         return OnAll(lambda tree: tree)(tree)
     return jax.device_put(tree, _everywhere(), may_alias=False)
 
 
 @functools.cache
-def _everywhere() -> jax.sharding.Sharding:
-    """How `pmap` places a result that all devices have."""
-    return OnAll(lambda x: x)(np.zeros(1, np.int8)).sharding
+def _everywhere() -> jax.sharding.Sharding | None:
+    """How `pmap` places a result that all devices have. Before JAX 0.8, that varies by shape."""
+    sharding = OnAll(lambda x: x)(np.zeros(1, np.int8)).sharding
+    return sharding if isinstance(sharding, jax.sharding.NamedSharding) else None
 
 
 def host_share(x: np.ndarray) -> np.ndarray:
