@@ -64,7 +64,8 @@ class FeatureStore:
     def found(self, split: Split) -> Split | None:
         """With the features that a run has left in the cache, if it has left them all."""
         arrays, version = decoded(self._identity) or ({}, None)
-        return Stored(**arrays).of(split) if version == _VERSION else None
+        by_its_pixels = dataclasses.replace(split, digests=None)  # They may have been replaced.
+        return Stored(**arrays).of(by_its_pixels) if version == _VERSION else None
 
     def filled(self, splits: Sequence[Split], variables: Callable[[], PyTree]) -> Stored:
         """The body's `variables` are read only if it must run."""

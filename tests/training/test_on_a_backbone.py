@@ -15,6 +15,7 @@ import capsjax
 from capsjax.cli.main import main
 from capsjax.models.backbones import published
 from capsjax.ops import forms
+from capsjax.rows import Rows
 from capsjax.training import backbone
 from capsjax.training.summary import summary
 from capsjax.views.feature_store import FeatureStore
@@ -290,9 +291,11 @@ def test_only_what_is_learned_from_is_rounded_and_scoring_reuses_the_rest(
     assert_close(model.evaluate().scores, expected)
 
 
-def test_a_model_whose_body_was_changed_is_not_scored_on_the_runs_features(run):
+def test_changed_images_or_a_changed_body_are_not_scored_on_the_runs_features(run):
     model = capsjax.load(run)
-    before = model.evaluate().scores
+    before, test = model.evaluate().scores, model.test_split()
+    darker = dataclasses.replace(test, images=Rows.of(test.images[:] // 4))
+    assert_close(model.evaluate(darker).scores, model.predict(darker.images[:]))
     params = model.variables["params"]
     changed = params | {"body": jax.tree.map(lambda x: 2 * x, params["body"])}
     model.variables = model.variables | {"params": changed}
