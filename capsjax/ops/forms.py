@@ -56,6 +56,7 @@ def use_forms(
 
     Args:
         conv: "lax", "windows" (windows times a matrix), "winograd", or "fused" (that, by kernels).
+            All but the last also turn off a CPU's other kernels that do not route.
         routing: "fused" (compiled kernels), "stored" (the votes of a run of examples) or
             "vote_free". With "fused", a layer that has no kernel raises an error that says why.
         tile_size: about how many numbers a tile of vote-free routing may hold.
@@ -182,10 +183,8 @@ def convolves_in_planes(window: Window) -> bool:
 def fuses_conv(window: Window, positions: int, x: Array, kernel: Array) -> bool:
     """Whether to convolve by kernels. Like "winograd", "fused" holds only where it applies."""
     plane = Window(window.sizes[:2], window.strides[:2], axes=min(window.axes, 2))
-    has_short_steps = max(plane.strides) <= _LONGEST_FUSED_STRIDE and window.strides[2:] in (
-        (),
-        (1,),
-    )
+    steps_along_z = max(window.strides[2:], default=1) > 1
+    has_short_steps = max(plane.strides) <= _LONGEST_FUSED_STRIDE and not steps_along_z
     if not (has_short_steps and _winograd_applies(plane, x.dtype) and _is_known(x)):
         return False
     has_work = positions * kernel.size >= _FEWEST_PRODUCTS_TO_CONVOLVE
@@ -199,9 +198,8 @@ def fuses_activation(x: Array) -> bool:
 
 def fuses_transformer(tokens: Array, other: Array) -> bool:
     """Whether a transformer's products of these tokens are kernels."""
-    return _is_known(tokens) and _fuses(
-        tokens.shape[-1] >= _FEWEST_FEATURES_TO_FUSE, [tokens, other]
-    )
+    is_wide = tokens.shape[-1] >= _FEWEST_FEATURES_TO_FUSE
+    return _is_known(tokens) and _fuses(is_wide, [tokens, other])
 
 
 def _is_known(x: Array) -> bool:

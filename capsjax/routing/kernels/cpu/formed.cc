@@ -14,7 +14,6 @@ constexpr long MOST_BYTES_OF_VOTES = 1 << 14;
 using Child = Table<STORED ? J * E : R * D>;
 using Children = Table<I, STORED ? J * E : R * D>;
 using Transforms = float[J][F][D];
-using Scratch = Poses;  // One child's votes.
 
 struct Voters {
   Array<const Children> poses;
@@ -78,33 +77,36 @@ static void total(Threads threads, Voters voters, Array<Poses> sums) {
 template <class Change>
 void sweep(Threads threads, Voters voters, Array<const Poses> poses, Array<Weights> weights,
            Array<Poses> sums, Change change) {
-  for_parts<Scratch>(threads, poses.size,
-                     [=](long row, long part, int first, int end, Poses& votes) {
-                       clear(sums[part]);
-                       if constexpr (sizeof(Poses) > MOST_BYTES_OF_VOTES) {
-                         for (int start = first; start < end; start += FEW) {
-                           int stop = smaller(start + FEW, end);
-                           voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
-                             weights[row][i][j] = dot(vote, poses[row][j]);
-                           });
-                           for (int i = start; i < stop; i++) change(row, i, weights[row][i]);
-                           voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
-                             add_multiple(weights[row][i][j], vote, sums[part][j]);
-                           });
-                         }
-                         return;
-                       }
-                       for (int i = first; i < end; i++) {
-                         Table<J>& weight = weights[row][i];
-                         for (int j = 0; j < J; j++) {
-                           voters.vote(row, i, j, votes[j]);
-                           weight[j] = dot(votes[j], poses[row][j]);
-                         }
-                         change(row, i, weight);
-                         for (int j = 0; j < J; j++)
-                           add_multiple(weight[j], votes[j], sums[part][j]);
-                       }
-                     });
+  auto keeping_votes = [=](long row, long part, int first, int end, Poses& votes) {
+    clear(sums[part]);
+    for (int i = first; i < end; i++) {
+      Table<J>& weight = weights[row][i];
+      for (int j = 0; j < J; j++) {
+        voters.vote(row, i, j, votes[j]);
+        weight[j] = dot(votes[j], poses[row][j]);
+      }
+      change(row, i, weight);
+      for (int j = 0; j < J; j++) add_multiple(weight[j], votes[j], sums[part][j]);
+    }
+  };
+  auto voting_twice = [=](long row, long part, int first, int end, NoScratch&) {
+    clear(sums[part]);
+    for (int start = first; start < end; start += FEW) {
+      int stop = smaller(start + FEW, end);
+      voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
+        weights[row][i][j] = dot(vote, poses[row][j]);
+      });
+      for (int i = start; i < stop; i++) change(row, i, weights[row][i]);
+      voters.each(row, start, stop, [&](int i, int j, Table<E>& vote) {
+        add_multiple(weights[row][i][j], vote, sums[part][j]);
+      });
+    }
+  };
+  if constexpr (sizeof(Poses) > MOST_BYTES_OF_VOTES) {
+    for_parts(threads, poses.size, voting_twice);
+  } else {
+    for_parts<Poses>(threads, poses.size, keeping_votes);
+  }
 }
 
 #include "passes.h"

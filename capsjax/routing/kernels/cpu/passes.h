@@ -1,6 +1,5 @@
-// One pass of routing by agreement, and its backward pass, for a file that has defined `Voters`,
-// `Scratch` and `sweep`. Each is an agreement, a change to every child's weights, and a weighted
-// sum.
+// One pass of routing by agreement, and its backward pass, for a file that has defined `Voters`
+// and `sweep`. Each is an agreement, a change to every child's weights, and a weighted sum.
 #pragma once
 
 static void agree(Threads threads, Voters voters, Array<const Poses> poses,
