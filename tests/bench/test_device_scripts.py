@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import cards, evidence, pack, plan
+from benchmarks import cards, evidence, pack, shapes
 
 from helpers import ROOT, python
 
@@ -31,7 +31,8 @@ def test_a_launch_moves_each_operand_and_result_once_and_a_loop_counts_each_trip
 
 
 def test_drawn_layers_follow_from_the_seed():
-    assert list(plan.drawn(1, 3)) == list(plan.drawn(1, 3)) != list(plan.drawn(2, 3))
+    first, again, other = (list(shapes.drawn_for_a_gpu(seed, 3)) for seed in (1, 1, 2))
+    assert first == again != other
 
 
 @pytest.mark.thorough
