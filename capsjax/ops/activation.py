@@ -15,9 +15,8 @@ from capsjax.ops.counting import divide_up
 from capsjax.ops.native.calls import Shape, call
 from capsjax.ops.native.compiler import compiler
 from capsjax.ops.native.library import HERE
-from capsjax.ops.native.substitution import substitute
+from capsjax.ops.native.substitution import substitute_one
 from capsjax.ops.squash import squash
-from capsjax.ops.trials.comparison import Comparison
 
 Map = Float[Array, "*rows channels"]
 PerChannel = Float[Array, " channels"]
@@ -82,9 +81,8 @@ class Activation:
 
 
 def _substituted(fast: Callable[..., Array], plain: Callable[..., Array], *arrays: Array) -> Array:
-    ways = (lambda *x: [fast(*x)]), (lambda *x: [plain(*x)])
     shapes = [(_ROWS_OF_A_TRIAL, arrays[0].shape[-1]), *(x.shape for x in arrays[1:])]
-    return substitute(*ways, arrays, functools.partial(Comparison.on_noise, *ways, shapes))[0]
+    return substitute_one(fast, plain, arrays, shapes)
 
 
 def _two_sums_in_parts(x: Map) -> Shape:

@@ -84,7 +84,7 @@ def as_configured(routing: str, dtype: DTypeLike | None) -> Iterator[None]:
     Unless it is told otherwise, an accelerator rounds their inputs to 10 bits or fewer.
     """
     choice = _choice.value if routing == "auto" else _choice.value._replace(routing=routing)
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    precision = _precision()
     if precision is None and not on_cpu() and jnp.dtype(dtype or jnp.float32) == jnp.float32:
         precision = "highest"
     with _choice(choice), jax.default_matmul_precision(precision):
@@ -105,7 +105,7 @@ def with_routing(form: str, tile_size: int | None = None) -> AbstractContextMana
 
 def as_now(function: Callable[..., T]) -> Callable[..., T]:
     """The same function, with the forms and precision of this moment whenever it is traced."""
-    choice, precision = _choice.value, jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    choice, precision = _choice.value, _precision()
 
     def later(*arguments: Any) -> T:
         with _choice(choice), jax.default_matmul_precision(precision):
@@ -127,6 +127,10 @@ def has_the_device() -> bool:
     return _backend().replace("cuda", "gpu") == jax.default_backend()
 
 
+def _precision() -> str | None:
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+
 def _backend() -> str:
     return _choice.value.backend or jax.default_backend()
 
@@ -146,8 +150,7 @@ def multiplies_in_bfloat16() -> bool:
 
 def may_round(dtype: str) -> bool:
     """Whether a run of this `dtype` leaves it to us, on a CPU that gains by `rounding`."""
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return dtype == "auto" and precision is None and on_cpu() and multiplies_in_bfloat16()
+    return dtype == "auto" and _precision() is None and on_cpu() and multiplies_in_bfloat16()
 
 
 def rounding(rounds: bool) -> AbstractContextManager[Any]:
@@ -157,8 +160,7 @@ def rounding(rounds: bool) -> AbstractContextManager[Any]:
 
 def rounds_products() -> bool:
     """Whether a CPU's kernels round what they multiply, as the precision "bfloat16" allows."""
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return precision == "bfloat16" and multiplies_in_bfloat16()
+    return _precision() == "bfloat16" and multiplies_in_bfloat16()
 
 
 def _fastest_dtype() -> str:

@@ -14,9 +14,8 @@ from capsjax.ops.counting import divide_up
 from capsjax.ops.native.calls import Shape, call
 from capsjax.ops.native.compiler import compiler
 from capsjax.ops.native.library import HERE
-from capsjax.ops.native.substitution import substitute
+from capsjax.ops.native.substitution import substitute_one
 from capsjax.ops.short_axes import add_up
-from capsjax.ops.trials.comparison import Comparison
 from capsjax.ops.windows import Slide, Window
 from capsjax.ops.winograd import Tables, backward_tables, forward_tables, tile_length
 
@@ -31,20 +30,17 @@ def fused_conv(x: Array, kernel: Array, window: Window, plain: Callable[..., Arr
     slides = window.slides(x.shape[1:-1])
     tiles = tuple(tile_length(s.stops, divide_up(s.size, s.stride)) for s in slides[:2])
 
-    def fast(x: Array, kernel: Array) -> list[Array]:
+    def fast(x: Array, kernel: Array) -> Array:
+        slides = tuple(window.slides(x.shape[1:-1]))
         if window.axes == 3:
-            return [_convolve(_Tiling(tuple(window.slides(x.shape[1:4])), tiles), x, kernel)]
-        tiling = _Tiling((*window.slides(x.shape[1:3]), Slide(1, 1, 1, 0, 0)), tiles)
-        return [_convolve(tiling, x[:, :, :, None], kernel[:, :, None]).squeeze(3)]
-
-    def by_arrays(x: Array, kernel: Array) -> list[Array]:
-        return [plain(x, kernel, window)]
+            return _convolve(_Tiling(slides, tiles), x, kernel)
+        tiling = _Tiling((*slides, Slide(1, 1, 1, 0, 0)), tiles)
+        return _convolve(tiling, x[:, :, :, None], kernel[:, :, None]).squeeze(3)
 
     sides = [min(s.extent, s.size + 5 * s.stride) for s in slides]
     inputs, outputs = (min(count, 2 * compiler().lanes + 3) for count in kernel.shape[-2:])
     small = (2, *sides, inputs), (*window.sizes, inputs, outputs)
-    comparison = functools.partial(Comparison.on_noise, fast, by_arrays, small)
-    return substitute(fast, by_arrays, [x, kernel], comparison)[0]
+    return substitute_one(fast, functools.partial(plain, window=window), [x, kernel], small)
 
 
 class _Geometry(NamedTuple):

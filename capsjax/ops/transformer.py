@@ -14,9 +14,8 @@ from capsjax.ops.counting import divide_up
 from capsjax.ops.native.calls import Shape, call
 from capsjax.ops.native.compiler import compiler
 from capsjax.ops.native.library import HERE
-from capsjax.ops.native.substitution import substitute
+from capsjax.ops.native.substitution import substitute_one
 from capsjax.ops.squash import at_least_float32
-from capsjax.ops.trials.comparison import Comparison
 
 Heads = Float[Array, "batch tokens heads width"]
 
@@ -73,11 +72,10 @@ def _for_values(
     fast: Callable[..., Array], plain: Callable[..., Array], small: Sequence[Shape], *arrays: Array
 ) -> Array:
     """The kernel has no backward pass, so any derivative is that of the plain function."""
-    ways = (lambda *x: [fast(*x)]), (lambda *x: [plain(*x)])
 
     @jax.custom_jvp
     def function(*arrays: Array) -> Array:
-        return substitute(*ways, arrays, functools.partial(Comparison.on_noise, *ways, small))[0]
+        return substitute_one(fast, plain, arrays, small)
 
     function.defjvp(functools.partial(jax.jvp, plain))
     return function(*arrays)

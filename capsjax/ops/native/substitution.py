@@ -20,7 +20,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array, PyTree
 
 from capsjax.ops import forms
-from capsjax.ops.native.calls import kernels_in, only_shapes
+from capsjax.ops.native.calls import Shape, kernels_in, only_shapes
 from capsjax.ops.trials import proofs
 from capsjax.ops.trials.comparison import Comparison
 
@@ -105,6 +105,17 @@ def substitute(
 
     function.defjvp(functools.partial(_derivative, fast, plain, of_gradients, by_products))
     return function(*(leaves[n] for n in places))
+
+
+def substitute_one(
+    fast: Callable[..., Array],
+    plain: Callable[..., Array],
+    arrays: Sequence[Array],
+    small: Sequence[Shape],
+) -> Array:
+    """`substitute` for one result on a CPU, which is tried on noise of the `small` shapes."""
+    ways = (lambda *x: [fast(*x)]), (lambda *x: [plain(*x)])
+    return substitute(*ways, arrays, functools.partial(Comparison.on_noise, *ways, small))[0]
 
 
 def _either(
