@@ -122,9 +122,9 @@ def require_agreement(
     results: Mapping[str, PyTree], reference: str = "capsjax", rounded: Sequence[str] = ()
 ) -> None:
     for name, result in results.items():
-        # Accelerators round the inputs of products.
-        is_exact = forms.on_cpu() and "bfloat16" not in name and name not in rounded
-        tolerance = 1e-3 if is_exact else 1e-1
+        tolerance = 1e-3 if forms.on_cpu() else 5e-2  # Accelerators round the inputs of products.
+        if "bfloat16" in name or name in rounded:
+            tolerance = 1e-1
         leaves = jax.tree.leaves(result), jax.tree.leaves(results[reference])
         for theirs, ours in zip(*leaves, strict=True):
             theirs = theirs.float().cpu() if hasattr(theirs, "cpu") else theirs

@@ -126,7 +126,8 @@ def _fault(checked: tuple[Program, Program], arguments: Sequence[jax.Array]) -> 
     nudged = plain(*(x * np.float32(random.normal(1, _NUDGE, x.shape)) for x in arguments))
     for ours, theirs, moved in zip(actual, expected, nudged, strict=True):
         error = relative_error([ours], [theirs])
-        if not error <= TOLERANCE + relative_error([moved], [theirs]):
+        # A nudge that gives NaN explains nothing.
+        if not error <= TOLERANCE + np.nan_to_num(relative_error([moved], [theirs]), posinf=0):
             return error
     return 0
 
