@@ -18,9 +18,12 @@ from .ops.losses import margin_loss as margin_loss
 from .ops.squash import length as length
 from .ops.squash import squash as squash
 from .routing.capsules import Capsules as Capsules
+from .routing.capsules import Sizes as Sizes
 from .routing.registry import list_rules as list_rules
 from .routing.registry import register_rule as register_rule
 from .routing.registry import route as route
+from .routing.votes import Gaussians as Gaussians
+from .routing.votes import Moments as Moments
 from .routing.votes import Tile as Tile
 from .routing.votes import Votes as Votes
 from .settings.config import get_config as get_config

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.ops.windows import Window, extract_windows
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.competition import Reach
 from capsjax.routing.layer import VoteForms, Voting
 from capsjax.routing.stored import StoredVotes
@@ -18,38 +18,38 @@ from capsjax.routing.votes import Router
 
 class PlainDenseCaps(DenseCaps):
     @nn.nowrap
-    def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
+    def _route(self, voting: Voting, children: Children, kernel: Array | None = None) -> Capsules:
         return super()._route(voting._replace(forms=VoteForms(_dense, None)), children, kernel)
 
 
 class PlainConvCaps(ConvCaps):
     @nn.nowrap
-    def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
+    def _route(self, voting: Voting, children: Children, kernel: Array | None = None) -> Capsules:
         kind = {"3d": _shared, "windowed": _windowed, "transposed": _transposed}[self.votes]
         route = functools.partial(kind, window=Window(self.kernel_size, self.stride, self.padding))
         return super()._route(voting._replace(forms=VoteForms(route, None)), children, kernel)
 
 
-def _dense(router: Router, children: Capsules, kernel: Array) -> Capsules:
+def _dense(router: Router, children: Children, kernel: Array) -> Capsules:
     votes = jnp.einsum("bid,jedi->bjie", children.poses, kernel)
     return router(StoredVotes(votes, children=children))
 
 
-def _shared(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+def _shared(router: Router, children: Children, kernel: Array, window: Window) -> Capsules:
     windows = jnp.moveaxis(extract_windows(children.poses, window), 3, 4)
     poses = jax.lax.collapse(windows, 4, 6)  # A child's pose is its type's whole window.
     votes = jnp.einsum("bhwik,kje->bhwjie", poses, jax.lax.collapse(kernel, 0, 3))
-    voters = Capsules(poses, extract_windows(children.activations, window).mean(3))
+    voters = Children(poses, extract_windows(children.activations, window).mean(3))
     return router(StoredVotes(votes, children=voters, reach=Reach()))
 
 
-def _windowed(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+def _windowed(router: Router, children: Children, kernel: Array, window: Window) -> Capsules:
     voters = jax.tree.map(lambda x: jax.lax.collapse(extract_windows(x, window), 3, 5), children)
     votes = jnp.einsum("bhwid,idje->bhwjie", voters.poses, kernel)
     return router(StoredVotes(votes, children=voters, reach=Reach(window)))
 
 
-def _transposed(router: Router, children: Capsules, kernel: Array, window: Window) -> Capsules:
+def _transposed(router: Router, children: Children, kernel: Array, window: Window) -> Capsules:
     def of_one_type(poses: Array) -> Array:
         flat_kernel = jax.lax.collapse(kernel, 3, 5)
         votes = jax.lax.conv_transpose(poses, flat_kernel, window.strides, "SAME")

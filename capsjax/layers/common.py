@@ -8,11 +8,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from capsjax.errors import InputError
 from capsjax.ops.squash import length
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 
 MAP_RANKS = (5, 6)
 _LAYOUTS = {
@@ -48,18 +48,25 @@ def correlated(
     return initialize if correlation else initializer
 
 
-def as_capsules(children: Capsules | Array, *ranks: int) -> Capsules:
+def as_children(given: Capsules | Array, mask: ArrayLike | None, *ranks: int) -> Children:
     """Capsules with poses of one of these ranks. Bare poses are as active as they are long."""
-    poses = jnp.asarray(children.poses if isinstance(children, Capsules) else children)
+    poses = jnp.asarray(given.poses if isinstance(given, Capsules) else given)
     if poses.ndim not in ranks:
         expected = " or ".join(_LAYOUTS[rank] for rank in ranks)
         raise InputError(f"This layer takes poses of shape {expected}, not {poses.shape}.")
-    return Capsules(
-        poses, children.activations if isinstance(children, Capsules) else length(poses)
-    )
+    if 0 in poses.shape[1:]:
+        raise InputError(
+            f"This layer needs children, and the poses have the shape {poses.shape}. For an empty "
+            "set, pad it, and pass a mask."
+        )
+    if isinstance(given, Capsules):
+        return Children.of(poses, jnp.asarray(given.activations), mask)
+    # The lengths are taken last, or a NaN in the padding would reach the gradient.
+    children = Children.of(poses, poses[..., 0], mask)
+    return children._replace(activations=length(children.poses))
 
 
-def for_any_batch(route: Callable[[Capsules], Capsules], children: Capsules) -> Capsules:
+def for_any_batch(route: Callable[[Children], Capsules], children: Children) -> Capsules:
     """Routes a batch, also an empty one, whose other sizes a reshape could not work out."""
     if children.poses.shape[0] != 0:
         return route(children)

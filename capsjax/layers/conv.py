@@ -6,16 +6,17 @@ import jax.numpy as jnp
 from einops import rearrange
 from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from capsjax.errors import require_count, require_examples
-from capsjax.layers.common import MAP_RANKS, as_capsules, normal
-from capsjax.layers.norm import batch_norm
+from capsjax.layers.common import MAP_RANKS, as_children, normal
+from capsjax.layers.norm import MaskedNorm, batch_norm
 from capsjax.ops.activation import Activation
 from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import SQUARED_GAIN, length
 from capsjax.ops.windows import Padding, PerAxis, Window
+from capsjax.routing import masks
 from capsjax.routing.capsules import Capsules
 
 
@@ -81,7 +82,7 @@ class ConvSquash(nn.Module):
 
     This differs from `ConvCaps` with one pass, whose kernel is shared by the child types. It takes
     `Capsules` or poses `[batch, height, width, types, dim]`, or those of a volume, and `train` for
-    its batch norm. It returns `Capsules` without couplings.
+    its batch norm. A `mask` is as in `ConvCaps`. It returns `Capsules` without couplings.
 
     Attributes:
         capsules: the number of parent types.
@@ -118,10 +119,13 @@ class ConvSquash(nn.Module):
 
     @nn.compact
     def __call__(
-        self, children: Capsules | Float[Array, "batch *sides types dim"], train: bool = False
+        self,
+        children: Capsules | Float[Array, "batch *sides types dim"],
+        train: bool = False,
+        mask: Bool[ArrayLike, "batch *sides types"] | None = None,
     ) -> Capsules:
         require_count(capsules=self.capsules, dim=self.dim)
-        poses = as_capsules(children, *MAP_RANKS).poses
+        poses, _, exists = as_children(children, mask, *MAP_RANKS)
         window = Window(self.kernel_size, self.stride, self.padding, poses.ndim - 3)
         require_examples(poses.shape)
         variance = SQUARED_GAIN / (poses.shape[-2] * window.offsets * self.dim)
@@ -137,9 +141,14 @@ class ConvSquash(nn.Module):
         # Channels run [dim, types], so that the squash vectorises over types. Between two such
         # layers the transposes cancel.
         y = conv(rearrange(poses, "... types dim -> ... (dim types)"))
+        places = None if exists is None else masks.positions(exists, conv.window)[..., None]
         if self.use_pool and max(window.strides) > 1:
+            if places is not None:
+                y = jnp.where(places, y, jnp.finfo(y.dtype).min)
+                places = max_pool(places.astype(y.dtype), window.strides) > 0
             y = max_pool(y, window.strides)
-        return normed_capsules(y, self.dim, train, self.use_norm, self.use_relu, self.axis_name)
+        options = self.use_norm, self.use_relu, self.axis_name
+        return normed_capsules(y, self.dim, train, *options, places)
 
 
 def normed_capsules(
@@ -149,12 +158,19 @@ def normed_capsules(
     use_norm: bool,
     use_relu: bool,
     axis_name: str | None,
+    places: Bool[Array, "batch *sides 1"] | None = None,
 ) -> Capsules:
-    """`squash_channels`, after any batch norm, which belongs to the calling layer, and ReLU."""
+    """`squash_channels`, after any batch norm, which belongs to the calling layer, and ReLU.
+
+    If only some `places` exist, the capsules at the others are empty.
+    """
     activation = Activation(use_relu, dim, gain=dim**-0.5 if use_norm else 1)
-    poses = _as_poses(
-        batch_norm(x, train, axis_name, activation) if use_norm else activation(x), dim
-    )
+    x = x if places is None else jnp.where(places, x, 0)
+    if use_norm and places is not None:
+        x = activation(MaskedNorm(axis_name, name="norm")(x, train, places))
+    else:
+        x = batch_norm(x, train, axis_name, activation) if use_norm else activation(x)
+    poses = _as_poses(x, dim)
     return Capsules(poses, length(poses))
 
 

@@ -12,7 +12,7 @@ from capsjax.ops.maps import repeat_edges
 from capsjax.ops.squash import length, normalize
 from capsjax.ops.windows import Window, extract_windows
 from capsjax.routing import tiling
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.rules.group import group
 from capsjax.routing.stored import StackedVotes
 
@@ -106,4 +106,4 @@ def _turned(blocks: Capsules, cos: Rotations, sin: Rotations) -> StackedVotes:
     rows, columns = blocks.poses.shape[1:3]
     votes = rearrange(votes, "children (b h w) ... -> children b h w ...", h=rows, w=columns)
     activations = rearrange(blocks.activations, "b h w corners types -> b h w (types corners)")
-    return StackedVotes(votes, children=Capsules(poses, activations))
+    return StackedVotes(votes, children=Children(poses, activations))

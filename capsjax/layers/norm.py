@@ -5,7 +5,7 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from capsjax.ops import forms
 from capsjax.ops.activation import Activation, Map, PerChannel
@@ -63,6 +63,20 @@ class _ByKernels(_Norm):
     @nn.compact
     def __call__(self, x: Map, train: bool, then: Activation) -> Map:
         return then.after_scaling(x, *self.scaling(x.shape[-1], then.moments(x) if train else None))
+
+
+class MaskedNorm(_Norm):
+    """For a map that holds zeros wherever `places` is false. They count for nothing, and stay."""
+
+    @nn.compact
+    def __call__(self, x: Map, train: bool, places: Bool[Array, "batch *sides 1"]) -> Map:
+        wide, count = at_least_float32(x), places.sum(dtype=jnp.float32)
+        if self.axis_name and train and not self.is_initializing():
+            count = jax.lax.pmean(count, self.axis_name)
+        sums = jnp.stack([y.sum(range(x.ndim - 1)) for y in (wide, wide * wide)])
+        moments = sums / jnp.where(count > 0, count, 1) if train else None
+        factor, offset = self.scaling(x.shape[-1], moments)
+        return jnp.where(places, wide * factor + offset, 0).astype(x.dtype)
 
 
 class _InFewLaunches(_Norm):

@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 from flax.linen.dtypes import promote_dtype
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers import transforms
-from capsjax.layers.common import MAP_RANKS, as_capsules, correlated, for_any_batch, normal
+from capsjax.layers.common import MAP_RANKS, as_children, correlated, for_any_batch, normal
 from capsjax.ops.counting import divide_up
 from capsjax.ops.forms import ARRAY_FORMS
 from capsjax.ops.native.calls import only_shapes
 from capsjax.ops.squash import normalize, with_full_range
 from capsjax.ops.trials import verdicts
 from capsjax.ops.windows import Padding, PerAxis, Window
-from capsjax.routing.capsules import Capsules, Sizes
+from capsjax.routing.capsules import Capsules, Children, Sizes
 from capsjax.routing.choice import in_the_best_form
 from capsjax.routing.competition import Competition
 from capsjax.routing.convolutional import route_conv, route_transposed
@@ -29,7 +29,7 @@ from capsjax.routing.dense import route_dense
 from capsjax.routing.kernels import kinds
 from capsjax.routing.layer import Fan, KernelShape, Routing, VoteForms, Voting
 from capsjax.routing.registry import Rule, get_rule
-from capsjax.routing.windowed import route_windowed, route_with_coordinates
+from capsjax.routing.windowed import flattened, route_windowed, route_with_coordinates
 
 
 class RoutedCaps(nn.Module):
@@ -74,7 +74,7 @@ class RoutedCaps(nn.Module):
     init_correlation: float = 0.0
 
     @nn.nowrap
-    def _route(self, voting: Voting, children: Capsules, kernel: Array | None = None) -> Capsules:
+    def _route(self, voting: Voting, children: Children, kernel: Array | None = None) -> Capsules:
         """Without a `kernel`, it takes the layer's own transforms."""
         require_count(capsules=self.capsules, dim=self.dim, iterations=self.iterations)
         if not 0 <= self.init_correlation <= 1:
@@ -84,12 +84,10 @@ class RoutedCaps(nn.Module):
         kernel = self._kernel(voting, rule, child_dim) if kernel is None else kernel
         if rule.needs_key and self.has_rng("routing"):
             options["key"] = self.make_rng("routing")
-        if rule.learned:
-            fan = voting.fan
-            sizes = Sizes(fan.children, child_dim * fan.joined, self.capsules, self.dim)
-            for name, first in rule.learned(sizes).items():
-                start = nn.initializers.constant(options.get(name, first))
-                options[name] = self.param(name, start, first.shape, self.param_dtype)
+        sizes = Sizes(voting.fan.children, child_dim * voting.fan.joined, self.capsules, self.dim)
+        for name, first in rule.first_weights(sizes, self._key_for_weights).items():
+            start = nn.initializers.constant(options.get(name, first))
+            options[name] = self.param(name, start, first.shape, self.param_dtype)
         bias: Array | float = 0.0
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.capsules, self.dim), self.param_dtype)
@@ -106,8 +104,13 @@ class RoutedCaps(nn.Module):
         chooser = verdicts.without_kernels if self.is_initializing() else verdicts.chooser.value
         may_not_run = only_shapes(only_shapes.value or self.is_initializing())
         with jax.named_scope(self.rule), verdicts.chooser(chooser), may_not_run:
-            parents = for_any_batch(route, Capsules(with_full_range(poses), children.activations))
+            parents = for_any_batch(route, children._replace(poses=with_full_range(poses)))
         return parents._replace(poses=parents.poses.astype(poses.dtype))
+
+    @nn.nowrap
+    def _key_for_weights(self) -> Array:
+        """Once they are made, only their shapes are needed."""
+        return self.make_rng("params") if self.is_initializing() else jax.random.key(0)
 
     @nn.nowrap
     def _first_divisor(self, fan: Fan, rule: Rule) -> int:
@@ -140,7 +143,8 @@ class DenseCaps(RoutedCaps):
     """Fully connected capsules, with one transform for each child and parent.
 
     It takes `Capsules` or poses `[batch, children, dim]`, or a capsule map, which it flattens. It
-    returns `Capsules` with poses `[batch, capsules, dim]`.
+    returns `Capsules` with poses `[batch, capsules, dim]`. A `mask`, in the shape of the children's
+    activations, says which of them exist.
 
     Attributes:
         capsules, dim: the number and the dimension of the parents.
@@ -162,30 +166,33 @@ class DenseCaps(RoutedCaps):
     shared_transforms: bool = False
 
     @nn.compact
-    def __call__(self, children: Capsules | Float[Array, "batch *children dim"]) -> Capsules:
+    def __call__(
+        self,
+        children: Capsules | Float[Array, "batch *children dim"],
+        mask: Bool[ArrayLike, " batch *children"] | None = None,
+    ) -> Capsules:
         needs_a_map = self.coordinate_addition or self.shared_transforms
-        children = as_capsules(children, *(MAP_RANKS if needs_a_map else (3, *MAP_RANKS)))
-        *counts, child_dim = children.poses.shape[1:]
+        voters = as_children(children, mask, *(MAP_RANKS if needs_a_map else (3, *MAP_RANKS)))
+        counts = voters.poses.shape[1:-1]
         count = math.prod(counts)
         if self.coordinate_addition:
             if self.dim < len(counts) - 1 or get_rule(self.rule).needs_rotations:
                 raise InputError("Coordinates need a pose entry for each axis, and no rotations.")
             forms = VoteForms(route_with_coordinates, kinds.with_coordinates)
             kernel = KernelShape("idje", {"i": counts[-1]})
-            return self._route(Voting(forms, kernel, Fan(children=count)), children)
-        poses, activations, _ = children
-        flat = Capsules(poses.reshape(-1, count, child_dim), activations.reshape(-1, count))
+            return self._route(Voting(forms, kernel, Fan(children=count)), voters)
         own = counts[-1] if self.shared_transforms else count
         forms = VoteForms(route_dense, kinds.dense, ARRAY_FORMS)
         kernel = KernelShape("jedi", {"i": own}, repeats=count // own)
-        return self._route(Voting(forms, kernel, Fan(children=count)), flat)
+        return self._route(Voting(forms, kernel, Fan(children=count)), flattened(voters))
 
 
 class ConvCaps(RoutedCaps):
     """Convolutional capsules, routed at each position.
 
     It takes `Capsules` or poses `[batch, height, width, types, dim]`, and returns such `Capsules`.
-    A volume has its depth before its height.
+    A volume has its depth before its height. With a `mask`, in the shape of the activations, a map
+    may be padded at the end of each axis, and with further types. Parents beyond it are empty.
 
     Attributes:
         capsules, dim: the number of parent types, and their dimension.
@@ -213,11 +220,15 @@ class ConvCaps(RoutedCaps):
     votes: str = "3d"
 
     @nn.compact
-    def __call__(self, children: Capsules | Float[Array, "batch *sides types dim"]) -> Capsules:
+    def __call__(
+        self,
+        children: Capsules | Float[Array, "batch *sides types dim"],
+        mask: Bool[ArrayLike, "batch *sides types"] | None = None,
+    ) -> Capsules:
         require_one_of(("3d", "transposed", "windowed"), self.votes, "kind of votes")
-        children = as_capsules(children, *MAP_RANKS)
-        _, *sides, types, _ = children.poses.shape
-        return self._route(self._voting(sides, types), children)
+        voters = as_children(children, mask, *MAP_RANKS)
+        _, *sides, types, _ = voters.poses.shape
+        return self._route(self._voting(sides, types), voters)
 
     @nn.nowrap
     def _voting(self, sides: Sequence[int], types: int) -> Voting:

@@ -11,7 +11,7 @@ from capsjax.layers.conv import normed_capsules
 from capsjax.layers.routed import ConvCaps
 from capsjax.ops.squash import SQUARED_GAIN, length
 from capsjax.ops.windows import Window
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.registry import get_rule
 
 _SHORTEST = 1e-6
@@ -54,7 +54,7 @@ class RoutedConvSquash(ConvCaps):
             kernel, "... (d types) (e j) -> (... types) d j e", d=child_dim, e=self.dim
         )
         transforms *= self._first_divisor(voting.fan, rule)
-        routed = self._route(voting, Capsules(children, length(children)), transforms)
+        routed = self._route(voting, Children(children, length(children)), transforms)
         if not (self.use_norm or self.use_relu):
             return routed
         # The rule's squash has squared the short lengths, and a second squash follows.

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 from jax.typing import DTypeLike
@@ -104,6 +104,12 @@ class Model(nn.Module):
     def fields_for_examples(cls, count: int) -> dict[str, Any]:
         """The fields that a config may set to None, with their values for this many images."""
         return {}
+
+    @nn.nowrap
+    def differentiable(self) -> Self:
+        """The same function, with all of its gradient. Training may have stopped some."""
+        forced = (*self.forced_routing, ("stop_gradients", False))
+        return self.clone(forced_routing=forced)
 
     @nn.nowrap
     def init_with_output(self, *arguments: Any, **options: Any) -> Any:

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 
 from capsjax.errors import InputError, require_count
 from capsjax.layers.conv import Conv
+from capsjax.layers.norm import batch_norm
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
@@ -20,12 +23,29 @@ _EM_HIDDEN = {"sharpness": 3, "beta_u": -0.3}
 _EM_CLASSES = {"sharpness": 2, "beta_u": -1, "beta_a": -8}
 
 
+class _Norm(nn.Module):
+    """Batch norm of each type's poses, and of the logit of its activation.
+
+    Ribeiro et al. (2020) have it after each layer of VB routing, whose prior shrinks the poses.
+    """
+
+    axis_name: str | None
+
+    @nn.compact
+    def __call__(self, capsules: Capsules, train: bool) -> Capsules:
+        poses, activations, couplings = capsules
+        logits = jax.scipy.special.logit(activations.clip(1e-6, 1 - 1e-6))
+        both = jnp.concatenate([at_least_float32(poses), logits[..., None]], -1)
+        both = batch_norm(jax.lax.collapse(both, -2), train, self.axis_name).reshape(both.shape)
+        return Capsules(both[..., :-1].astype(poses.dtype), nn.sigmoid(both[..., -1]), couplings)
+
+
 class MatrixCaps(Model):
     """A convolution, primary capsules, two routed 3×3 layers, and class capsules.
 
     Attributes:
         stem_channels, types: the paper's A, and its B, C and D. Its small model has 64 and 8,16,16.
-        rule, iterations: the routing of all three layers.
+        rule, iterations: the routing of all three layers. Under "vb", batch norm follows each.
     """
 
     num_classes: int = 10
@@ -60,15 +80,24 @@ class MatrixCaps(Model):
                 name=f"layer{number}",
                 **self._routing(_EM_HIDDEN),
             )(capsules)
+            capsules = self._normed(capsules, train, f"norm{number}")
         layer = DenseCaps(
             self.num_classes, coordinate_addition=True, name="classes", **self._routing(_EM_CLASSES)
         )
-        classes = layer(capsules)
+        classes = self._normed(layer(capsules), train, "classes_norm")
         return Output(classes.activations, classes.poses)
+
+    @nn.nowrap
+    def _normed(self, capsules: Capsules, train: bool, name: str) -> Capsules:
+        if self.rule != "vb":
+            return capsules
+        return _Norm(self.axis_name, name=name)(capsules, train)
 
     @nn.nowrap
     def _routing(self, em_options: Mapping[str, float]) -> dict[str, Any]:
         options = {"rule": self.rule, "iterations": self.iterations, "dim": _DIM, "matrices": True}
         if self.rule == "em":
             options |= {"rule_options": em_options, "kernel_init": nn.initializers.normal(1)}
+        if self.rule == "vb":  # Under batch norm, small weights learn sooner.
+            options["kernel_init"] = nn.initializers.normal(0.03)
         return options | {"dtype": self.dtype}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -70,6 +70,10 @@ class OnBackbone(Model):
 
     def head(self, features: Map, train: bool) -> Output:
         raise NotImplementedError
+
+    @nn.nowrap
+    def differentiable(self) -> Self:
+        return super().differentiable().clone(frozen=False)
 
     @nn.nowrap
     def regularised(self, features: Map, train: bool) -> Map:

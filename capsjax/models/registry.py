@@ -8,6 +8,7 @@ from capsjax.errors import InputError, look_up_registered, require_one_of
 from capsjax.models.capsnet import CapsNet
 from capsjax.models.contract import Model
 from capsjax.models.deepcaps import DeepCaps
+from capsjax.models.efficient_capsnet import EfficientCapsNet
 from capsjax.models.fast_capsnet import FastCapsNet
 from capsjax.models.group_caps import GroupCaps
 from capsjax.models.matrix_caps import MatrixCaps
@@ -25,6 +26,7 @@ MODELS: dict[str, type[Model]] = {
     "deepcaps": DeepCaps,
     "capsnet": CapsNet,
     "fast_capsnet": FastCapsNet,
+    "efficient_capsnet": EfficientCapsNet,
     "matrix_caps": MatrixCaps,
     "group_caps": GroupCaps,
     "segcaps": SegCaps,

@@ -73,3 +73,9 @@ def squash(s: Float[ArrayLike, "... dim"], axis: int = -1) -> Float[Array, "... 
     squared = _squared_norm(s, axis)
     squashed = s * (jnp.sqrt(squared + _EPSILON) / (1 + squared))
     return squashed.astype(jnp.result_type(s, float))
+
+
+def exponential_squash(s: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+    """(1 − exp(−‖s‖)) · s / ‖s‖, which is linear near zero (Mazzia et al., 2021)."""
+    norms = jnp.maximum(length(s), 1e-10)[..., None]
+    return s * (-jnp.expm1(-norms) / norms)

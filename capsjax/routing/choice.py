@@ -12,7 +12,7 @@ from capsjax.ops import forms
 from capsjax.ops.native.calls import only_shapes
 from capsjax.ops.native.substitution import substitute
 from capsjax.ops.trials import verdicts
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.layer import Bias, Operands, Routing, device
 from capsjax.routing.registry import get_rule
 from capsjax.routing.trial import Trial, shapes_of
@@ -22,7 +22,7 @@ _COUPLINGS = Capsules._fields.index("couplings")
 
 
 def in_the_best_form(
-    routing: Routing, children: Capsules, kernel: Array, bias: Bias, options: Mapping[str, Any]
+    routing: Routing, children: Children, kernel: Array, bias: Bias, options: Mapping[str, Any]
 ) -> Capsules:
     operands = children, kernel, bias, dict(options)
     if (form := _form(routing, operands)) != "fused":
@@ -53,7 +53,7 @@ def _form(routing: Routing, operands: Operands) -> str:
     return verdicts.chooser.value(verdicts.Question(trial.name, obstacle, insists, contest))
 
 
-def _products(routing: Routing, children: Capsules, kernel: Array) -> int:
+def _products(routing: Routing, children: Children, kernel: Array) -> int:
     """About how many one example needs, beyond what XLA computes well."""
     rule = get_rule(routing.rule)
     if rule.kernels != "moments" and (routing.iterations == 1 or not rule.iterates):

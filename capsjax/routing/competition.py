@@ -12,6 +12,8 @@ from capsjax.ops.short_axes import add_up, largest, repeat
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Join, Window, extract_windows, fold_windows
 
+FAR_BELOW_ANY_LOGIT = -1e30
+
 
 @dataclasses.dataclass(frozen=True)
 class Reach:

@@ -18,8 +18,8 @@ from capsjax.ops import forms
 from capsjax.ops.conv import convolve, convolve_transposed
 from capsjax.ops.maps import enlarge
 from capsjax.ops.windows import Window, extract_windows
-from capsjax.routing import tiling
-from capsjax.routing.capsules import Capsules, Couplings, Poses
+from capsjax.routing import masks, tiling
+from capsjax.routing.capsules import Capsules, Children, Couplings, Poses
 from capsjax.routing.competition import Reach
 from capsjax.routing.stored import StoredVotes
 from capsjax.routing.votes import Router, SingleTile
@@ -53,14 +53,14 @@ class _ConvVotes(SingleTile):
         return jnp.einsum("...jk,kje->...je", mixed, self.kernel)
 
 
-def route_conv(router: Router, children: Capsules, kernel: Kernel, window: Window) -> Capsules:
+def route_conv(router: Router, children: Children, kernel: Kernel, window: Window) -> Capsules:
     """At each position, each child type casts one vote for each parent type."""
     _, *sides, types, child_dim = children.poses.shape
     parents, dim = kernel.shape[-2:]
     positions, taps = window.positions(sides), window.offsets * child_dim
     stored = forms.conv_routing_form(types) == "stored"
 
-    def route(children: Capsules) -> Capsules:
+    def route(children: Children) -> Capsules:
         voters = voters_of(children, window)
         if stored:
             votes = convolve_each_type(convolve, children.poses, kernel, window)
@@ -79,11 +79,11 @@ def route_conv(router: Router, children: Capsules, kernel: Kernel, window: Windo
 
 
 def route_transposed(
-    router: Router, children: Capsules, kernel: Kernel, window: Window
+    router: Router, children: Children, kernel: Kernel, window: Window
 ) -> Capsules:
     """The same with a transposed convolution, which enlarges the map by the stride."""
 
-    def route(children: Capsules) -> Capsules:
+    def route(children: Children) -> Capsules:
         votes = convolve_each_type(convolve_transposed, children.poses, kernel, window)
         voters = nearest_voters(children, window)
         return router(StoredVotes(votes.swapaxes(-3, -2), children=voters, reach=Reach()))
@@ -92,16 +92,18 @@ def route_transposed(
     return tiling.over_examples(route, children, forms.stored_size() // per_example)
 
 
-def voters_of(children: Capsules, window: Window) -> Capsules:
+def voters_of(children: Children, window: Window) -> Children:
     """At each position, a child type's pose is its whole window, and its activation the mean."""
     windows = extract_windows(children.poses.mT, window)
     poses = rearrange(windows, "... offsets dim types -> ... types (offsets dim)")
-    return Capsules(poses, extract_windows(children.activations, window).mean(-2))
+    activations = extract_windows(children.activations, window).mean(-2)
+    return Children(poses, activations, masks.of_voters(children.mask, window))
 
 
-def nearest_voters(children: Capsules, window: Window) -> Capsules:
+def nearest_voters(children: Children, window: Window) -> Children:
     """At each position of a map that has grown by the stride, the capsules that lie nearest."""
-    return jax.tree.map(lambda x: enlarge(x, window.strides), children)
+    voters = children._replace(mask=masks.of_voters(children.mask))
+    return jax.tree.map(lambda x: enlarge(x, window.strides), voters)
 
 
 def convolve_each_type(

@@ -13,10 +13,10 @@ from jaxtyping import Array, Float, Int
 from capsjax.ops import forms
 from capsjax.ops.short_axes import inner, repeat
 from capsjax.routing import tiling
-from capsjax.routing.capsules import Capsules, Couplings, Poses
+from capsjax.routing.capsules import Capsules, Children, Couplings, Poses
 from capsjax.routing.competition import Competition
 from capsjax.routing.stored import StoredVotes
-from capsjax.routing.votes import Router, Tile, Votes
+from capsjax.routing.votes import Router, Tile, Votes, existing
 
 Kernel = Float[Array, "parents dim child_dim children"]
 
@@ -30,6 +30,7 @@ class _DenseTile(Tile):
     indices: Int[Array, " children"]
     poses: Float[Array, "batch child_dim children"]
     kernel: Float[Array, "parents dim child_dim*children"]
+    mask: Float[Array, "batch children"] | None
 
     def agreement(self, poses: Poses) -> Couplings:
         pulled_back = jnp.einsum(
@@ -53,14 +54,15 @@ class _DenseTile(Tile):
     def select(self, table: Array | float) -> Couplings:
         table = jnp.broadcast_to(table, jnp.broadcast_shapes(jnp.shape(table), (self.count, 1)))
         rows = jnp.take(table, self.indices, -2, fill_value=0)
-        return jnp.broadcast_to(rows, (len(self.poses), len(self.indices), len(self.kernel)))
+        shape = len(self.poses), len(self.indices), len(self.kernel)
+        return existing(jnp.broadcast_to(rows, shape), self.mask)
 
     def softmax(self, logits: Couplings) -> Couplings:
-        logits = rearrange(logits, "b children parents -> parents b children")
+        logits = rearrange(existing(logits, self.mask), "b children parents -> parents b children")
         couplings = self.competition.softmax(logits, axis=0)
         if self.count % len(self.indices):
             couplings *= self.indices < self.count
-        return rearrange(couplings, "parents b children -> b children parents")
+        return existing(rearrange(couplings, "parents b children -> b children parents"), self.mask)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,38 +83,39 @@ class _DenseVotes(Votes):
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> Any:
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def run(tile: tuple[Array, ...]) -> Any:
+        def run(tile: tuple[Any, ...]) -> Any:
             return function(_DenseTile(self.competition, self.shape[1], *tile), *state)
 
-        def add(total: Any, tile: tuple[Array, ...]) -> tuple[Any, None]:
+        def add(total: Any, tile: tuple[Any, ...]) -> tuple[Any, None]:
             return jax.tree.map(jnp.add, total, run(tile)), None
 
         tiles = self._tiles()
-        shapes = jax.eval_shape(run, tuple(part[0] for part in tiles))
+        shapes = jax.eval_shape(run, jax.tree.map(lambda part: part[0], tiles))
         return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), tiles)[0]
 
     def couplings(self, couple: Callable[..., Couplings], *state: Any) -> Couplings:
-        def run(tile: tuple[Array, ...]) -> Array:
+        def run(tile: tuple[Any, ...]) -> Array:
             return couple(_DenseTile(self.competition, self.shape[1], *tile), *state).swapaxes(0, 1)
 
         return tiling.join(jax.lax.map(run, self._tiles()), self.shape[1]).swapaxes(0, 1)
 
-    def _tiles(self) -> tuple[Array, ...]:
+    def _tiles(self) -> tuple[Any, ...]:
         batch, _, parents, dim = self.shape
         most = forms.tile_size() // (parents * self.kernel.shape[2] * batch)
         most = 1 << max(most.bit_length() - 1, 0)
         poses = tiling.split(self.children.poses.mT, most, axis=2)
         kernel = tiling.split(self.kernel, most, axis=3).reshape(len(poses), parents, dim, -1)
-        return jnp.arange(poses[:, 0, 0].size).reshape(len(poses), -1), poses, kernel
+        mask = jax.tree.map(lambda x: tiling.split(x, most, axis=1), self.children.mask)
+        return jnp.arange(poses[:, 0, 0].size).reshape(len(poses), -1), poses, kernel, mask
 
 
-def route_dense(router: Router, children: Capsules, kernel: Kernel) -> Capsules:
+def route_dense(router: Router, children: Children, kernel: Kernel) -> Capsules:
     """One transform for each child and parent."""
     parents, dim, child_dim, count = kernel.shape
     if forms.dense_routing_form(child_dim, dim) == "vote_free":
         return router(_DenseVotes(kernel, children=children))
 
-    def route(children: Capsules) -> Capsules:
+    def route(children: Children) -> Capsules:
         votes = jnp.einsum("bid,jedi->bjie", children.poses, kernel)
         return router(StoredVotes(votes, children=children))
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from capsjax.ops import forms
 from capsjax.routing import tiling
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.competition import Competition
 from capsjax.routing.kernels.cpu.device import Processor
 from capsjax.routing.kernels.cuda.device import Gpu
@@ -19,7 +19,7 @@ from capsjax.routing.registry import get_rule
 from capsjax.routing.votes import Votes
 
 Bias = Float[Array, "parents dim"] | float
-Operands = tuple[Capsules, Array, Bias, Mapping[str, Any]]  # The last are the rule's options.
+Operands = tuple[Children, Array, Bias, Mapping[str, Any]]  # The last are the rule's options.
 
 
 class VoteForms(NamedTuple):
@@ -72,11 +72,11 @@ class Routing:
     competition: Competition
     pose_rows: int
 
-    def by_arrays(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
+    def by_arrays(self, children: Children, kernel: Array, *rest: Any) -> Capsules:
         route = self.voting.forms.route
         return route(lambda votes: self._apply_rule(votes, *rest), children, kernel)
 
-    def by_kernels(self, children: Capsules, kernel: Array, *rest: Any) -> Capsules:
+    def by_kernels(self, children: Children, kernel: Array, *rest: Any) -> Capsules:
         votes_of = functools.partial(self.fused_votes, kernel=kernel)
         votes, batch = votes_of(children), len(children.poses)
         most = batch * forms.fused_size() // votes.kept_numbers(self.iterations)
@@ -85,7 +85,7 @@ class Routing:
         most = votes.voters.layout.examples_in_whole_blocks(most)
         return tiling.over_examples(lambda x: self._apply_rule(votes_of(x), *rest), children, most)
 
-    def fused_votes(self, children: Capsules, kernel: Array) -> FusedVotes:
+    def fused_votes(self, children: Children, kernel: Array) -> FusedVotes:
         assert self.voting.forms.fused
         squares = get_rule(self.rule).kernels == "moments"
         needs = Needs(device(), self.iterations, squares, self.pose_rows)
@@ -93,7 +93,7 @@ class Routing:
 
     def _apply_rule(self, votes: Votes, bias: Bias, options: Mapping[str, Any]) -> Capsules:
         votes = dataclasses.replace(votes, competition=self.competition, bias=bias)
-        return get_rule(self.rule).function(votes, self.iterations, **options)
+        return get_rule(self.rule).route(votes, self.iterations, options)
 
 
 def device() -> Device:

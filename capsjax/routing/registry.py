@@ -1,28 +1,31 @@
 """The routing rules by name."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from capsjax.errors import InputError, look_up_registered, require_count
+from capsjax.errors import InputError, look_up_registered, require_count, require_one_of
 from capsjax.ops.squash import SQUARED_GAIN, with_full_range
-from capsjax.routing.capsules import Capsules, Sizes
+from capsjax.routing.capsules import Capsules, Children, Sizes
 from capsjax.routing.competition import Competition
-from capsjax.routing.rules import em, group, inverted, self_attention, self_routing, sharp
+from capsjax.routing.rules import em, group, inverted, self_attention, self_routing, sharp, vb
 from capsjax.routing.rules.dynamic import dynamic, dynamic3d
 from capsjax.routing.rules.optim import optim
 from capsjax.routing.rules.random import random
 from capsjax.routing.rules.uniform import uniform
 from capsjax.routing.stored import StoredVotes
+from capsjax.routing.votes import Votes
 
 
 class Rule(NamedTuple):
     """A function of votes and a pass count, and what it needs from a layer.
 
     Attributes:
-        learned: the first values of the function's keyword arguments that a layer should train.
+        learned: the first values of the function's keyword arguments that a layer should train,
+            from the layer's `Sizes` and, if it takes a second argument, a random key.
         iterates: whether the pass count matters.
         across_positions: the parents at all positions that a child reaches compete for it.
         averages: a parent is a mean of its votes, not a sum.
@@ -35,7 +38,7 @@ class Rule(NamedTuple):
     """
 
     function: Callable[..., Capsules]
-    learned: Callable[[Sizes], dict[str, Array]] | None = None
+    learned: Callable[..., dict[str, Array]] | None = None
     iterates: bool = True
     across_positions: bool = False
     averages: bool = False
@@ -44,6 +47,27 @@ class Rule(NamedTuple):
     needs_fixed_norm: bool = False
     needs_rotations: bool = False
     kernels: Literal["agreeing_sum", "moments"] | None = None
+
+    def first_weights(self, sizes: Sizes, key: Callable[[], PRNGKeyArray]) -> dict[str, Array]:
+        """A key is drawn only if it is wanted, since that moves the layer's later draws."""
+        if not self.learned:
+            return {}
+        _, *others = inspect.signature(self.learned).parameters.values()
+        wants_a_key = any(
+            x.name == "key" or (x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD)
+            for x in others[:1]
+        )
+        first = self.learned(sizes, key()) if wants_a_key else self.learned(sizes)
+        return {name: jnp.asarray(x) for name, x in first.items()}
+
+    def route(self, votes: Votes, iterations: int, options: Mapping[str, Any]) -> Capsules:
+        """Parents that have no child at all are empty."""
+        parents = self.function(votes, iterations, **options)
+        if (mask := votes.children.mask) is None:
+            return parents
+        has_children = (mask > 0).any(-1, keepdims=True)
+        poses = jnp.where(has_children[..., None], parents.poses, 0)
+        return Capsules(poses, jnp.where(has_children, parents.activations, 0), parents.couplings)
 
 
 RULES = {
@@ -68,6 +92,9 @@ RULES = {
     "uniform": Rule(uniform, iterates=False, kernels="agreeing_sum"),
     "random": Rule(random, iterates=False, needs_key=True),
     "sharp": Rule(sharp.sharp, sharp.learned, kernels="agreeing_sum"),
+    "vb": Rule(
+        vb.vb, vb.learned, across_positions=True, averages=True, squared_gain=1, kernels="moments"
+    ),
 }
 _BUILT_IN = frozenset(RULES)
 
@@ -99,9 +126,11 @@ def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) ->
     Args:
         name: any but a built-in rule's. Registering one of your own again replaces it.
         function: takes `Votes` and a pass count, and returns `Capsules`.
-        **needs: what it needs from a layer: `learned`, a function from the layer's sizes to the
-            first values of keyword arguments to train; `iterates=False`, if it ignores the pass
-            count; `needs_key=True`, for a random `key`. The class `Rule` lists the rest.
+        **needs: what it needs from a layer: `learned`, a function from the layer's `Sizes`, and a
+            random key if it takes one, to the first values of keyword arguments to train;
+            `kernels`, "agreeing_sum" or "moments", if it takes its sums by that method alone;
+            `iterates=False`, if it ignores the pass count; `needs_key=True`, for a random `key` in
+            each step. The manual's page on routing lists the rest.
 
     Example:
         >>> import capsjax
@@ -109,6 +138,10 @@ def register_rule(name: str, function: Callable[..., Capsules], **needs: Any) ->
     """
     if name in _BUILT_IN:
         raise InputError(f"{name!r} is a built-in rule. Choose another name.")
+    for need in needs:
+        require_one_of(Rule._fields[1:], need, "need of a rule")
+    if needs.get("kernels"):
+        require_one_of(("agreeing_sum", "moments"), needs["kernels"], "kind of kernels")
     RULES[name] = Rule(function, **needs)
 
 
@@ -119,6 +152,7 @@ def route(
     *,
     activations: Float[ArrayLike, "... children"] = 1.0,
     poses: Float[ArrayLike, "... children child_dim"] | None = None,
+    mask: Bool[ArrayLike, "... children"] | None = None,
     leaky: bool = False,
     stop_gradients: bool = False,
     **options: Any,
@@ -129,8 +163,9 @@ def route(
         votes: each child's vote for each parent. Leading axes are routed independently.
         rule: one of `list_rules()`.
         iterations: the number of passes. The first has equal couplings.
-        activations: the children's, for "em", "group" and "self_routing".
+        activations: the children's, for "em", "vb", "group" and "self_routing".
         poses: the children's, for the `router` of "self_routing".
+        mask: which children exist. The others change nothing.
         leaky: lets a child give part of its share to no parent.
         stop_gradients: differentiates the last pass only. The values are the same.
         **options: the rule's own, such as `alpha` for "optim" and `key` for "random".
@@ -147,14 +182,17 @@ def route(
     votes = jnp.asarray(votes)
     if votes.ndim < 3:
         raise InputError(f"Votes must be [..., children, parents, dim], not {votes.shape}.")
-    require_count(iterations=iterations)
+    require_count(iterations=iterations, children=votes.shape[-3])
     if poses is None and "router" in options:
         raise InputError("A router needs the children's poses. Pass poses=.")
     votes = with_full_range(votes.astype(jnp.result_type(votes, float)))
-    children = Capsules(
+    children = Children.of(
         jnp.zeros((*votes.shape[:-2], 0)) if poses is None else jnp.asarray(poses),
         jnp.broadcast_to(jnp.asarray(activations, float), votes.shape[:-2]),
+        mask,
     )
+    if children.mask is not None:
+        votes = jnp.where(children.mask[..., None, None] > 0, votes, 0)
     competition = Competition(leaky, stop_gradients)
     stored = StoredVotes(votes.swapaxes(-2, -3), children=children, competition=competition)
-    return get_rule(rule).function(stored, iterations, **options)
+    return get_rule(rule).route(stored, iterations, options)

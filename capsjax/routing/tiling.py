@@ -1,12 +1,15 @@
 """Cutting an axis into equal tiles, and joining it again."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
+
+Batch = TypeVar("Batch", Capsules, Children)
 
 
 def split(x: Array, most: int, axis: int = 0) -> Array:
@@ -25,7 +28,7 @@ def join(tiles: Array, size: int) -> Array:
     return tiles.reshape(-1, *tiles.shape[2:])[:size]
 
 
-def over_examples(route: Callable[[Capsules], Capsules], children: Capsules, most: int) -> Capsules:
+def over_examples(route: Callable[[Batch], Capsules], children: Batch, most: int) -> Capsules:
     """Routes at most `most` examples at a time, and each run again in the backward pass."""
     batch = children.poses.shape[0]
     if not isinstance(batch, int) or batch <= max(most, 1):  # An exported batch size is a symbol.

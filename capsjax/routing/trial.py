@@ -16,7 +16,7 @@ from capsjax.ops import forms
 from capsjax.ops.native.compiler import compiler
 from capsjax.ops.trials.comparison import Comparison, projection
 from capsjax.ops.trials.contest import Contest, Program
-from capsjax.routing.capsules import Capsules
+from capsjax.routing.capsules import Capsules, Children
 from capsjax.routing.layer import Operands, Routing
 
 Way = Callable[..., Capsules]
@@ -43,7 +43,7 @@ class Trial:
             f"{routing.voting.forms.name}: {kernel.dtype} poses {children.poses.shape} of "
             f"{routing.pose_rows} rows by {kernel.shape}, at {precision} precision, in tiles of "
             f"{forms.tile_size()}; {routing.iterations} passes of {routing.rule}, "
-            f"{routing.competition}"
+            f"{routing.competition}{'' if children.mask is None else ', masked'}"
         )
 
     def contest(self) -> Contest:
@@ -89,14 +89,18 @@ class Trial:
 
     def _arguments(self) -> tuple[PyTree, ...]:
         """Votes come out near length 1, so that couplings are neither equal nor all or nothing."""
-        (poses, activations, _), kernel, bias, options = self.operands
+        (poses, activations, mask), kernel, bias, options = self.operands
         random, voting = np.random.default_rng(0), self.routing.voting
         entries = kernel.shape[voting.kernel.axes.index("e")] // self.routing.pose_rows
 
         def normal(like: Any, variance: float) -> Any:
             return np.asarray(random.normal(0, variance**0.5, like.shape), np.float32)
 
-        children = Capsules(normal(poses, 1 / poses.shape[-1]), abs(normal(activations, 0.25)))
+        children = Children(
+            normal(poses, 1 / poses.shape[-1]),
+            abs(normal(activations, 0.25)),
+            None if mask is None else np.ones(mask.shape, np.float32),  # type: ignore[arg-type]
+        )
         learned = {
             name: x
             for name, x in {"bias": bias, **options}.items()
@@ -109,7 +113,9 @@ class Trial:
         """The first few."""
         children, kernel, learned = arguments
         options = {"bias": self.operands[2], **self.operands[3], **learned}
-        children = children._replace(poses=children.poses.astype(dtype))
+        # A mask stays as it is when the other inputs are nudged.
+        mask = None if children.mask is None else jnp.ones(children.mask.shape, jnp.float32)
+        children = Children(children.poses.astype(dtype), children.activations, mask)
         kernel = self._as_a_layer_has_it(kernel).astype(dtype)
         return list(way(children, kernel, options.pop("bias"), options)[:results])
 

@@ -10,16 +10,25 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from capsjax.ops.squash import at_least_float32
-from capsjax.routing.capsules import Capsules, Couplings, Poses
-from capsjax.routing.competition import Competition, Reach
+from capsjax.routing.capsules import Capsules, Children, Couplings, Poses
+from capsjax.routing.competition import FAR_BELOW_ANY_LOGIT, Competition, Reach
 
 
 class Gaussians(NamedTuple):
-    """One for each parent. A vote's logit is peak − ½ Σ (vote − mean)² / variance."""
+    """One for each parent, by which `Votes.moments` shares the children out.
+
+    A vote's logit is peak − ½ Σ (vote − mean)² / variance.
+
+    Example:
+        >>> import capsjax
+        >>> def by_distance(mean):
+        ...     return capsjax.Gaussians(mean, variance=1 + 0 * mean, peak=0 * mean[..., 0])
+    """
 
     mean: Poses
     variance: Poses
@@ -27,7 +36,12 @@ class Gaussians(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The weighted sums, over the children, of 1, of vote − centre, and of its square."""
+    """The weighted sums, over the children, of 1, of vote − centre, and of its square.
+
+    Example:
+        >>> def mean_of(moments, centre):
+        ...     return centre + moments.first / moments.mass[..., None]
+    """
 
     mass: Float[Array, "... parents"]
     first: Poses
@@ -37,7 +51,8 @@ class Moments(NamedTuple):
 class Tile(abc.ABC):
     """The votes of some children, which `Votes` hands to a function of your rule.
 
-    Logits and couplings are `[..., children in the tile, parents]`.
+    Logits and couplings are `[..., children in the tile, parents]`. For a child that does not
+    exist, `select` and `softmax` give zeros.
 
     Example:
         >>> def couple(tile, poses):
@@ -72,7 +87,8 @@ class Votes(abc.ABC):
     The votes may never be formed. So a rule works on them through the methods below.
 
     Attributes:
-        children: the voters' poses `[..., children, child_dim]` and activations `[..., children]`.
+        children: the voters' `poses` `[..., children, child_dim]`, their `activations`
+            `[..., children]`, and their `mask`, which may be None.
         reach: for the votes of a map, the positions that a child votes at.
         competition, bias: the layer's options, which the methods honour.
 
@@ -83,7 +99,7 @@ class Votes(abc.ABC):
         ...     return capsjax.Capsules(poses, capsjax.length(poses), votes.uniform_couplings())
     """
 
-    children: Capsules
+    children: Children
     reach: Reach | None = None
     competition: Competition = Competition()
     bias: Float[Array, "parents dim"] | float = 0.0
@@ -105,6 +121,17 @@ class Votes(abc.ABC):
     def couplings(self, couple: Callable[..., Couplings], *state: Any) -> Couplings:
         """Joins `couple(tile, *state)` of all tiles."""
 
+    @property
+    def count(self) -> Float[Array, "... 1 1"] | int:
+        """How many children exist, and at least 1. It broadcasts against the parents' poses."""
+        if (mask := self.children.mask) is None:
+            return self.shape[-3]
+        return jnp.maximum(mask.sum(-1), 1)[..., None, None]
+
+    def centre(self) -> Poses:
+        """The plain mean of the votes, without a gradient, about which to take first `moments`."""
+        return jax.lax.stop_gradient(at_least_float32(self.total()) / self.count)
+
     def across_positions(self) -> Self:
         """The same votes, with the parents at all positions that a child reaches competing."""
         competition = dataclasses.replace(self.competition, reach=self.reach)
@@ -112,7 +139,9 @@ class Votes(abc.ABC):
 
     def uniform_couplings(self) -> Couplings:
         """The softmax of equal logits."""
-        return jnp.broadcast_to(self._uniform_share(), self.shape[:-1])
+        return existing(
+            jnp.broadcast_to(self._uniform_share(), self.shape[:-1]), self.children.mask
+        )
 
     def uniform_sum(self) -> Poses:
         """The first pass of most rules: `weighted_sum` with uniform couplings, but cheaper."""
@@ -140,7 +169,7 @@ class Votes(abc.ABC):
         return self.weighted_sum(couple, poses), self.couplings(couple, poses)
 
     def moments(self, centre: Poses, gaussians: Gaussians | None) -> tuple[Moments, Couplings]:
-        """One pass of EM: moments with the weights c[i, j] · activation[i], and the couplings c.
+        """One pass of a mixture: `Moments` with the weights c[i, j] · activation[i], and c.
 
         These are the softmax of the Gaussians' logits, or uniform without any. Squares about a
         `centre` near the mean do not cancel when the variance is taken.
@@ -164,13 +193,26 @@ class Votes(abc.ABC):
 
         return self.sweep(of_a_tile), self.couplings(couple)
 
-    def _uniform_share(self) -> Float[Array, "1 *positions children 1"] | float:
-        reach, parents = self.competition.reach, self.shape[-2]
-        if reach and reach.window:  # Children near the border reach fewer positions.
-            ones = jnp.ones((1, *self.shape[1:-2]))
-            return 1 / (reach.pool(ones, jnp.add, 0)[..., None] * parents + self.competition.leaky)
-        positions = math.prod(self.shape[1:-3]) if reach else 1
-        return 1 / (positions * parents + self.competition.leaky)
+    def _uniform_share(self) -> Float[Array, "#batch *positions children 1"] | float:
+        reach, parents, mask = self.competition.reach, self.shape[-2], self.children.mask
+        if not reach:
+            return 1 / (parents + self.competition.leaky)
+        if reach.window:  # Children near the border reach fewer positions.
+            voters = jnp.ones((1, *self.shape[1:-2])) if mask is None else mask
+            reached = reach.pool(voters, jnp.add, 0)
+        elif mask is None:
+            return 1 / (math.prod(self.shape[1:-3]) * parents + self.competition.leaky)
+        else:
+            reached = mask.sum(tuple(range(1, mask.ndim - 1)), keepdims=True)
+        rivals = jnp.maximum(reached[..., None], 1) * parents + self.competition.leaky
+        return existing(1 / rivals, mask)
+
+
+def existing(
+    table: Couplings, mask: Float[Array, "... children"] | None, or_else: float = 0
+) -> Array:
+    """With another value in the rows of the children that do not exist."""
+    return table if mask is None else jnp.where(mask[..., None] > 0, table, or_else)
 
 
 class SingleTile(Votes, Tile):
@@ -183,10 +225,11 @@ class SingleTile(Votes, Tile):
         return couple(self, *state)
 
     def select(self, table: Array | float) -> Couplings:
-        return jnp.broadcast_to(table, self.shape[:-1])
+        return existing(jnp.broadcast_to(table, self.shape[:-1]), self.children.mask)
 
     def softmax(self, logits: Couplings) -> Couplings:
-        return self.competition.softmax_of_map(logits.mT).mT
+        logits = existing(logits, mask := self.children.mask, FAR_BELOW_ANY_LOGIT)
+        return existing(self.competition.softmax_of_map(logits.mT).mT, mask)
 
 
 # A rule with its pass count and options filled in.

@@ -59,6 +59,7 @@ def count_weights(name, shape, **options):
         ("capsnet", (28, 28, 1), {}, "8.2"),  # Sabour et al., 2017, and the next two.
         ("capsnet", (28, 28, 1), {"decoder": "none"}, "6.8"),
         ("capsnet", (36, 36, 1), {}, "11.36"),
+        ("efficient_capsnet", (28, 28, 1), {"decoder": "none"}, "0.16"),  # Mazzia et al., 2021.
         ("segcaps", (16, 16, 1), {}, "1.4"),  # LaLonde and Bagci, 2018.
         ("resnet", (32, 32, 3), {}, "0.27"),  # He et al., 2016, and the next.
         ("resnet", (32, 32, 3), {"depth": 110}, "1.7"),
@@ -119,6 +120,16 @@ BY_HAND = {
         conv(9, 3, 256) + conv(9, 256, 256),
         8 * 8 * 256 * 10 * 16,
         conv(4, 16 + 10, 16) + conv(4, 16, 3),
+    ],
+    "efficient_capsnet": [
+        conv(5, 3, 32)
+        + conv(3, 32, 64)
+        + conv(3, 64, 64)
+        + conv(3, 64, 128)
+        + 2 * (32 + 64 + 64 + 128),
+        11 * 11 * 128 + 128,
+        16 * 10 * (8 * 16 + 1),
+        conv(1, 160, 512) + conv(1, 512, 1024) + conv(1, 1024, 32 * 32 * 3),
     ],
     "matrix_caps": [
         conv(5, 3, 32) + 32 * 32 * 17,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from test_cpu_kernels import CHILDREN, LAYER, TRANSFORMS, WEIGHTS, for_each, gradient
+from test_padded_children import compare_maps, compare_with_each_alone
 
 import capsjax
 from capsjax.bench.routing import Workload
@@ -95,6 +96,12 @@ def test_random_sizes(gpu, seed):
     shape = random.integers([1, size, size, 1, 1], [4, 6, 5, 8, 8]).tolist()
     geometry = {"kernel_size": size, "stride": stride, "padding": ["SAME", "VALID"][seed % 2]}
     compare_conv(shape, parents, dim, FUSED, **geometry, **random_options(seed + 5))
+
+
+@pytest.mark.slow
+def test_padded_children_change_nothing(gpu):
+    compare_with_each_alone(capsjax.DenseCaps(3, 4, "vb", 2), (9, 4), [(4,), (9,)], FUSED)
+    compare_maps("dynamic3d", "3d", FUSED)
 
 
 def in_form(form, function):

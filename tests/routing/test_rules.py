@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import capsjax
+from capsjax.routing.capsules import Children
 from capsjax.routing.registry import route
 from capsjax.routing.rules import em
 from capsjax.routing.stored import StoredVotes
@@ -66,7 +67,7 @@ def test_leading_axes_and_the_order_of_children_do_not_matter(rule):
         assert_close(together.couplings.sum(-1), np.ones((2, 3, 6)))
 
 
-@pytest.mark.parametrize("rule", sorted(set(capsjax.list_rules()) - {"em", "inverted"}))
+@pytest.mark.parametrize("rule", sorted(set(capsjax.list_rules()) - {"em", "inverted", "vb"}))
 def test_poses_turn_with_the_votes(rule):
     votes, rotation = normal(0, 6, 4, 5), np.linalg.qr(normal(1, 5, 5))[0]
     poses, activations, _ = jax.jit(lambda x: route(x, rule))(np.stack([votes, votes @ rotation]))
@@ -88,7 +89,7 @@ def test_em_stays_finite_and_equal_votes_give_their_pose(iterations, children):
 
 
 def test_em_statistics_by_hand():
-    children = capsjax.Capsules(jnp.zeros((2, 0)), jnp.array([0.75, 0.25]))
+    children = Children(jnp.zeros((2, 0)), jnp.array([0.75, 0.25]))
     votes = StoredVotes(jnp.array([[[0.0], [4.0]]]), children=children)
     moments, _ = votes.moments(jnp.full((1, 1), 2.0), None)
     assert_close([x.item() for x in moments], [1, -1, 4])

@@ -55,6 +55,7 @@ TINY_MODELS = {
     "deepcaps": TINY_MODEL | {"dims": (4, 4), "strides": (2, 2)},
     "capsnet": {"stem_channels": 8, "types": 2, "dim": 4, "class_dim": 4, "decoder_widths": (8,)},
     "fast_capsnet": {"stem_channels": 8, "dim": 16, "class_dim": 4},
+    "efficient_capsnet": {"channels": (4, 4, 4, 16), "dim": 4, "decoder_widths": (8,)},
     "matrix_caps": {"stem_channels": 8, "types": (2, 2, 2), "iterations": 1},
     "group_caps": {"types": (8,)},
     "segcaps": {"dim": 2, "kernel_size": 1, "iterations": 1},

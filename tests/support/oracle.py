@@ -173,6 +173,27 @@ def em(x, beta_u=0, beta_a=0):
     return mean + x.bias, activations, couplings
 
 
+def vb(x, beta_u=0, beta_a=0):
+    """A variational mixture of Gaussians, as in section 10.2 of Bishop's book, with unit priors."""
+    logits, (parents, dim), digamma = 0.0, x.votes.shape[-2:], jax.scipy.special.digamma
+    for _ in range(x.iterations):
+        couplings = x.softmax(logits, across_positions=True)
+        weights = couplings * x.activations[..., None]
+        n = weights.sum(2)[..., None]
+        average = weighted_sum(weights, x.votes) / n
+        alpha, kappa, nu = 1 + n, 1 + n, dim + 1 + n
+        mean = n * average / kappa
+        spread = weighted_sum(weights, (x.votes - average[:, :, None]) ** 2)
+        psi = 1 / (1 + spread + n / kappa * average**2)
+        log_pi = (digamma(alpha) - digamma(alpha.sum(2, keepdims=True)))[..., 0]
+        log_lambda = (digamma((nu - np.arange(dim)) / 2) + jnp.log(2 * psi)).sum(-1)
+        squares = ((nu * psi)[:, :, None] * (x.votes - mean[:, :, None]) ** 2).sum(-1)
+        logits = (log_pi + (log_lambda - dim / kappa[..., 0]) / 2)[:, :, None] - squares / 2
+    entropy = (dim * np.log(2 * np.pi * np.e) - log_lambda) / 2
+    activations = jax.nn.sigmoid(beta_a - parents * jnp.exp(log_pi) * (beta_u + entropy / dim))
+    return mean + x.bias, activations, couplings
+
+
 def group(x, alpha=1, beta=1):
     def mean(weights):
         return x.sum(weights) / norm(x.sum(weights))
@@ -224,5 +245,6 @@ RULES = (
     self_routing,
     inverted,
     sharp,
+    vb,
 )
 RULES = {rule.__name__: rule for rule in RULES}

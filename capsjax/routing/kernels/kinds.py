@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from capsjax.ops.conv import convolve, convolve_transposed, zeros_before_transposed
 from capsjax.ops.windows import Window
 from capsjax.routing import convolutional, windowed
-from capsjax.routing.capsules import Capsules, Sizes
+from capsjax.routing.capsules import Children, Sizes
 from capsjax.routing.competition import Reach
 from capsjax.routing.kernels.layout import Taps
 from capsjax.routing.kernels.voters import Inputs, Voters
@@ -68,7 +68,7 @@ class Needs(NamedTuple):
 
 
 def dense(
-    children: Capsules, kernel: Float[Array, "parents dim child_dim children"], needs: Needs
+    children: Children, kernel: Float[Array, "parents dim child_dim children"], needs: Needs
 ) -> FusedVotes:
     parents, dim, child_dim, count = kernel.shape
     block = kernel[:, : dim // needs.pose_rows, : child_dim // needs.pose_rows]
@@ -77,7 +77,7 @@ def dense(
 
 
 def with_coordinates(
-    children: Capsules, kernel: Float[Array, "types child_dim parents dim"], needs: Needs
+    children: Children, kernel: Float[Array, "types child_dim parents dim"], needs: Needs
 ) -> FusedVotes:
     """As dense votes. A pose gets one more entry, of 1, which picks its position's coordinates."""
     _, *sides, types, _ = children.poses.shape
@@ -85,14 +85,15 @@ def with_coordinates(
     shared = repeat(kernel, "types d j e -> j e d (positions types)", positions=math.prod(sides))
     coordinates = windowed.coordinates(sides, dim).astype(kernel.dtype)
     coordinates = repeat(coordinates, "... e -> j e 1 (... types)", j=parents, types=types)
-    poses, activations, _ = windowed.flattened(children)
-    poses = jnp.pad(poses, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    poses, activations, mask = windowed.flattened(children)
+    ones = jnp.ones(activations.shape) if mask is None else mask
+    poses = jnp.concatenate([poses, ones[..., None].astype(poses.dtype)], -1)
     kernel = jnp.concatenate([shared, coordinates], 2)
-    return dense(Capsules(poses, activations), kernel, needs._replace(pose_rows=1))
+    return dense(Children(poses, activations, mask), kernel, needs._replace(pose_rows=1))
 
 
 def in_windows(
-    children: Capsules,
+    children: Children,
     kernel: Float[Array, "offsets*types child_dim parents dim"],
     needs: Needs,
     window: Window,
@@ -106,7 +107,7 @@ def in_windows(
 
 
 def convolved(
-    children: Capsules, kernel: convolutional.Kernel, needs: Needs, window: Window
+    children: Children, kernel: convolutional.Kernel, needs: Needs, window: Window
 ) -> FusedVotes:
     slides = window.slides(children.poses.shape[1:-2])
     taps = [Taps(slide.size, slide.stride, slide.before) for slide in slides]
@@ -116,7 +117,7 @@ def convolved(
 
 
 def transposed(
-    children: Capsules, kernel: convolutional.Kernel, needs: Needs, window: Window
+    children: Children, kernel: convolutional.Kernel, needs: Needs, window: Window
 ) -> FusedVotes:
     axes = zip(window.sizes, window.strides, strict=True)
     taps = [Taps(size, 1, zeros_before_transposed(size, step), step) for size, step in axes]
@@ -127,7 +128,7 @@ def transposed(
 
 def _shared(
     poses: Map,
-    children: Capsules,
+    children: Children,
     kernel: convolutional.Kernel,
     needs: Needs,
     taps: Sequence[Taps],

@@ -7,14 +7,16 @@ from typing import Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from capsjax.errors import InputError
 from capsjax.routing.capsules import Couplings, Poses
+from capsjax.routing.competition import FAR_BELOW_ANY_LOGIT
 from capsjax.routing.kernels import passes
 from capsjax.routing.kernels.layout import Packed
 from capsjax.routing.kernels.ledger import Term, blank_terms
 from capsjax.routing.kernels.voters import Inputs, Voters
-from capsjax.routing.votes import Gaussians, Moments, Votes
+from capsjax.routing.votes import Gaussians, Moments, Votes, existing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +57,9 @@ class FusedVotes(Votes):
             sums = self._run(passes.combine, couplings)
         else:
             options = self.voters, competition.leaky, competition.stop_gradients
-            terms = next(self.ledger), next(self.ledger)
+            terms = self._term(), self._term()
             couplings, sums = passes.agree(*options, self.inputs, terms, layout.pack(poses))
-        return layout.unpack(sums) + self.bias, layout.unpack_couplings(couplings)
+        return layout.unpack(sums) + self.bias, self._unpacked(couplings)
 
     def moments(self, centre: Poses, gaussians: Gaussians | None) -> tuple[Moments, Couplings]:
         layout = self.voters.layout
@@ -70,7 +72,7 @@ class FusedVotes(Votes):
             couplings = self._softmax(self._run(passes.quadratic, pack(gaussians.mean), factors))
         weights = layout.weigh(couplings, layout.pack_children(self.children.activations))
         sums = self._run(passes.moments, pack(centre), weights)
-        return Moments(*map(layout.unpack, sums)), layout.unpack_couplings(couplings)
+        return Moments(*map(layout.unpack, sums)), self._unpacked(couplings)
 
     def sweep(self, function: Callable[..., Any], *state: Any) -> NoReturn:
         raise InputError("This rule asks for tiles, so register it without `kernels`.")
@@ -78,13 +80,33 @@ class FusedVotes(Votes):
     couplings = sweep  # type: ignore[assignment]
 
     def _run(self, kernel: Callable[..., Any], *operands: Any) -> Any:
-        return kernel(self.voters, self.inputs, next(self.ledger), *operands)
+        return kernel(self.voters, self.inputs, self._term(), *operands)
+
+    def _term(self) -> Term:
+        if (term := next(self.ledger, None)) is None:
+            raise InputError(
+                "On kernels, a rule may take one sum of the votes in each pass, and one more. "
+                "Register this one without `kernels`."
+            )
+        return term
+
+    def _unpacked(self, couplings: Packed) -> Couplings:
+        return existing(self.voters.layout.unpack_couplings(couplings), self.children.mask)
 
     def _packed_uniform_couplings(self) -> Packed:
-        """All lanes share them, since windowed votes are never cut into strips."""
         share = jnp.asarray(self._uniform_share(), jnp.float32)
+        if share.ndim and self.children.mask is not None:
+            return self._for_each_parent(share[..., 0])
+        # All lanes share them, since windowed votes are never cut into strips.
         by_position = share.reshape(1, -1, share.shape[-2], 1, 1) if share.ndim else share
         return jnp.broadcast_to(by_position, self.voters.weights_shape)
 
     def _softmax(self, logits: Packed) -> Packed:
+        if self.competition.reach and self.children.mask is not None:
+            exists = self._for_each_parent(self.children.mask) > 0
+            logits = jnp.where(exists, logits, FAR_BELOW_ANY_LOGIT)
         return self.voters.layout.softmax(logits, self.competition)
+
+    def _for_each_parent(self, x: Float[Array, "batch *positions children"]) -> Packed:
+        packed = self.voters.layout.pack_children(x)
+        return jnp.broadcast_to(packed[..., None, :], self.voters.weights_shape)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from capsjax.ops.squash import at_least_float32
 from capsjax.routing.capsules import Capsules, Sizes
 from capsjax.routing.votes import Gaussians, Votes
 
@@ -35,9 +34,8 @@ def em(
     with every child active, which keeps layers of any size out of saturation (Gritzman, 2019).
     """
     votes = votes.across_positions()
-    usual_mass = votes.uniform_couplings().sum(-2)
-    mean = jax.lax.stop_gradient(at_least_float32(votes.total()) / votes.shape[-3])
-    gaussians = None
+    usual_mass = jnp.maximum(votes.uniform_couplings().sum(-2), _NO_MASS)
+    mean, gaussians = votes.centre(), None
     for t in range(1, iterations + 1):
         (mass, first, second), couplings = votes.moments(mean, gaussians)
         shift = first / (mass[..., None] + _NO_MASS)

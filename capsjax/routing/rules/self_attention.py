@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from capsjax.ops.squash import at_least_float32, length
+from capsjax.ops.squash import at_least_float32, exponential_squash, length
 from capsjax.routing.capsules import Capsules, Couplings, Sizes
 from capsjax.routing.votes import Tile, Votes
 
@@ -19,9 +19,7 @@ def self_attention(votes: Votes, iterations: int = 1, *, prior: Array | float = 
     def couple(tile: Tile) -> Couplings:
         return tile.softmax(tile.agreement(consensus)) + tile.select(prior)
 
-    sums = votes.weighted_sum(couple)
-    norms = jnp.maximum(length(sums), 1e-10)[..., None]
-    poses = sums * (-jnp.expm1(-norms) / norms)
+    poses = exponential_squash(votes.weighted_sum(couple))
     return Capsules(poses, length(poses), votes.couplings(couple))
 
 

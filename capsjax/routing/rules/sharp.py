@@ -18,8 +18,7 @@ def sharp(votes: Votes, iterations: int, *, log_sharpness: ArrayLike = 0.0) -> C
     are, the shorter each vote is. The factor I / J undoes that: at a sharpness of 1, the first
     pass adds ‖s[j]‖ to a parent's mean logit, in a layer of any size.
     """
-    *_, children, parents, _ = votes.shape
-    scale = jnp.exp(log_sharpness) * children / parents
+    scale = jnp.exp(log_sharpness) * votes.count / votes.shape[-2]
     sums, couplings = votes.uniform_sum(), votes.uniform_couplings()
     history = jnp.zeros_like(sums)
     for _ in range(iterations - 1):

@@ -12,11 +12,10 @@ from jaxtyping import Array, Float, Int
 from capsjax.ops.counting import divide_up, round_up
 from capsjax.ops.native.compiler import compiler
 from capsjax.ops.native.transposes import repack
-from capsjax.routing.competition import Competition
+from capsjax.routing.competition import FAR_BELOW_ANY_LOGIT, Competition
 from capsjax.routing.kernels.cpu import rivals
 from capsjax.routing.kernels.layout import Layout, Packed, Taps
 
-_FAR_BELOW_ANY_LOGIT = -1e30
 _COST_OF_A_CUT = 0.6  # In lines. The rows beside a cut are copied into both strips.
 
 
@@ -74,7 +73,7 @@ class Lanes(Layout):
             logits = jax.lax.stop_gradient(logits)
         if self.sides and self.strips * self.height > self.sides[0]:
             on_the_map = self.pack(jnp.ones((self.batch, *self.sides, 1, 1))) > 0
-            logits = jnp.where(on_the_map, logits, _FAR_BELOW_ANY_LOGIT)
+            logits = jnp.where(on_the_map, logits, FAR_BELOW_ANY_LOGIT)
         groups = rivals.groups_of(self.sides, self.positions, logits.shape[2], competition.reach)
         strips = self.strips if competition.reach else 1
         return rivals.softmax(rivals.Rivals(groups, strips, competition.leaky), logits)
