@@ -99,7 +99,8 @@ def pose_sweep(
         start = dim * output.scores[0].argmax() if code.shape[1] > dim else 0
         entries = jax.nn.one_hot(start + jnp.arange(dim), code.shape[1])
         codes = code + entries[:, None] * changes[:, None]
-        return decoder.again(jax.lax.collapse(codes, 0, 2)).reshape(dim, -1, *image.shape)
+        drawn = decoder.again(jax.lax.collapse(codes, 0, 2))
+        return drawn.reshape(dim, -1, *drawn.shape[1:])
 
     return _run(model, image[None], look)
 
@@ -124,7 +125,7 @@ def class_couplings(
     model: TrainedModel, images: Images
 ) -> Float[np.ndarray, "count passes rows columns"] | None:
     """The share that each position gives to the predicted class in each pass, if that is routed."""
-    head_name = head_of(model.module, model.preprocessing.shape)
+    head_name = head_of(model.module, model.preprocessing.model_shape)
 
     def look(output: Output, calls: dict[str, Call]) -> Array | None:
         head = calls.get(head_name or "")

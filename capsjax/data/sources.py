@@ -28,7 +28,7 @@ from capsjax.data.read.arrays import IN_MEMORY, read_arrays, read_npz
 from capsjax.data.read.decoding import read_index
 from capsjax.data.read.pixel_rows import has_labelled_pixels, read_pixel_rows
 from capsjax.data.reading import SELECTORS, Reading, choices, flags
-from capsjax.data.sets import digits, official, standard
+from capsjax.data.sets import digits, norb, official, standard
 from capsjax.data.sets.shapes import generate_masks, generate_shapes
 from capsjax.errors import InputError
 from capsjax.files import local_path
@@ -42,7 +42,7 @@ Source = str | os.PathLike[str] | tuple[ArrayLike, ArrayLike] | Mapping[str, Arr
 WITHHELD = "data that is not named"  # What a model that is handed on has in place of a path.
 
 _GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
-STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES)
+STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES, *norb.FAMILIAR)
 _ACCEPTED = (
     "Use class folders, images or scans with masks, a list, Parquet files, an .npz file, "
     f"a zip or tar archive, a prepared TFDS data set, or one of: {', '.join(STANDARD)}."
@@ -135,6 +135,8 @@ def _find(source: str, reading: Reading, tasks: Collection[str]) -> Dataset:
 
 
 def _load_standard(name: str) -> Dataset:
+    if name in norb.FAMILIAR:
+        return norb.load_named(name)
     if name in digits.RECIPES:
         return digits.make(name, standard.load_official("mnist"))
     return _GENERATED[name]() if name in _GENERATED else standard.load_official(name)
@@ -156,6 +158,9 @@ def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str])
         return standard.load_prepared(prepared, reading)
     if path.is_dir() and (inside := _of_a_folder(path, source, reading, tasks)):
         return inside
+    if toys := norb.load_local(path):
+        _require_no_selectors(str(source), reading)
+        return dataclasses.replace(toys, source=str(source))
     if local_copy := official.read_local_copy(path):
         _require_no_selectors(str(source), reading)
         return dataclasses.replace(standard.load_official(*local_copy), is_standard=True)

@@ -42,7 +42,7 @@ def read_model(path: Path) -> Member:
         )
     else:
         member = model_file.read_member(path := _find_file(path))
-    images = jax.ShapeDtypeStruct((1, *run.preprocessing.shape), np.float32)
+    images = jax.ShapeDtypeStruct((1, *run.preprocessing.model_shape), np.float32)
     shapes = jax.eval_shape(run.build_model().init, jax.random.key(0), images)
     require_like(member.variables, shapes, path)
     return member

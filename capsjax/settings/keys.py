@@ -70,6 +70,9 @@ class Data(Section, frozen=True):
     """Gives each channel mean 0 and variance 1."""
     image_size: Count | None = None
     """Resizes the images to this longer side."""
+    centre_crop: Count | None = None
+    """A classifier sees only the middle of each image, with this side. It is cut after any
+    augmentation, so `augment.shift` makes it a random crop in training."""
     spacing: Annotated[tuple[Length, ...], BeforeValidator(as_items)] = ()
     """The size of the model's voxels, in millimetres, or in pixels where the data has no unit: one
     number, or the depth, height and width. If it is empty, the run decides."""

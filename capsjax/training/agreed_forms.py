@@ -70,7 +70,7 @@ def _questions(trainer: Trainer) -> list[Question]:
         return "auto"
 
     count = settings.batch_size // (settings.accumulation * devices.count())
-    images = jax.ShapeDtypeStruct((count, *trainer.preprocessing.shape), jnp.float32)
+    images = jax.ShapeDtypeStruct((count, *trainer.preprocessing.model_shape), jnp.float32)
     with forms.as_configured(settings.routing_form, trainer.model.dtype), verdicts.chooser(note):
         jax.eval_shape(trainer.model.apply, trainer.state_shapes.variables, images)
     return questions

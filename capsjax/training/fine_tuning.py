@@ -48,7 +48,8 @@ def from_parent(
     free = {key: ours.get(f"model.{key}") for key in body_of(parent.settings).free_options}
     settings = with_model(asked, model.name, **{**model.options, **free})
     channels = asked.data.channels or parent.preprocessing.shape[-1]
-    settings = changed(settings, {"data.channels": channels})
+    crop = asked.data.centre_crop or parent.preprocessing.centre_crop
+    settings = changed(settings, {"data.channels": channels, "data.centre_crop": crop})
     if parent is earlier:
         size = settings.data.image_size or parent.settings.data.image_size
         settings = changed(settings, {"data.image_size": size})

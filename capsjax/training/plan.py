@@ -70,7 +70,7 @@ class Plan:
         if not (parent := self.origins.parent):
             return traverse_util.flatten_dict(body_of(self.settings).first_variables(self.origins))
         fine_tuning.require_an_unchanged_parent(parent.description, self.settings)
-        head = head_of(self.trainer.model, self.view.taken.shape)
+        head = head_of(self.trainer.model, self.view.taken.model_shape)
         carries_on = fine_tuning.has_the_same_data(parent.description, self.description)
         shapes = self.trainer.state_shapes.variables
         return fine_tuning.fitting_layers(parent.variables, shapes, None if carries_on else head)
@@ -197,7 +197,9 @@ def _require_an_even_batch(settings: Settings) -> None:
 def _require_layers_to_force(trainer: Trainer) -> None:
     """Or the run would carry the name of a rule that it never uses."""
     forced = trainer.model.forced_routing
-    if forced and not any(x.rule for x in layers_of(trainer.model, trainer.preprocessing.shape)):
+    if forced and not any(
+        x.rule for x in layers_of(trainer.model, trainer.preprocessing.model_shape)
+    ):
         name = trainer.settings.model.name
         raise InputError(f"{name} has no routed layer, so model.{forced[0][0]} sets nothing.")
 

@@ -107,7 +107,7 @@ class Trainer:
         return jax.random.fold_in(key, number)
 
     def initial_state(self) -> State:
-        images = jnp.zeros((1, *self.preprocessing.shape))
+        images = jnp.zeros((1, *self.preprocessing.model_shape))
         variables = self.model.init(self.key("weights"), images)
         return self.state_from(jnp.int32(0), dict(variables))
 
@@ -151,7 +151,8 @@ class Trainer:
         settings = self.settings.augment
         moves = jax.vmap(functools.partial(move, settings=settings))
         labels = self.task.moved(labels, functools.partial(moves, keys))
-        return jax.vmap(functools.partial(augment, settings=settings))(keys, images), labels
+        images = jax.vmap(functools.partial(augment, settings=settings))(keys, images)
+        return self.preprocessing.cropped(images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
         """One step of the optimiser on the batches of all devices."""
@@ -264,11 +265,11 @@ class Trainer:
         jax.eval_shape(self._require_the_contract)
 
     def _require_the_contract(self) -> None:
-        name, images = self.settings.model.name, jnp.zeros((1, *self.preprocessing.shape))
+        name, images = self.settings.model.name, jnp.zeros((1, *self.preprocessing.model_shape))
         output, _ = self.model.init_with_output(self.key("weights"), images)
         if not isinstance(output, Output):
             raise InputError(f"{name} must return a capsjax.Output, not {type(output).__name__}.")
-        scores = (1, *self.task.scores_shape(self.preprocessing.shape))
+        scores = (1, *self.task.scores_shape(self.preprocessing.model_shape))
         output = self.task.completed(output, images)
         shapes = {"scores": scores, "logits": scores, "reconstruction": images.shape}
         for field, shape in shapes.items():

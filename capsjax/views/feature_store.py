@@ -57,7 +57,7 @@ class FeatureStore:
     @functools.cached_property
     def traced(self) -> tuple[jax.ShapeDtypeStruct, PyTree]:
         """The shapes of one image's features, and of the body's variables."""
-        image = jax.ShapeDtypeStruct((1, *self.preprocessing.shape), np.float32)
+        image = jax.ShapeDtypeStruct((1, *self.preprocessing.model_shape), np.float32)
         start = functools.partial(self.model.init_with_output, method="features")
         return jax.eval_shape(start, jax.random.key(0), image)
 

@@ -49,6 +49,8 @@ class Patches(View):
     @classmethod
     def geometry(cls, data: Data, dataset: Dataset) -> dict[str, Any]:
         """By default, the median spacing."""
+        if data.centre_crop:
+            raise InputError("data.centre_crop is for a classifier. Set data.patch instead.")
         train, axes = dataset.splits["train"], dataset.axes
         if not (spacing := data.spacing):
             median = np.median(train.pixel_sizes, 0)

@@ -34,6 +34,7 @@ class Preprocessing:
         spacing: the size of a pixel of that shape along each axis, for scans and for patches.
         modalities, contrasts, window, is_plain: as in `Scanning`.
         lows, highs: for scans, each channel's values that become 0 and 1. Others are clipped.
+        centre_crop: the side of the middle that the module gets, if it does not get all.
     """
 
     shape: tuple[int, ...]
@@ -49,6 +50,7 @@ class Preprocessing:
     highs: tuple[float, ...] = ()
     window: tuple[float, ...] = ()
     is_plain: bool = False
+    centre_crop: int | None = None
 
     files: ClassVar[Any] = PictureFiles  # What opens a case of such data.
 
@@ -75,6 +77,17 @@ class Preprocessing:
     @property
     def axes(self) -> int:
         return len(self.shape) - 1
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        """That of what the module gets."""
+        *sides, channels = self.shape
+        return (*(min(side, self.centre_crop or side) for side in sides), channels)
+
+    @property
+    def range_of_floats(self) -> tuple[Any, ...]:
+        """The floats that become 0 and 1, for all channels or for each."""
+        return self._range(np.dtype(np.float32))
 
     @property
     def scanning(self) -> Scanning:
@@ -133,8 +146,14 @@ class Preprocessing:
     def describe(self) -> Iterator[str]:
         return iter(())
 
-    def __call__(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
-        return self.standardize(self.to_unit_range(images))
+    def __call__(self, images: Shaped[Array, "... channels"]) -> Float[Array, "... channels"]:
+        return self.standardize(self.cropped(self.to_unit_range(images)))
+
+    def cropped(self, images: Shaped[Array, "... channels"]) -> Shaped[Array, "... channels"]:
+        if not self.centre_crop:
+            return images
+        sides = zip(self.shape[:-1], self.model_shape[:-1], strict=True)
+        return images[..., *(slice((x - kept) // 2, (x + kept) // 2) for x, kept in sides), :]
 
     def to_unit_range(self, images: Shaped[Array, "*shape"]) -> Float[Array, "*shape"]:
         low, high = self._range(images.dtype)

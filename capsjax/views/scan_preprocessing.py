@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -55,6 +55,10 @@ class ScanPreprocessing(Preprocessing):
     @property
     def spacing_of_arrays(self) -> tuple[float, ...]:
         return self.spacing
+
+    @property
+    def range_of_floats(self) -> tuple[Any, ...]:
+        return self.lows, self.highs
 
     def of_arrays(self, images: Images) -> Images:
         """One that is on the scale of scans already stays as it is."""

@@ -43,8 +43,8 @@ class View(abc.ABC):
         """The keys that say at what size the model sees the data."""
 
     @classmethod
-    def fitted(cls, preprocessing: Preprocessing, data: Data) -> Self:
-        return cls(preprocessing)
+    @abc.abstractmethod
+    def fitted(cls, preprocessing: Preprocessing, data: Data) -> Self: ...
 
     @abc.abstractmethod
     def describe(self, train: Split) -> Iterator[str]: ...

@@ -1,8 +1,9 @@
 """A model that sees each case at once, brought to one shape."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -12,11 +13,13 @@ from capsjax.data.dataset import Dataset, Split
 from capsjax.data.read.array_checks import Images, as_array, as_images
 from capsjax.data.read.case import Case, CaseFormat
 from capsjax.errors import InputError, require_examples
+from capsjax.messages import times
 from capsjax.ops.counting import round_up
 from capsjax.rows import Rows
 from capsjax.settings.keys import Data
 from capsjax.tasks.task import Scores
 from capsjax.views import arrays
+from capsjax.views.preprocessing import Preprocessing
 from capsjax.views.scorer import Scorer
 from capsjax.views.view import BatchReader, View
 
@@ -38,7 +41,13 @@ class Whole(View):
     def geometry(cls, data: Data, dataset: Dataset) -> dict[str, Any]:
         if data.patch:
             raise InputError("data.patch is for a model that segments structures, such as ucaps.")
+        if (data.centre_crop or 0) > max(sides := dataset.splits["train"].images.usual_shape[:-1]):
+            raise InputError(f"data.centre_crop is larger than the images, of {times(sides)}.")
         return {}
+
+    @classmethod
+    def fitted(cls, preprocessing: Preprocessing, data: Data) -> Self:
+        return cls(dataclasses.replace(preprocessing, centre_crop=data.centre_crop))
 
     def describe(self, train: Split) -> Iterator[str]:
         return iter(())

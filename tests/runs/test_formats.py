@@ -57,8 +57,8 @@ def test_a_segmenter_of_scans_opens_and_resumes(tmp_path, capsys):
 def test_a_newer_format_is_refused_by_name(name, tmp_path):
     path = shutil.copytree(FIXTURES / "1", tmp_path / "1") / name
     head, key, tail = path.read_bytes().partition(b"format_version")
-    path.write_bytes(head + key + tail.replace(b"1", b"9", 1))
-    message = f"has format 9, and this capsjax reads up to {FORMAT_VERSION}"
+    path.write_bytes(head + key + tail.replace(b" 1", b"99", 1))
+    message = f"has format 99, and this capsjax reads up to {FORMAT_VERSION}"
     with pytest.raises(capsjax.InputError, match=message):
         capsjax.load(tmp_path / "1" / name.split("/")[0])
 

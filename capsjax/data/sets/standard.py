@@ -59,7 +59,7 @@ def load_official(name: str, files: official.Files | None = None) -> Dataset:
 
         folder = find_prepared(tfds_home() / name)
         if not folder:
-            home = _writable_home()
+            home = writable_home()
             folder = find_prepared(home / name) or tfds.prepare(
                 name, files or _download(name), home
             )
@@ -68,7 +68,7 @@ def load_official(name: str, files: official.Files | None = None) -> Dataset:
     return _from_cache(name, *decode_once(name, None, decode, _CHECKSUMS[name]))
 
 
-def _writable_home() -> Path:
+def writable_home() -> Path:
     with contextlib.suppress(OSError):
         tfds_home().mkdir(parents=True, exist_ok=True)
     if tfds_home().is_dir() and os.access(tfds_home(), os.W_OK):
