@@ -6,9 +6,10 @@ from typing import Any, Self
 
 
 def _signals() -> list[int]:
-    """Windows has no hang-up, and under `nohup` it must stay ignored."""
-    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
-    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
+    """Windows has SIGBREAK in place of a hang-up. Under `nohup`, that must stay ignored."""
+    closings = (getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name))
+    heeded = (number for number in closings if signal.getsignal(number) == signal.SIG_DFL)
+    return [signal.SIGINT, signal.SIGTERM, *heeded]
 
 
 class HeldSignals:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -117,7 +118,7 @@ def _facts_if_whole(folder: Path, version: str | None, checksum: str) -> Facts:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         expected, facts = index.get("checksum", checksum), index["facts"]
-        if version in (None, index["version"]) and _checksum(folder, facts) == expected:
+        if version in (None, index["version"]) and _checksum(_place(folder), facts) == expected:
             return facts
     except (FileNotFoundError, ValueError, KeyError, AttributeError):
         pass
@@ -127,20 +128,28 @@ def _facts_if_whole(folder: Path, version: str | None, checksum: str) -> Facts:
 def _rebuild(folder: Path, version: str, decode: Callable[[Store], Facts]) -> Facts:
     (folder / _INDEX).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    # Windows keeps the files that a process has mapped. They go with a later version.
+    place = Path(tempfile.mkdtemp(dir=folder)) if folder.exists() else folder
+    place.mkdir(exist_ok=True)
     try:
-        with contextlib.closing(Store(folder)) as store:
+        with contextlib.closing(Store(place)) as store:
             facts = decode(store)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    index = {"version": version, "facts": facts, "checksum": _checksum(folder, facts)}
+    index = {"version": version, "facts": facts, "checksum": _checksum(place, facts)}
+    index["place"] = str(place.relative_to(folder))
     write_text(folder / _INDEX, json.dumps(index))
     return facts
 
 
 def _mapped(folder: Path) -> dict[str, np.ndarray]:
-    return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(folder)}
+    return {path.stem: np.load(path, mmap_mode="r") for path in _arrays(_place(folder))}
+
+
+def _place(folder: Path) -> Path:
+    """Where its arrays lie."""
+    return folder / str(json.loads((folder / _INDEX).read_bytes()).get("place", "."))
 
 
 def _arrays(folder: Path) -> list[Path]:

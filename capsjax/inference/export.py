@@ -22,6 +22,7 @@ from capsjax.ops.forms import use_forms
 from capsjax.outputs import require_replaceable
 from capsjax.runs import model_file
 
+_LARGEST_PROGRAM = 2 * 10**9  # Bytes. Protobuf and FlatBuffers both end at 2³¹.
 _ONNX_TOLERANCE = 0.01
 
 Score = Callable[[Array], Array]
@@ -62,6 +63,12 @@ def export(
         raise InputError("Half precision is for .safetensors only.")
     if record and path.suffix.lower() != ".safetensors":
         raise InputError("The record of the cases is for .safetensors only.")
+    size = sum(x.nbytes for member in model.members for x in jax.tree.leaves(member.variables))
+    if size > _LARGEST_PROGRAM and path.suffix.lower() != ".safetensors":
+        raise InputError(
+            f"This model's weights take {size / 1e9:.1f} GB, and a {path.suffix} file stops at 2. "
+            "Use .safetensors, or export one fold."
+        )
     require_replaceable(path, is_ours, [model.origin])
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, use_forms(conv="lax", routing="stored", backend="portable"):

@@ -191,3 +191,11 @@ def test_a_folder_alone_resumes_with_its_own_config(home, tmp_path, capsys):
     assert main(["train", f"--workdir={run}"]) == 0
     assert "Resuming from step 60" in capsys.readouterr().out
     assert main(["train", f"--workdir={tmp_path}"]) == 2
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".stablehlo"])
+def test_weights_beyond_what_a_format_holds_are_refused_at_once(suffix, finished_run, tmp_path):
+    model = capsjax.load(finished_run)
+    model.variables = {"params": {"huge": np.broadcast_to(np.float32(0), 2**29)}}
+    with pytest.raises(capsjax.InputError, match="2.1 GB.*Use .safetensors"):
+        capsjax.export(model, tmp_path / f"model{suffix}")

@@ -293,3 +293,23 @@ def test_an_io_error_does_not_make_an_image_unreadable(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="Cannot read .*00.png.*Input/output error"):
         load_dataset(tmp_path, Reading(skip_unreadable=True))
     assert len(load_dataset(tmp_path, Reading(skip_unreadable=True)).splits["train"]) == 90
+
+
+def test_a_new_version_is_cached_beside_files_that_cannot_be_removed(own_cache, monkeypatch):
+    """As on Windows, while they are mapped."""
+
+    def cached(version):
+        def decode(store):
+            store.extend(f"of_{version}", np.array([version]))
+            return {}
+
+        return {
+            name: x.tolist() for name, x in cache.decode_once("data", version, decode)[0].items()
+        }
+
+    cached(1)
+    with monkeypatch.context() as locked:
+        locked.setattr(shutil, "rmtree", lambda *_, **__: None)
+        assert cached(2) == cached(2) == {"of_2": [2]}
+    assert cached(3) == {"of_3": [3]}
+    assert len(list(own_cache.rglob("*.npy"))) == 1

@@ -14,6 +14,7 @@ import pytest
 import capsjax
 from capsjax.cli.main import main
 from capsjax.runs.checkpoints import Checkpoints
+from capsjax.signals import HeldSignals
 
 from helpers import (
     as_flags,
@@ -194,3 +195,10 @@ def test_a_second_trainer_is_refused(config, stopped, capsys):
     with filelock.FileLock(stopped / ".lock"):
         assert train(config, stopped) == 2
     assert "Another process is training" in capsys.readouterr().err
+
+
+def test_the_break_of_windows_is_held_like_a_hang_up(monkeypatch):
+    monkeypatch.setattr(signal, "SIGBREAK", signal.SIGWINCH, raising=False)  # Harmless by default.
+    with pytest.raises(KeyboardInterrupt), HeldSignals() as held:
+        signal.raise_signal(signal.SIGBREAK)
+    assert held.caught == signal.SIGBREAK
