@@ -33,8 +33,9 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
 
     seconds = options.seconds
     if part == "routing":
-        for workload in routing.plan(options.rules, options.sizes, [3], options.batch, False):
-            yield from routing.measure(*workload, forms.compute_dtype("auto"), matrix_gflops, 0.5)
+        cases = routing.plan(options.rules, options.sizes, [3], options.batch, False)
+        for rivals in routing.rivals(cases):
+            yield from routing.measure(*rivals, forms.compute_dtype("auto"), matrix_gflops, 0.5)
     elif part == "baselines":
         workloads = [routing.Workload.parse(x, batch=options.batch) for x in options.sizes]
         yield from baselines.routing(workloads, options.torch_compile, seconds)

@@ -4,12 +4,14 @@ import doctest
 import inspect
 import re
 
+import jax
 import nbclient
 import nbformat
 import pytest
 
 import capsjax
 from capsjax import analysis
+from capsjax.cli.main import main
 from capsjax.inference.trained import TrainedModel
 from capsjax.settings import manual
 from capsjax.settings.parsing import flatten
@@ -100,3 +102,25 @@ def test_a_notebook_has_no_outputs_and_runs(path, tmp_path):
     where = {"metadata": {"path": tmp_path}}
     nbclient.NotebookClient(notebook, skip_cells_with_tag="install", resources=where).execute()
     assert any((tmp_path / "capsjax_results").iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("plain_convolutions", "own_registries")
+def test_the_three_commands_for_a_paper_leave_its_files(npz, tmp_path, monkeypatch):
+    page = ROOT / "docs" / "paper.md"
+    commands = re.findall(r"^    capsjax (.*)", page.read_text("utf-8").replace("\\\n", ""), re.M)
+    smaller = [
+        f"--data={npz} --seeds=2 --rules nearest --config.model.channels=8 --config.batch_size=32",
+        "--attack 0.1 --steps=2",
+        "--rules nearest --sizes 6x2-3x4 --batch=2 --seconds=0 --no-checks --form=stored",
+    ]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)  # Keeps the compile cache on.
+    (tmp_path / "nearest.py").write_text(examples(page)[0], "utf-8")
+    for command, flags in zip(commands, smaller, strict=True):
+        assert main(f"{command} {flags}".split()) == 0
+    assert {x.name for x in (tmp_path / "paper").glob("[!.]*") if x.is_file()} == {
+        f"{name}{ending}"
+        for name in ("compare", "ablation", "robustness", "bench")
+        for ending in ("_table.tex", "_table.md", "_table.csv", ".pdf", ".png", ".json")
+    }

@@ -1,21 +1,14 @@
-"""Training one architecture under several rules, beside uniform routing and no capsules."""
+"""One architecture under several rules, beside uniform routing and no capsules."""
 
 import dataclasses
-import itertools
 import math
-import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-import jax
 import numpy as np
 from flax import traverse_util
-from tqdm import tqdm
 
-from capsjax.analysis.verdicts import BASELINE, Row, of_a_run, summarise
-from capsjax.data.split import leaks, membership
+from capsjax.analysis.verdicts import BASELINE
 from capsjax.errors import InputError
-from capsjax.messages import log, only_warnings, waiting
 from capsjax.models.layout import is_within, layers_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import fields_of
@@ -23,14 +16,10 @@ from capsjax.models.resnet import ResNet
 from capsjax.models.shallow import ShallowCaps
 from capsjax.models.unet import UNet
 from capsjax.routing.registry import get_rule
-from capsjax.runs.folder import RunFolder
 from capsjax.settings.keys import Settings
 from capsjax.settings.parsing import changed, with_model
-from capsjax.tasks.tables import heading_of
-from capsjax.training.cross_validation import evaluation_of
 from capsjax.training.plan import Plan, make_plan
 from capsjax.training.preparation import Preparer
-from capsjax.training.run import train
 
 _RESNET_18_WEIGHTS = {2: 11.17e6, 3: 33.16e6}  # By the number of axes.
 _WIDEST_CORE = 4096
@@ -53,62 +42,15 @@ def variants(
         iterates = get_rule(rule).iterates
         for count in sorted(set(passes), reverse=True) if iterates else [1]:
             name = f"{rule}_{count}" if iterates else rule
-            plans[name] = make_plan(_routed(settings, rule, count), preparer)
+            plans[name] = make_plan(
+                changed(settings, routing_keys(settings, rule, count)), preparer
+            )
     _require_no_other_rule(plans[BASELINE], BASELINE)
     if issubclass(settings.model.model_class, OnBackbone):
         return plans | {"linear": make_plan(_linear_like(plans[BASELINE]), preparer)}
     if task.suits(UNet.tasks):
         return plans | {"unet": make_plan(_unet_like(plans[BASELINE]), preparer)}
     return plans | {"cnn": make_plan(_cnn_like(plans[BASELINE]), preparer)}
-
-
-def compare(plans: Mapping[str, Plan], preparer: Preparer, seeds: int, workdir: Path) -> list[Row]:
-    """Each seed gives all variants the same batches. Finished runs are read, not repeated."""
-    runs = [
-        (name, seed, RunFolder(workdir / name / f"seed{seed}"))
-        for seed, name in itertools.product(range(seeds), plans)
-    ]
-    _require_the_same_unseen_cases(plans[BASELINE], [folder for _, _, folder in runs])
-    if left := [name for name, _, folder in runs if not folder.result()]:
-        plan = plans[left[0]]
-        with waiting("Timing a few steps"):
-            seconds = len(left) * _seconds_for(plan) * max(plan.settings.data.folds, 1)
-        duration = tqdm.format_interval(seconds)
-        log.info(f"{len(left)} of {len(runs)} runs are left, likely to take about {duration}.")
-    results: dict[str, list[Row]] = {name: [] for name in plans}
-    warned: set[str] = set()
-    for name, seed, folder in runs:
-        plan, settings = plans[name], plans[name].settings
-        with waiting(f"Training {name}, seed {seed}"), only_warnings(warned):
-            result = train(changed(settings, {"seed": settings.seed + seed}), preparer, folder)
-            evaluation = evaluation_of(plan, preparer, folder)
-        for model in folder.members(settings):
-            model.share_body_with(runs[0][2].members(settings)[0])
-        deciding = (of_the_run := of_a_run(evaluation))["deciding"]
-        if not evaluation.is_a_test or math.isnan(deciding.mean.value):
-            raise InputError(
-                f"The test cases give {name} no {heading_of(deciding.name)} to compare."
-            )
-        log.info(f"{name}, seed {seed}: {heading_of(deciding.name)} {deciding.mean.value:.2%}")
-        seconds = result["steps"] * settings.batch_size / result["images_per_second"]
-        results[name].append(
-            result | of_the_run | {"seconds": seconds, "weights": encoder_weights(plan)}
-        )
-    return summarise(results)
-
-
-def _require_the_same_unseen_cases(plan: Plan, folders: Sequence[RunFolder]) -> None:
-    """A run that has started keeps its split, which another version may have chosen otherwise."""
-    test = plan.dataset.splits["test"]
-    if not (plan.settings.data.folds or test.without_copies()):
-        raise InputError(f"There is nothing to compare on. {leaks.warning_of(test)}")
-    records = (x.members(plan.settings)[0].record() or plan.data.record for x in folders)
-    first, *others = (record["test"] for record in records)
-    if not all(len(x) == len(first) and membership.among(x, first).all() for x in others):
-        raise InputError(
-            f"The runs in {folders[0].path.parents[1]} would not all have the same test cases. "
-            "Choose another --workdir."
-        )
 
 
 def encoder_weights(plan: Plan) -> int:
@@ -118,16 +60,17 @@ def encoder_weights(plan: Plan) -> int:
     return sum(x.size for name, x in weights.items() if not is_within(name, *decoder))
 
 
-def _routed(settings: Settings, rule: str, passes: int) -> Settings:
-    model = settings.model.model_class
+def routing_keys(settings: Settings, rule: str, passes: int) -> dict[str, str | int]:
+    """The changes to a config that give all its routed layers this rule."""
+    model, passes = settings.model.model_class, passes if get_rule(rule).iterates else 1
     fields = dict.fromkeys(model.rule_fields, rule) | dict.fromkeys(model.pass_fields, passes)
-    return changed(settings, {f"model.{name}": value for name, value in fields.items()})
+    return {f"model.{name}": value for name, value in fields.items()}
 
 
 def _require_no_other_rule(plan: Plan, rule: str) -> None:
     """A layer that kept its own rule would route in the baseline too."""
     model = plan.trainer.model
-    for layer in layers_of(model, plan.trainer.preprocessing.shape):
+    for layer in layers_of(model, plan.trainer.preprocessing.model_shape):
         if layer.rule not in (None, rule):
             raise InputError(
                 f"compare sets the rule through {' and '.join(model.rule_fields)}, which the layer "
@@ -142,7 +85,7 @@ def _cnn_like(plan: Plan) -> Settings:
         return changed(cnn, {"loss.name": "cross_entropy"})
     share = encoder_weights(plan) / _RESNET_18_WEIGHTS[plan.dataset.axes]
     channels = max(round(64 * math.sqrt(share)), 1)
-    is_large = max(plan.data.preprocessing.shape[:-1]) > 64
+    is_large = max(plan.data.preprocessing.model_shape[:-1]) > 64
     cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
     return changed(cnn, {"loss.name": "cross_entropy"})
 
@@ -169,14 +112,3 @@ def _linear_like(plan: Plan) -> Settings:
     of_the_body = {key: x for key, x in options.items() if key in fields_of(OnBackbone)}
     linear = with_model(plan.settings, "backbone_linear", **of_the_body)
     return changed(linear, {"loss.name": "cross_entropy"})
-
-
-def _seconds_for(plan: Plan) -> float:
-    """Compiling, the steps, and scoring the test set, from a few real steps."""
-    inputs = plan.feed.inputs(0)
-    times, state = [time.perf_counter()], plan.first_state()
-    for whole, own in itertools.islice(inputs, 6):
-        state, _ = jax.block_until_ready(plan.feed.step(state, *whole, own=own))
-        times.append(time.perf_counter())
-    test_steps = len(plan.dataset.splits["test"]) / plan.settings.batch_size / 3
-    return times[1] - times[0] + (plan.trainer.timetable.steps + test_steps) * np.diff(times).min()

@@ -1,7 +1,11 @@
 """How the figures are laid out, and show an image and a name."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,6 +19,14 @@ def panels(
 ) -> tuple[Figure, Any]:
     figure = Figure((width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+@contextlib.contextmanager
+def drawing(**settings: object) -> Iterator[None]:
+    """For saving a figure, whose names may have letters that the font lacks."""
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def show(axes: Any, image: np.ndarray) -> None:

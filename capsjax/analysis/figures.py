@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from capsjax.analysis import heat, probe
 from capsjax.analysis.drawing import WIDTH, flat, panels, short, show
 from capsjax.analysis.overlays import plot_worst_cases
+from capsjax.analysis.robustness import UNITS
 from capsjax.data.dataset import Split
 from capsjax.files import local_path
 from capsjax.inference.trained import TrainedModel
@@ -190,7 +191,7 @@ def plot_reconstructions(model: TrainedModel, images: ArrayLike) -> Figure | Non
         >>> analysis.plot_reconstructions(model, images)  # doctest: +SKIP
     """
     images = model.view.model_inputs(images)[:_EXAMPLES]
-    given = model.preprocessing.to_unit_range(jnp.asarray(images))
+    given = model.preprocessing.cropped(model.preprocessing.to_unit_range(jnp.asarray(images)))
     if apart := probe.drawn_apart(model, images):
         return _drawn_apart(given, *apart, model.class_names)
     if (decoded := probe.outputs(model, images).reconstruction) is None:
@@ -258,7 +259,7 @@ def plot_couplings(model: TrainedModel, images: ArrayLike) -> Figure | None:
         return None
     shares = shares * len(model.class_names)
     reach = max(np.abs(shares - 1).max(), 0.01)
-    pixels = _pixels(model, images)
+    pixels = _pixels(model, model.preprocessing.cropped(jnp.asarray(images)))
     rows = {"image": pixels} | {f"pass {n + 1}": pixels.mean(-1) for n in range(shares.shape[1])}
     figure, grid = _gallery(rows)
     for (number, image), axes in np.ndenumerate(grid[1:]):
@@ -288,13 +289,12 @@ def plot_robustness(
     Example:
         >>> analysis.plot_robustness(analysis.robustness(model, images, labels))  # doctest: +SKIP
     """
-    units = {"rotation": "rotation, degrees", "shift": "shift, of a side", "scale": "scale"}
     figure, [row] = panels(1, len(curves), 2.3, sharey=True)
     for axes, (name, curve) in zip(row, curves.items(), strict=True):
         values = list(curve.values())
         bars = _error_bars(values, count) if count else None
         axes.errorbar(list(curve), values, bars, marker=".", elinewidth=0.7)
-        axes.set(xlabel=units[name], ylim=(0, 1.03))
+        axes.set(xlabel=UNITS[name], ylim=(0, 1.03))
     row[0].set_ylabel(measure)
     row[0].yaxis.set_major_formatter(PercentFormatter(1))
     return figure

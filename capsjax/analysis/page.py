@@ -1,28 +1,20 @@
-"""Sections of figures and tables, as one HTML page or as a file for each."""
+"""Sections of figures and tables, as one HTML page."""
 
 import base64
-import contextlib
-import hashlib
 import html
 import io
-import json
 import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from capsjax.files import replacing, write_json
+from capsjax.analysis.drawing import drawing
 from capsjax.messages import printable
-from capsjax.outputs import require_replaceable, write_table
 from capsjax.tasks.tables import Section, Table
 
 OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">'
 
-_WRITTEN = ".capsjax_files.json"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: 2rem auto; padding: 0 1rem;
   color: #222; background: white; overflow-wrap: break-word }
@@ -57,45 +49,13 @@ def as_html(title: str, lead: str, findings: Sequence[str], sections: Sequence[S
     return "\n".join([*parts, "</html>\n"])
 
 
-def write_files(folder: Path, contents: Mapping[str, Figure | Table | None]) -> int:
-    """A PDF for each figure and a CSV for each table. Only what was written before is replaced."""
-    suffixes = {name: ".csv" if isinstance(x, Table) else ".pdf" for name, x in contents.items()}
-    files = {folder / f"{name}{suffixes[name]}": x for name, x in contents.items() if x}
-    written: list[str] = []
-    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-        written = list(json.loads((folder / _WRITTEN).read_bytes()))
-    for path in files:
-        require_replaceable(path, lambda path: _digest(path) in written)
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in files.items():
-        if isinstance(content, Table):
-            write_table(path, *content.for_a_spreadsheet())
-        else:
-            # Journals refuse the fonts that Matplotlib embeds by default.
-            with replacing(path) as file, _drawing(**{"pdf.fonttype": 42}):
-                content.savefig(file, format="pdf", dpi=300, metadata={"CreationDate": None})
-        write_json(folder / _WRITTEN, written := sorted({*written, _digest(path)}))
-    return len(files)
-
-
 def _image(figure: Figure, description: str) -> str:
     # Names stay text in the figures, so the browser finds the letters that Matplotlib's font lacks.
-    with _drawing(**{"svg.fonttype": "none"}):
+    with drawing(**{"svg.fonttype": "none"}):
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     data = base64.b64encode(svg.getvalue()).decode()
     return f'<img alt="{description}" src="data:image/svg+xml;base64,{data}">'
 
 
-@contextlib.contextmanager
-def _drawing(**settings: object) -> Iterator[None]:
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
 def _escaped(text: str) -> str:
     return html.escape(printable(text))
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
+from capsjax.errors import InputError
 from capsjax.tasks.estimates import Estimate, Mean, for_json
 from capsjax.tasks.evaluation import Evaluation
 from capsjax.tasks.tables import Cell, Table, heading_of
@@ -17,6 +18,8 @@ BASELINE = "uniform"
 Row = dict[str, Any]
 
 _RISK = 0.05
+# For each difference that a row may have, the key of its verdict, and that verdict's heading.
+_DIFFERENCES = {"gain": ("verdict", "verdict"), "lead": ("lead_verdict", "its verdict")}
 
 
 class Measured(NamedTuple):
@@ -35,9 +38,13 @@ class Measured(NamedTuple):
         below, above = np.hypot([value - low, high - value], _half_width_of(self.values, _RISK))
         return Estimate(value, *np.clip([value - below, value + above], 0, 1).tolist())
 
-    def against(self, other: "Measured", risk: float) -> "Difference":
-        """The `risk` is the chance that the interval misses."""
+    def against(self, other: "Measured", risk: float, is_paired: bool = True) -> "Difference":
+        """The `risk` is the chance that the interval misses. Unpaired, their test cases differ."""
         ours, theirs = Mean.over(self.seeds), Mean.over(other.seeds)
+        if not is_paired:
+            before, after = (len(ours.shares), 0), (0, len(theirs.shares))
+            ours = Mean(ours.value, *(np.pad(x, after) for x in ours[1:]))
+            theirs = Mean(theirs.value, *(np.pad(x, before) for x in theirs[1:]))
         gain, shares = ours.value - theirs.value, np.maximum(ours.shares, theirs.shares)
         if np.count_nonzero(shares) < 2:
             return Difference(gain, None, "too few cases")
@@ -73,20 +80,46 @@ def of_a_run(evaluation: Evaluation) -> Row:
 
 def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
     """Means over the seeds, and paired differences from uniform routing and from the last variant,
-    which has no capsules. All the differences share one risk of 5% (Bonferroni)."""
-    differences = max(2 * len(results) - 3, 1)
+    which has no capsules."""
+    references = {"gain": BASELINE, "lead": list(results)[-1]}
+    return _summarised(results, references, dict.fromkeys(results, True))
+
+
+def summarise_an_ablation(results: Mapping[str, Sequence[Row]]) -> list[Row]:
+    """The same with differences from the first variant. A varied key may change the test cases."""
+    firsts = {name: runs[0] for name, runs in results.items()}
+    if len(measures := {heading_of(x["deciding"].name) for x in firsts.values()}) > 1:
+        raise InputError(
+            f"The runs are finished, but one table cannot hold {' and '.join(sorted(measures))}."
+        )
+    name, first = next(iter(firsts.items()))
+
+    is_paired = {x: run["test_cases"] == first["test_cases"] for x, run in firsts.items()}
+    return _summarised(results, {"gain": name}, is_paired)
+
+
+def _summarised(
+    results: Mapping[str, Sequence[Row]],
+    references: Mapping[str, str],
+    is_paired: Mapping[str, bool],
+) -> list[Row]:
+    """All the differences share one risk of 5% (Bonferroni)."""
+    pairs = {frozenset((x, y)) for x in results for y in references.values() if x != y}
 
     def measured(name: str) -> Measured:
         each = [x["deciding"] for x in results[name]]
         return Measured([x.mean for x in each], max(x.span for x in each))
 
-    def against(name: str, other: str, keys: tuple[str, str, str]) -> Row:
-        if name == other:
-            return dict.fromkeys(keys)
-        difference = measured(name).against(measured(other), _RISK / differences)
-        return dict(zip(keys, difference, strict=True))
+    def against(name: str, key: str) -> Row:
+        keys, other = (key, f"{key}_interval", _DIFFERENCES[key][0]), references.get(key)
+        difference: Sequence[Any] = (None,) * 3
+        if other and other != name:
+            difference = measured(name).against(
+                measured(other), _RISK / len(pairs), is_paired[name]
+            )
+        return dict(zip(keys, difference, strict=True)) | {f"{key}_over": other}
 
-    rows, without_capsules = [], list(results)[-1]
+    rows = []
     for name, runs in results.items():
         deciding, accuracies = runs[0]["deciding"], [x["test_accuracy"] for x in runs]
         accuracy, score = Estimate(float(np.mean(accuracies))), measured(name).estimate()
@@ -97,13 +130,14 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> list[Row]:
         row |= {"measure": deciding.name, "score": score.value}
         row |= {"score_low": for_json(score.low), "score_high": for_json(score.high)}
         row |= {"score_interval": _longer_arm(score), "scores": measured(name).values.tolist()}
-        row |= against(name, BASELINE, ("gain", "gain_interval", "verdict"))
-        row |= against(name, without_capsules, ("lead", "lead_interval", "lead_verdict"))
+        row |= against(name, "gain") | against(name, "lead") | {"is_paired": is_paired[name]}
         areas = [run["test_auc"] for run in runs if run.get("test_auc") is not None]
         row |= {"auc": np.mean(areas) if areas else None}
         row |= {key: np.median([run[key] for run in runs]) for key in ("seconds", "memory_gib")}
-        row |= {key: runs[0].get(key, 0) for key in ("weights", "test_count", "test_copies")}
-        rows.append(row | {"accuracies": accuracies})
+        row |= {
+            key: runs[0].get(key, 0) for key in ("weights", "flops", "test_count", "test_copies")
+        }
+        rows.append(row | {"accuracies": accuracies, "folder": runs[0].get("folder")})
     return rows
 
 
@@ -129,47 +163,43 @@ def table(rows: Sequence[Row]) -> Table:
         ends = np.clip([gain - half, gain + half], -1, 1)
         return Cell(f"{100 * gain:+.2f} ± {100 * half:.2f}", (100 * gain, *(100 * ends).tolist()))
 
-    def score(row: Row) -> Cell:
-        percent = Estimate(*(100 * x for x in _score_of(row)))
-        return Cell.of_measure("", percent)._replace(text=percent.text(".2f"))
+    def column(key: str, style: str, unit: float = 1) -> list[Cell]:
+        return [Cell.of(row[key] if unit == 1 else row[key] / unit, style) for row in rows]
 
-    def cells(row: Row) -> list[Cell]:
-        return [
-            *(Cell.of(row["variant"]), score(row)),
-            *(spread(row["gain"], row["gain_interval"]), Cell.of(row["verdict"] or "")),
-            *(spread(row["lead"], row["lead_interval"]), Cell.of(row["lead_verdict"] or "")),
-            *(Cell.of(row["auc"], ".3f"), Cell.of(row["seconds"], ".0f")),
-            *(Cell.of(1024 * row["memory_gib"], ".0f"), Cell.of(row["weights"], ",")),
-        ]
+    scores = [Cell.in_percent(_score_of(row), ".2f") for row in rows]
+    columns = {"variant": column("variant", ""), f"{heading_of(rows[0]['measure'])}, %": scores}
+    for key, other in _references(rows).items():
+        verdict, heading = _DIFFERENCES[key]
+        columns[f"against {other}"] = [spread(x[key], x[f"{key}_interval"]) for x in rows]
+        columns[heading] = [Cell.of(row[verdict] or "") for row in rows]
+    columns |= {"AUC": column("auc", ".3f"), "seconds": column("seconds", ".0f")}
+    columns |= {"MiB": column("memory_gib", ".0f", 1 / 1024), "weights": column("weights", ",")}
+    return Table.of(columns | {"MFLOPs": column("flops", ",.2f", 1e6)})
 
-    headings = ["variant", f"{heading_of(rows[0]['measure'])}, %", "against uniform", "verdict"]
-    headings += [
-        f"against {rows[-1]['variant']}",
-        "its verdict",
-        "AUC",
-        "seconds",
-        "MiB",
-        "weights",
-    ]
-    return Table(headings, list(map(cells, rows)))
+
+def _references(rows: Sequence[Row]) -> dict[str, str]:
+    """As they are called in a heading. The name of an ablation's first variant may be long."""
+    others = {key: other for key in _DIFFERENCES if (other := rows[0][f"{key}_over"])}
+    return others if len(others) > 1 else dict.fromkeys(others, "the first")
 
 
 def plot(rows: Sequence[Row]) -> Figure:
     figure = Figure((8, 1.2 + 0.35 * len(rows)), layout="constrained")
-    score, gain, lead = figure.subplots(1, 3, sharey=True)
-    names = [row["variant"] for row in rows]
+    score, *differences = figure.subplots(1, 1 + len(references := _references(rows)), sharey=True)
     values, lows, highs = np.transpose(list(map(_score_of, rows)))
     score.errorbar(
         values, range(len(rows)), xerr=[values - lows, highs - values], fmt="o", capsize=3
     )
     score.set_xlabel(heading_of(rows[0]["measure"]))
-    for axes, key, other in ((gain, "gain", BASELINE), (lead, "lead", names[-1])):
+    for axes, (key, other) in zip(differences, references.items(), strict=True):
         means, halves = 100 * np.array([(x[key], x[f"{key}_interval"]) for x in rows], float).T
         axes.errorbar(means, range(len(rows)), xerr=halves, fmt="o", capsize=3)
         axes.set_xlabel(f"points over {other}")
         axes.set_xlim(*np.clip(axes.get_xlim(), -100, 100))
         axes.axvline(0, color="grey", linestyle=":")
+    for axes in figure.axes:
+        axes.locator_params("x", nbins=4)
     score.xaxis.set_major_formatter(PercentFormatter(1))
-    score.set_yticks(range(len(rows)), names)
+    score.set_yticks(range(len(rows)), [row["variant"] for row in rows], parse_math=False)
     score.set_ylim(len(rows) - 0.5, -0.5)
     return figure

@@ -1,6 +1,7 @@
 """The routing benchmark: every rule, kind of votes, pass count and size."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,17 +14,20 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PyTree
 
 from capsjax.bench.plain import PlainConvCaps, PlainDenseCaps
-from capsjax.bench.timing import Job, compile_job, time_interleaved
+from capsjax.bench.timing import Job, compile_job
 from capsjax.errors import InputError, require_count
 from capsjax.layers.routed import ConvCaps, DenseCaps
 from capsjax.ops import forms
 from capsjax.ops.native.substitution import PRIMITIVE_NAME
+from capsjax.ops.timing import rounds_of
 from capsjax.routing.registry import get_rule
 
 # The class capsules of DeepCaps and of CapsNet, and the routed layer of the paper's modified model.
 USUAL_SIZES = ("640x8-10x32", "1152x8-10x16", "4x4x32x8-8x32")
 # Like the layers of matrix capsules and of SegCaps.
 OTHER_SIZES = ("windowed:4x4x8x16-8x16", "transposed:4x4x4x16-4x16")
+_DIRECTIONS = ("forward", "both")
+_FEWEST_ROUNDS = 9
 _SWEEP_FACTORS = (3, 10)
 _WINDOW_OFFSETS = 9
 _MOST_VALUES = 2**29
@@ -173,27 +177,45 @@ def plan(
     return workloads
 
 
+def rivals(cases: Sequence[tuple[str, Workload]]) -> list[tuple[str, list[Workload]]]:
+    """The workloads that differ only in their rule or its passes, with their sweep."""
+    groups: dict[tuple[str, Workload], list[Workload]] = {}
+    for sweep, case in cases:
+        layer = dataclasses.replace(case, rule="dynamic", passes=1)
+        groups.setdefault((sweep, layer), []).append(case)
+    return [(sweep, list(dict.fromkeys(group))) for (sweep, _), group in groups.items()]
+
+
 def measure(
     sweep: str,
-    workload: Workload,
+    workloads: Sequence[Workload],
     dtype: DTypeLike,
     matrix_gflops: float,
     seconds: float,
     all_forms: bool = False,
 ) -> Iterator[dict[str, Any]]:
-    """A row for the forward pass, and one for both passes. `all_forms` adds the time of each."""
-    chosen, directions, jobs = workload.form(dtype), ("forward", "both"), dict[str, Job]()
-    timed = workload.forms(dtype) if all_forms else [chosen]
-    for form in timed:
-        with forms.use_forms(routing=form):
-            jobs |= {f"{x} {form}": workload.job(x == "both", dtype) for x in directions}
-    times = time_interleaved(jobs, seconds)
+    """For each, a row for the forward pass and one for both passes. All take turns.
+
+    `all_forms` adds the time of each form. A spread is from the first quartile to the third.
+    """
+    chosen = {workload: workload.form(dtype) for workload in workloads}
+    timed = {x: x.forms(dtype) if all_forms else [chosen[x]] for x in workloads}
+    jobs = {}
+    for workload, direction in itertools.product(workloads, _DIRECTIONS):
+        for form in timed[workload]:
+            with forms.use_forms(routing=form):
+                jobs[workload, direction, form] = workload.job(direction == "both", dtype)
+    runs = {key: job.run for key, job in jobs.items()}
+    taken = rounds_of(runs, seconds * len(workloads), _FEWEST_ROUNDS)
+    rounds = {key: 1e3 * np.array(x) for key, x in taken.items()}
+    ms = {key: float(np.quantile(x, 0.5)) for key, x in rounds.items()}
     if not forms.on_cpu():  # As a trial would choose.
-        chosen = min(timed, key=lambda form: times[f"both {form}"])
-    for direction in directions:
-        job, taken = jobs[f"{direction} {chosen}"], times[f"{direction} {chosen}"]
-        gflop = workload.least_operations(direction == "both") / 1e9
-        rivals = {form: times.get(f"{direction} {form}") for form in forms.ROUTING_FORMS}
+        chosen = {x: min((ms[x, "both", form], form) for form in timed[x])[1] for x in workloads}
+    for workload, direction in itertools.product(workloads, _DIRECTIONS):
+        key = workload, direction, chosen[workload]
+        first = rounds[workloads[0], direction, chosen[workloads[0]]]
+        of_forms = {f"{x}_ms": ms.get((workload, direction, x)) for x in forms.ROUTING_FORMS}
+        megaflop, job = workload.least_operations(direction == "both") / 1e6, jobs[key]
         yield {
             "sweep": sweep,
             "votes": workload.votes,
@@ -202,10 +224,17 @@ def measure(
             "rule": workload.rule,
             "passes": workload.passes,
             "direction": direction,
-            "form": chosen,
-            "ms": taken * 1e3,
-            **{f"{form}_ms": x and x * 1e3 for form, x in rivals.items() if all_forms},
+            "form": chosen[workload],
+            **_with_its_spread("ms", rounds[key]),
+            **_with_its_spread("ratio", np.divide(rounds[key], first)),
+            "rounds": len(first),
+            **(of_forms if all_forms else {}),
             "compile_s": job.compile_seconds,
             "peak_mib": job.peak_bytes and job.peak_bytes / 2**20,
-            "matrix_percent": 100 * gflop / taken / matrix_gflops,
+            "matrix_percent": 100 * megaflop / ms[key] / matrix_gflops,
         }
+
+
+def _with_its_spread(name: str, values: np.ndarray) -> dict[str, float]:
+    quartiles = np.quantile(values, (0.5, 0.25, 0.75)).tolist()
+    return dict(zip((name, f"{name}_low", f"{name}_high"), quartiles, strict=True))

@@ -10,16 +10,15 @@ from tqdm import tqdm
 
 import capsjax
 from capsjax.bench import checks, routing, timing
-from capsjax.errors import InputError, TrainingError
+from capsjax.errors import TrainingError
 from capsjax.files import local_path, write_json
 from capsjax.ops import forms
 from capsjax.ops.trials import verdicts
-from capsjax.outputs import require_replaceable_results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--rules", nargs="+", help="default: all")
+    add("--rules", nargs="+", help="default: all, with any that --import adds")
     add(
         "--sizes",
         nargs="+",
@@ -33,18 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--form", default="auto", choices=("auto", *forms.ROUTING_FORMS), help="default: all")
     add("--no-checks", action="store_true", help="skip the comparison with the plain form")
     add("--seconds", type=float, default=0.5, help="the least time spent timing each case")
-    add("--output", default="bench.json", help="the plot goes beside it, as a PNG")
+    add("--output", default="bench.json", help="the plot and the tables go beside it")
 
 
 def run(options: argparse.Namespace) -> None:
+    from capsjax.analysis import paper_files
     from capsjax.bench import report
 
     rules = options.rules or capsjax.list_rules()
     cases = routing.plan(rules, options.sizes, options.passes, options.batch, not options.no_sweeps)
     dtype, output = forms.compute_dtype(options.dtype), local_path(options.output)
-    if output.suffix.lower() != ".json" or output.is_dir():
-        raise InputError(f"--output must name a .json file, not {output}.")
-    require_replaceable_results(output, timing.are_results)
+    results = paper_files.Results(output, timing.are_results, output.parent)
     output.parent.mkdir(parents=True, exist_ok=True)
     jax.config.update("jax_enable_compilation_cache", False)  # It would hide the compile times.
     with forms.as_configured(options.form, dtype), verdicts.chooser(verdicts.on_trust):
@@ -55,12 +53,13 @@ def run(options: argparse.Namespace) -> None:
             print(report.describe_checks(checked), flush=True)
         rows: list[dict] = []
         rate, all_forms = environment["matrix_gflops"], options.form == "auto"
-        for sweep, case in tqdm(cases, "Timing", disable=None, leave=False):
-            rows += routing.measure(sweep, case, dtype, rate, options.seconds, all_forms)
-            write_json(output, {"environment": environment, "checks": checked, "routing": rows})
-    report.plot_routing(output.with_suffix(".png"), rows, environment)
-    print(report.table(rows), *report.describe_forms(rows), sep="\n")
-    print(f"Wrote {output} and {output.with_suffix('.png')}.")
+        record = {"environment": environment, "checks": checked, "routing": rows}
+        for sweep, rivals in tqdm(routing.rivals(cases), "Timing", disable=None, leave=False):
+            rows += routing.measure(sweep, rivals, dtype, rate, options.seconds, all_forms)
+            write_json(output, record)
+    print(f"\n{paper_files.as_markdown(table := report.routing_table(rows))}")
+    print(*report.describe_noise(rows), *report.describe_forms(rows), sep="\n")
+    print(results.write(record, table, report.plot_routing(rows, environment)))
     if failed := [row for row in checked if not row["passed"]]:
         raise TrainingError(
             f"{len(failed)} fast forms differ from the plain one on this device, such as "

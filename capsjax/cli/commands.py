@@ -20,6 +20,7 @@ from capsjax.cli import (
     process,
     recipe,
     report,
+    robustness,
     train,
 )
 from capsjax.errors import InputError, TrainingError
@@ -33,6 +34,7 @@ _COMMANDS = {
     "export": export,
     "report": report,
     "compare": compare,
+    "robustness": robustness,
     "bench": bench,
 }
 

@@ -18,7 +18,7 @@ from capsjax.settings.parsing import overridden, parse, values_of, with_model
 
 _OVERRIDE = "--config."
 _ON_A_BACKBONE = "backbone_caps"
-_FLAGS = {
+FLAGS = {
     "data": "data.source",
     **{flag: f"data.{flag}" for flag in reading.FLAGS},
     "skip_unreadable": "data.skip_unreadable",
@@ -124,7 +124,7 @@ def _changes(options: argparse.Namespace) -> dict[str, str]:
     changes: dict[str, str] = {}
     if getattr(options, "epochs", None) is not None or "epochs" in options.overrides:
         changes |= {"steps": "None", "min_steps": "1"}
-    flags = {key: getattr(options, flag, None) for flag, key in _FLAGS.items()}
+    flags = {key: getattr(options, flag, None) for flag, key in FLAGS.items()}
     changes |= {key: str(value) for key, value in flags.items() if value is not None}
     return changes
 
@@ -141,7 +141,7 @@ def _on_a_backbone(settings: Settings, model: str | None) -> Settings:
 
 def _refuse_contradictions(options: argparse.Namespace, values: dict[str, Any]) -> None:
     """A flag and a `--config.KEY` that disagree, of which one would be ignored."""
-    for flag, key in (_FLAGS | {"model": "model.name"}).items():
+    for flag, key in (FLAGS | {"model": "model.name"}).items():
         if (value := getattr(options, flag, None)) is not None and value != values[key]:
             raise InputError(
                 f"--{flag.replace('_', '-')} and --config.{key} set the same thing, to {value!r} "

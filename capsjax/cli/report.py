@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from capsjax.analysis import page
+    from capsjax.analysis import paper_files
     from capsjax.analysis.class_report import ClassReport
     from capsjax.analysis.report import Report, is_report
     from capsjax.analysis.structures_report import StructuresReport
@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"Wrote {output}.")
     if options.files:
         contents = {section.name: section.content for section in report.sections}
-        count = page.write_files(local_path(options.files), contents)
+        count = paper_files.write_files(local_path(options.files), contents)
         print(f"Wrote {count} figures and tables in {options.files}.")
 
 

@@ -33,6 +33,11 @@ class Cell(NamedTuple):
         numbers = tuple("" if math.isnan(x) else x for x in estimate)
         return cls(estimate.text(".1%" if name in _IN_PERCENT else ".3f"), numbers)
 
+    @classmethod
+    def in_percent(cls, estimate: Estimate, style: str) -> "Cell":
+        percent = Estimate(*(100 * x for x in estimate))
+        return cls.of_measure("", percent)._replace(text=percent.text(style))
+
 
 class Table(NamedTuple):
     """`shown` are the numbers of the rows that a reader gets, if not all."""

@@ -13,7 +13,7 @@ import capsjax
 from capsjax import analysis
 from capsjax.analysis import compare, probe
 from capsjax.analysis.health import LayerHealth
-from capsjax.analysis.page import write_files
+from capsjax.analysis.paper_files import write_files
 from capsjax.analysis.robustness import moved
 from capsjax.cli.main import main
 from capsjax.settings.parsing import parse

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 import time
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import capsjax
 from benchmarks import baselines, shapes, training
-from capsjax.bench import checks, routing, timing
+from capsjax.bench import checks, report, routing, timing
 from capsjax.cli.main import main
 from capsjax.routing import dense
 from capsjax.runs.checkpoints import Checkpoints
@@ -33,7 +34,9 @@ def test_bench_writes_a_table_json_and_a_plot(tmp_path):
         for rule, passes in [("optim", 2), ("uniform", 1)]
         for direction in ("forward", "both")
     ]
-    assert {"ms", "compile_s", "peak_mib", "matrix_percent"} <= set(output.split())
+    table = (tmp_path / "bench_table.md").read_text("utf-8")
+    assert table in output and re.search(r"optim .* 1.00 \(1.00–1.00\)", table)
+    assert all(x["ms_low"] <= x["ms"] <= x["ms_high"] for x in results["routing"])
     assert (results["environment"]["dtype"], results["environment"]["jax"]) == (
         "float32",
         jax.__version__,
@@ -117,7 +120,7 @@ def test_jobs_take_turns():
     calls = []
     jobs = {name: timing.Job(lambda name=name: calls.append(name)) for name in "ab"}
     assert list(timing.time_interleaved(jobs, seconds=0)) == ["a", "b"]
-    assert "".join(calls) == "abababab"
+    assert ["".join(sorted(calls[n : n + 2])) for n in range(0, len(calls), 2)] == ["ab"] * 4
 
 
 def in_float32(rows):
@@ -184,3 +187,24 @@ def test_the_loop_is_charged_with_its_own_work_and_not_with_the_bare_steps(monke
     monkeypatch.setattr(Checkpoints, "save", taking(5, Checkpoints.save))
     [row] = training.loop(tiny_config("noise", "resnet", log_every_steps=25), steps_per_epoch=50)
     assert row == pytest.approx({"loop_ms": 1100, "bare_step_ms": 1000, "overhead_percent": 10})
+
+
+def test_all_rules_at_a_size_take_turns_so_that_a_busy_spell_cannot_reverse_them(monkeypatch):
+    clock, calls = [0.0], []
+
+    def job(workload, backward, dtype):
+        def run():
+            calls.append(workload.rule)
+            clock[0] += {"dynamic": 1, "em": 2}[workload.rule] * (6 if len(calls) <= 20 else 1)
+
+        return timing.Job(run)
+
+    monkeypatch.setattr(routing.Workload, "job", job)
+    monkeypatch.setattr("capsjax.ops.timing.time", mock.Mock(perf_counter=lambda: clock[0]))
+    [rivals] = routing.rivals(routing.plan(["dynamic", "em"], ["6x2-3x4"], [3], 2, sweeps=False))
+    rows = list(routing.measure(*rivals, "float32", 1, seconds=0))
+    assert [(x["ms"], x["ms_high"], x["ratio"]) for x in rows[1::2]] == [
+        (1e3, 6e3, 1),
+        (2e3, 12e3, 2),
+    ]
+    assert "seems to be busy" in report.describe_noise(rows)[-1]

@@ -43,7 +43,7 @@ from helpers import (
 pytestmark = pytest.mark.usefixtures("own_registries")
 
 MODEL = examples(ROOT / "docs" / "your-model.md")[0]
-RULE = "import capsjax\n" + examples(ROOT / "docs" / "routing.md")[1].partition("\nconfig =")[0]
+RULE = "import capsjax\n" + examples(ROOT / "docs" / "routing.md")[2].partition("\nconfig =")[0]
 DATA = IMAGES, LABELS = easy_images(60)
 IMPORTS = ["--import=mine.py", "--import", "rule.py"]
 RECIPE = ["--model=mine", "--data=easy.npz", "--steps=60", "--config.model.width=16"]
