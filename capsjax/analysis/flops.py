@@ -23,6 +23,7 @@ from capsjax.layers.routed import RoutedCaps
 from capsjax.models.contract import Model
 from capsjax.models.layout import is_within
 from capsjax.ops.forms import use_forms
+from capsjax.ops.native.calls import programs_in
 
 _ONE_FOR_EACH_RESULT = {
     *("add", "add_any", "sub", "mul", "div", "neg", "abs", "max", "min", "clamp", "sign", "square"),
@@ -99,7 +100,7 @@ def _count(jaxpr: core.Jaxpr, of_the_image: Sequence[core.Var], outer_scope: str
         # The arguments of a branch follow its index. What a scan carries may come to vary.
         each = [
             _count(inner, _varying_in(inner, [x or name == "scan" for x in varies]), scope)
-            for inner in core.jaxprs_in_params(step.params)
+            for inner in programs_in(step)
         ]
         total += max(each, default=0) * (step.params["length"] if name == "scan" else 1)
         rows = re.search(rf"{_POSE_ROWS}(\d+)", scope) if not all(varies) else None

@@ -1,5 +1,6 @@
 """Training some variants under the same seeds. No run is made twice."""
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -51,9 +52,11 @@ class Workdir:
     """Gives each variant a home: any that already has its settings, or else one of its name."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        firsts = sorted(path.glob("*/seed0"))
-        self._homes = {x.parent: run for x in firsts if (run := RunFolder(x).description())}
+        self.path, self._homes = path, dict[Path, Description]()
+        for first in sorted(path.glob("*/seed0")):
+            with contextlib.suppress(InputError):  # Such as one whose rule is not imported now.
+                if run := RunFolder(first).description():
+                    self._homes[first.parent] = run
 
     def variant(self, name: str, plan: Plan, preparer: Preparer) -> Variant:
         test = plan.dataset.splits["test"]

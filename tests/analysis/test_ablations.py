@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from capsjax.analysis import paper_files, verdicts
+from capsjax.analysis.paired_runs import Workdir
 from capsjax.cli import varying
 from capsjax.cli.main import main
 from capsjax.tasks.estimates import Mean
 from capsjax.tasks.tables import Cell, Table
 
-from helpers import ROOT, examples, write_npz
+from helpers import ROOT, examples, plan_of, tiny_config, write_npz
 
 TINY = "--config=affine_digits --config.model.channels=4,8 --config.model.dim=4 --steps=4 --seeds=2"
 
@@ -129,3 +130,11 @@ def test_runs_of_a_rule_that_has_changed_since_are_not_used(npz, tmp_path, capsy
     assert compare(source) == compare(f"# A comment.\n{source}".replace("spread", "width")) == 0
     assert compare(source.replace("1e-6", "1e-5")) == 2
     assert "steps=1 were trained when your rule" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("plain_convolutions")
+def test_a_run_that_cannot_be_opened_is_no_obstacle_to_other_variants(npz, tmp_path):
+    (tmp_path / "other/seed0").mkdir(parents=True)
+    (tmp_path / "other/seed0/config.json").write_text('{"format_version": 99}')
+    variant = Workdir(tmp_path).variant("a/b, c", plan_of(tiny_config(npz)), None)
+    assert variant.home.parent == tmp_path and variant.home.name.startswith("a_b,c_")

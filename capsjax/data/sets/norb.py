@@ -67,8 +67,10 @@ def load_named(name: str) -> Dataset:
 
 def load_local(path: Path) -> Dataset | None:
     """The usual split, if this is a folder of its files, or one of them."""
-    folder = path if path.is_dir() else path.parent
-    if not (files := _present(folder)) or not (path.is_dir() or path in files.values()):
+    folder = (
+        path.parent if path.name.lower().removesuffix(".gz") in map(_name_of, _DIGESTS) else path
+    )
+    if not (files := _present(folder)):
         return None
     if missing := [_name_of(key) for key in _DIGESTS if key not in files]:
         raise InputError(f"{folder} looks like smallNORB, but lacks {' and '.join(missing)}.")

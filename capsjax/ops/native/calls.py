@@ -45,9 +45,14 @@ def kernels_in(jaxpr: Any) -> Iterator[Library]:
     for equation in jaxpr.eqns:
         if kernel := _traced.get(equation.params.get("target_name")):
             yield kernel
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from kernels_in(inner)
+        for inner in programs_in(equation):
+            yield from kernels_in(inner)
+
+
+def programs_in(equation: Any) -> list[Any]:
+    """The jaxprs of a call, a loop or some branches."""
+    parameters = jax.tree.leaves(list(equation.params.values()))
+    return [getattr(x, "jaxpr", x) for x in parameters if hasattr(x, "eqns")]
 
 
 def threads() -> int:
