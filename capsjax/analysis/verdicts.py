@@ -184,7 +184,8 @@ def _references(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def plot(rows: Sequence[Row]) -> Figure:
-    figure = Figure((8, 1.2 + 0.35 * len(rows)), layout="constrained")
+    width = 7.2 + 0.09 * max(len(row["variant"]) for row in rows)
+    figure = Figure((width, 1.2 + 0.35 * len(rows)), layout="constrained")
     score, *differences = figure.subplots(1, 1 + len(references := _references(rows)), sharey=True)
     values, lows, highs = np.transpose(list(map(_score_of, rows)))
     score.errorbar(

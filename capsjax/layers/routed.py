@@ -113,11 +113,13 @@ class RoutedCaps(nn.Module):
         return self.make_rng("params") if self.is_initializing() else jax.random.key(0)
 
     @nn.nowrap
-    def _first_divisor(self, fan: Fan, rule: Rule) -> int:
+    def _first_divisor(self, fan: Fan, rule: Rule) -> float:
         """The first pass divides by the rival parents, or the children. Weights make up for it."""
-        if rule.averages:
-            return fan.children
-        return self.capsules * (fan.positions if rule.across_positions else 1)
+        windows = fan.windows if rule.across_windows else 1
+        rivals = self.capsules * (fan.positions if rule.across_positions else windows)
+        if rule.averages:  # A child weighs about half its share, as it is about half active.
+            return fan.children + 2 * rivals * rule.prior_mass
+        return rivals
 
     @nn.nowrap
     def _kernel(self, voting: Voting, rule: Rule, child_dim: int) -> Array:
@@ -244,7 +246,7 @@ class ConvCaps(RoutedCaps):
         if self.votes == "windowed":
             count, forms = window.offsets * types, on_window(route_windowed, kinds.in_windows)
             reached = math.prod(map(min, overlaps, (x.stops for x in window.slides(sides))))
-            fan = Fan(children=count, positions=reached)
+            fan = Fan(children=count, positions=reached, windows=reached)
             return Voting(forms, KernelShape("idje", {"i": count}), fan)
         if get_rule(self.rule).needs_rotations:
             raise InputError(

@@ -51,6 +51,7 @@ class Fan:
     children: int  # That vote for one parent.
     summed: int = 1  # The poses that one vote sums.
     positions: int = 1  # That one child reaches.
+    windows: int = 1  # Those of them whose window has it as a voter of its own.
     joined: int = 1  # The poses that a rule sees as one child's.
 
 

@@ -28,7 +28,9 @@ class Rule(NamedTuple):
             from the layer's `Sizes` and, if it takes a second argument, a random key.
         iterates: whether the pass count matters.
         across_positions: the parents at all positions that a child reaches compete for it.
+        across_windows: they do so only under windowed votes.
         averages: a parent is a mean of its votes, not a sum.
+        prior_mass: is added to the children's weights in that mean, and so shrinks it.
         squared_gain: how much the first weights should enlarge the squared norm of a pose.
         needs_key: takes a random `key`.
         needs_fixed_norm: each transform is rescaled to one Frobenius norm.
@@ -41,7 +43,9 @@ class Rule(NamedTuple):
     learned: Callable[..., dict[str, Array]] | None = None
     iterates: bool = True
     across_positions: bool = False
+    across_windows: bool = False
     averages: bool = False
+    prior_mass: float = 0
     squared_gain: float = SQUARED_GAIN
     needs_key: bool = False
     needs_fixed_norm: bool = False
@@ -93,7 +97,13 @@ RULES = {
     "random": Rule(random, iterates=False, needs_key=True),
     "sharp": Rule(sharp.sharp, sharp.learned, kernels="agreeing_sum"),
     "vb": Rule(
-        vb.vb, vb.learned, across_positions=True, averages=True, squared_gain=1, kernels="moments"
+        vb.vb,
+        vb.learned,
+        across_windows=True,
+        averages=True,
+        prior_mass=1,
+        squared_gain=1,
+        kernels="moments",
     ),
 }
 _BUILT_IN = frozenset(RULES)

@@ -137,6 +137,10 @@ class Votes(abc.ABC):
         competition = dataclasses.replace(self.competition, reach=self.reach)
         return dataclasses.replace(self, competition=competition)
 
+    def across_windows(self) -> Self:
+        """The same only where a capsule lies in several windows, and votes in each apart."""
+        return self.across_positions() if self.reach and self.reach.window else self
+
     def uniform_couplings(self) -> Couplings:
         """The softmax of equal logits."""
         return existing(

@@ -98,7 +98,7 @@ def test_a_padded_map_is_routed_as_it_is_alone(rule, kind):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "kind"),
-    [("sharp", "3d"), ("dynamic3d", "3d"), ("em", "windowed"), ("vb", "transposed")],
+    [("sharp", "3d"), ("dynamic3d", "3d"), ("em", "windowed"), ("em", "transposed"), ("vb", "3d")],
 )
 def test_so_it_is_by_kernels(rule, kind):
     compare_maps(rule, kind, FUSED)

@@ -41,9 +41,10 @@ def compare(layer, shape, plain_votes, transform_axes, forms):
         transforms, bias = learned.pop("transforms"), learned.pop("bias", 0)
         if layer.rule == "optim":
             transforms /= jnp.sqrt((transforms**2).sum(transform_axes, keepdims=True))
+        is_windowed = getattr(layer, "votes", None) == "windowed"
         *voters, rivals = plain_votes(*children[:2], transforms)
         options = layer.iterations, bias, layer.leaky, layer.stop_gradients, rivals
-        return oracle.RULES[layer.rule](oracle.Layer(*voters, *options), **learned)
+        return oracle.RULES[layer.rule](oracle.Layer(*voters, *options, is_windowed), **learned)
 
     expected = with_gradients(plain, children, params)
     for form in forms:

@@ -100,6 +100,7 @@ class Layer(NamedTuple):
     leaky: bool = False
     stop_gradients: bool = False
     rivals: np.ndarray | None = None
+    is_windowed: bool = False
 
     def softmax(self, logits, across_positions=False):
         logits = jnp.broadcast_to(logits, self.votes.shape[:-1])
@@ -177,7 +178,7 @@ def vb(x, beta_u=0, beta_a=0):
     """A variational mixture of Gaussians, as in section 10.2 of Bishop's book, with unit priors."""
     logits, (parents, dim), digamma = 0.0, x.votes.shape[-2:], jax.scipy.special.digamma
     for _ in range(x.iterations):
-        couplings = x.softmax(logits, across_positions=True)
+        couplings = x.softmax(logits, across_positions=x.is_windowed)
         weights = couplings * x.activations[..., None]
         n = weights.sum(2)[..., None]
         average = weighted_sum(weights, x.votes) / n

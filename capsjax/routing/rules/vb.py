@@ -20,7 +20,7 @@ def vb(votes: Votes, iterations: int, *, beta_u: ArrayLike = 0, beta_a: ArrayLik
     The poses are m. A parent's entropy is H = ½ (D · ln 2πe − ln λ), and its activation is
     sigmoid(β_a − J · π · (β_u + H / D)), where J counts the parents.
     """
-    votes = votes.across_positions()
+    votes = votes.across_windows()  # Shared among a whole map, a child would be lost in the prior.
     parents, dim = votes.shape[-2:]
     mean, gaussians = votes.centre(), None
     for _ in range(iterations):
