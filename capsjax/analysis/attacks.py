@@ -61,6 +61,7 @@ class Attacker:
     def __init__(self, model: TrainedModel, members: Sequence[Member]) -> None:
         self._task, self._model, self._members = model.classification("Attacks"), model, members
         self._module = model.module.differentiable()
+        self._variables = [jax.tree.map(jnp.asarray, x.variables) for x in members]
         self._batch_size = model.scorer().batch_size
         self._harm_and_gradient = jax.jit(jax.grad(self._loss, has_aux=True))
 
@@ -74,9 +75,8 @@ class Attacker:
         batch = min(self._batch_size, round_up(len(pixels), 16))
         changed = np.empty_like(pixels)
         for start in range(0, len(pixels), batch):
-            numbers = np.arange(start, start + batch).clip(
-                max=len(pixels) - 1
-            )  # One shape for all.
+            # The last batch repeats its last image, so that all have one shape.
+            numbers = np.arange(start, start + batch).clip(max=len(pixels) - 1)
             changed[numbers] = self._climb(pixels[numbers], flags[numbers], size, steps)
         return changed
 
@@ -85,8 +85,7 @@ class Attacker:
         budget = np.float32(size) * (high - low)
         lowest = np.maximum(pixels - budget, np.minimum(low, pixels))
         highest = np.minimum(pixels + budget, np.maximum(high, pixels))
-        variables = [jax.tree.map(jnp.asarray, x.variables) for x in self._members]
-        gradient, _ = self._harm_and_gradient(pixels, variables, flags)
+        gradient, _ = self._harm_and_gradient(pixels, self._variables, flags)
         worst, most_harm = pixels.copy(), np.full(len(pixels), -np.inf)
         for _ in range(steps):
             if not np.isfinite(gradient).all():
@@ -94,7 +93,7 @@ class Attacker:
             pixels = (pixels + min(_REACH / steps, 1) * budget * np.sign(gradient)).clip(
                 lowest, highest
             )
-            gradient, harm = self._harm_and_gradient(pixels, variables, flags)
+            gradient, harm = self._harm_and_gradient(pixels, self._variables, flags)
             is_worse = np.asarray(harm) > most_harm
             worst[is_worse], most_harm = pixels[is_worse], np.maximum(harm, most_harm)
         return worst

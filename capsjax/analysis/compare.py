@@ -5,11 +5,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from flax import traverse_util
 
 from capsjax.analysis.verdicts import BASELINE
 from capsjax.errors import InputError
-from capsjax.models.layout import is_within, layers_of
+from capsjax.models.layout import layers_of, weights_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import fields_of
 from capsjax.models.resnet import ResNet
@@ -55,9 +54,8 @@ def variants(
 
 def encoder_weights(plan: Plan) -> int:
     """Those that are trained, except the decoder's, which has no part in a prediction."""
-    decoder = plan.trainer.model.decoder_layers
-    weights = traverse_util.flatten_dict(plan.trainer.state_shapes.variables["params"], sep="/")
-    return sum(x.size for name, x in weights.items() if not is_within(name, *decoder))
+    trainer = plan.trainer
+    return weights_of(trainer.state_shapes.variables["params"], trainer.model.decoder_layers)
 
 
 def routing_keys(settings: Settings, rule: str, passes: int) -> dict[str, str | int]:

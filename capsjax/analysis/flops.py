@@ -12,7 +12,6 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-from flax import traverse_util
 from jax.extend import core
 from jax.interpreters import partial_eval
 from jaxtyping import Array, PyTree
@@ -21,7 +20,7 @@ from capsjax.errors import InputError
 from capsjax.inference.trained import TrainedModel
 from capsjax.layers.routed import RoutedCaps
 from capsjax.models.contract import Model
-from capsjax.models.layout import is_within
+from capsjax.models.layout import weights_of
 from capsjax.ops.forms import use_forms
 from capsjax.ops.native.calls import programs_in
 
@@ -67,11 +66,11 @@ def cost(model: TrainedModel | Model, shape: Sequence[int] | None = None) -> dic
         variables = jax.eval_shape(model.init, jax.random.key(0), images)
         traced = jax.make_jaxpr(scores)(variables, images).jaxpr
     needed, _ = partial_eval.dce_jaxpr(traced, [True], instantiate=True)
-    weights = traverse_util.flatten_dict(variables.get("params", {}), sep="/")
-    to_decode = sum(x.size for name, x in weights.items() if is_within(name, *model.decoder_layers))
+    params = variables.get("params", {})
+    weights = weights_of(params, model.decoder_layers)
     return {
-        "weights": sum(x.size for x in weights.values()) - to_decode,
-        "decoder_weights": to_decode,
+        "weights": weights,
+        "decoder_weights": weights_of(params) - weights,
         "flops": _count(needed, needed.invars[-1:]),
     }
 

@@ -107,7 +107,7 @@ def _curves(record: Record) -> dict[str, dict[str, dict[float, Estimate]]]:
     """By change, run and amount."""
     curves: dict[str, dict[str, dict[float, Estimate]]] = {}
     for x in record["robustness"]:
-        estimate = Estimate(*np.array([x["score"], x["low"], x["high"]], float).tolist())
+        estimate = Estimate.from_json(x["score"], x["low"], x["high"])
         curves.setdefault(x["change"], {}).setdefault(x["run"], {})[x["amount"]] = estimate
     return curves
 

@@ -146,7 +146,7 @@ def _longer_arm(estimate: Estimate) -> float | None:
 
 
 def _score_of(row: Row) -> Estimate:
-    return Estimate(*np.array([row["score"], row["score_low"], row["score_high"]], float).tolist())
+    return Estimate.from_json(row["score"], row["score_low"], row["score_high"])
 
 
 def are_rows(record: object) -> bool:

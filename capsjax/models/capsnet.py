@@ -11,6 +11,9 @@ from capsjax.layers.routed import DenseCaps
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
 from capsjax.ops.windows import Window
+from capsjax.routing.capsules import Capsules
+
+DECODERS = ("masked", "reduced", "none")
 
 
 class CapsNet(Model):
@@ -47,7 +50,7 @@ class CapsNet(Model):
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        require_one_of(("masked", "reduced", "none"), self.decoder, "decoder")
+        require_one_of(DECODERS, self.decoder, "decoder")
         require_count(types=self.types, dim=self.dim)
         x = primary_features(self, images, self.stem_channels, self.types * self.dim)
         x = squash_channels(x, self.dim)
@@ -64,11 +67,25 @@ class CapsNet(Model):
             dtype=self.dtype,
             name="classes",
         )(x)
-        if self.decoder == "none":
-            return Output(classes.activations, classes.poses)
-        code = select_capsule(classes, labels if train else None, self.decoder == "masked")
-        decoder = Decoder(images.shape[1:], self.decoder_widths, self.dtype, name="decode")
-        return Output(classes.activations, classes.poses, decoder(code))
+        return decoded(
+            self, classes, images, labels if train else None, self.decoder, self.decoder_widths
+        )
+
+
+def decoded(
+    model: Model,
+    classes: Capsules,
+    images: Images,
+    labels: Labels | None,
+    kind: str,
+    widths: Sequence[int],
+) -> Output:
+    """With one of the `DECODERS`, as a layer of the calling model."""
+    if kind == "none":
+        return Output(classes.activations, classes.poses)
+    code = select_capsule(classes, labels, kind == "masked")
+    decoder = Decoder(images.shape[1:], widths, model.dtype, name="decode")
+    return Output(classes.activations, classes.poses, decoder(code))
 
 
 def primary_features(model: Model, images: Images, stem_channels: int, features: int) -> Images:

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_one_of
 from capsjax.layers.conv import Conv
-from capsjax.layers.decoder import Decoder, select_capsule
 from capsjax.layers.norm import batch_norm
 from capsjax.layers.routed import DenseCaps
+from capsjax.models.capsnet import DECODERS, decoded
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.padding import padded
 from capsjax.ops.squash import at_least_float32, exponential_squash
@@ -74,7 +74,7 @@ class EfficientCapsNet(Model):
     def __call__(
         self, images: Images, labels: Labels | None = None, *, train: bool = False
     ) -> Output:
-        require_one_of(("masked", "reduced", "none"), self.decoder, "decoder")
+        require_one_of(DECODERS, self.decoder, "decoder")
         require_count(dim=self.dim, channels=min(self.channels, default=1))
         if len(self.channels) != len(_WINDOWS) or self.channels[-1] % self.dim:
             raise InputError("channels needs four entries, and dim must divide the last.")
@@ -91,8 +91,6 @@ class EfficientCapsNet(Model):
             dtype=self.dtype,
             name="classes",
         )(exponential_squash(sums))
-        if self.decoder == "none":
-            return Output(classes.activations, classes.poses)
-        code = select_capsule(classes, labels if train else None, self.decoder == "masked")
-        decoder = Decoder(images.shape[1:], self.decoder_widths, self.dtype, name="decode")
-        return Output(classes.activations, classes.poses, decoder(code))
+        return decoded(
+            self, classes, images, labels if train else None, self.decoder, self.decoder_widths
+        )

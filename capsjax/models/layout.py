@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+from flax import traverse_util
+from jaxtyping import PyTree
 
 from capsjax.layers.routed import RoutedCaps
 from capsjax.models.contract import LAST_LAYER, Model
@@ -42,6 +44,12 @@ def head_of(model: Model, image_shape: Sequence[int]) -> str | None:
     layers = [x for x in layers if not is_within(x.name, *model.decoder_layers)]
     candidates = [layer for layer in layers if layer.rule] or layers
     return candidates[-1].name if candidates else None
+
+
+def weights_of(params: PyTree, without: Sequence[str] = ()) -> int:
+    """Their number, apart from those of some layers."""
+    weights = traverse_util.flatten_dict(params, sep="/")
+    return sum(x.size for name, x in weights.items() if not is_within(name, *without))
 
 
 def is_within(name: str, *layers: str) -> bool:

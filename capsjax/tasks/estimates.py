@@ -19,6 +19,11 @@ class Estimate(NamedTuple):
     low: float = np.nan
     high: float = np.nan
 
+    @classmethod
+    def from_json(cls, *numbers: float | None) -> "Estimate":
+        """Undoes `for_json`."""
+        return cls(*np.array(numbers, float).tolist())
+
     def text(self, style: str = ".1%") -> str:
         if np.isnan(self.value):
             return "–"

@@ -36,10 +36,8 @@ _DIGESTS = {
     ("test", "info"): "16adf314226327ee006d1a44db8cfef52773c06c829951d5653a9f6f310248a2",
 }
 _CLASSES = ("animal", "human", "airplane", "truck", "car")
-_TYPES: Mapping[int, np.dtype] = {
-    0x1E3D4C55: np.dtype("u1"),
-    0x1E3D4C54: np.dtype("<i4"),
-}  # By a file's first number.
+# By a file's first number.
+_TYPES: Mapping[int, np.dtype] = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
 _SHAPES = {"dat": (2, 96, 96), "cat": (), "info": (4,)}  # Of one stereo pair.
 _MOST_PAIRS, _INSTANCES, _PAIRS_AT_ONCE = 24_300, 10, 512
 
