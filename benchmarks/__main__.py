@@ -15,6 +15,7 @@ from benchmarks import baselines, shapes, training
 from capsjax.bench import report, routing, timing
 from capsjax.cli import process
 from capsjax.files import write_json
+from capsjax.models.registry import get_model_class
 from capsjax.ops import forms
 from capsjax.outputs import require_replaceable
 
@@ -81,6 +82,7 @@ def main() -> None:
     require_replaceable(options.output, lambda x: timing.are_results(json.loads(x.read_bytes())))
     if options.configs == ["all"]:
         classifiers = capsjax.list_models("one_label", pretrained=False)
+        classifiers = [x for x in classifiers if get_model_class(x).takes_images]
         options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in (*classifiers, "segcaps")]
 
     # PyTorch and the started commands share the GPU with this process.

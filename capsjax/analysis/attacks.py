@@ -60,6 +60,8 @@ class Attacker:
 
     def __init__(self, model: TrainedModel, members: Sequence[Member]) -> None:
         self._task, self._model, self._members = model.classification("Attacks"), model, members
+        if model.preprocessing.axes == 1:
+            raise InputError("Attacks are for images and volumes, since a signal has no set range.")
         self._module = model.module.differentiable()
         self._variables = [jax.tree.map(jnp.asarray, x.variables) for x in members]
         self._batch_size = model.scorer().batch_size

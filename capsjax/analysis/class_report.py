@@ -1,14 +1,13 @@
 """What the report on a classifier holds besides."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from capsjax.analysis import curves, figures, findings, heat
-from capsjax.analysis.report import Report
-from capsjax.analysis.robustness import robustness
+from capsjax.analysis import curves, figures, findings
+from capsjax.analysis.labelling_report import LabellingReport
+from capsjax.analysis.robustness import has_robustness, robustness
 from capsjax.messages import waiting
 from capsjax.runs.folder import RunFolder
 from capsjax.runs.history import read_rows
@@ -16,32 +15,17 @@ from capsjax.tasks import class_measures
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.tables import Section
 
-_HEAT_MAPS = 6
-
-
-class _Detail(NamedTuple):
-    """How many changed images the heat maps and the curves of robustness are made from."""
-
-    places: int = heat.PLACES
-    amounts: Mapping[str, Sequence[float]] = {}
-
-
 # A pretrained body takes far longer for an image than the usual model.
-_COARSE = _Detail(
-    8, {"rotation": (0, 30, 60, 90, 180), "shift": (0, 0.15, 0.3), "scale": (0.5, 1, 1.5)}
-)
+_FEWER_AMOUNTS = {"rotation": (0, 30, 60, 90, 180), "shift": (0, 0.15, 0.3), "scale": (0.5, 1, 1.5)}
 
 
-class ClassReport(Report):
+class ClassReport(LabellingReport):
     _evaluation: ClassEvaluation
+    _red_means = "Red places speak for the predicted class, and blue ones against it."
 
     @functools.cached_property
     def _reliability(self) -> class_measures.Reliability:
         return class_measures.reliability(self._evaluation)
-
-    @property
-    def _detail(self) -> _Detail:
-        return _COARSE if self._has_a_slow_body else _Detail()
 
     def _doubts(self) -> Iterator[str]:
         history = read_rows(RunFolder(self._history).metrics) if self._history.is_dir() else []
@@ -50,7 +34,7 @@ class ClassReport(Report):
         yield from findings.of_the_probabilities(self._reliability, self._model.calibration.images)
 
     def _figures(self) -> Iterator[Section]:
-        model, evaluation, sample = self._model, self._evaluation, self._sample
+        model, evaluation = self._model, self._evaluation
         reading = "Each row is a true class, and whatever lies off the diagonal is a mistake."
         yield Section("confusion", "Confusion", reading, figures.plot_confusion(model, evaluation))
         reading = "The nearer a curve is to the top left, the better. Bands are 95% intervals."
@@ -60,22 +44,12 @@ class ClassReport(Report):
         yield Section(
             "reliability", "Reliability", reading, curves.plot_reliability(self._reliability)
         )
-        reading = "Of all scored images. Each has the truth and then the prediction."
-        figure = figures.draw_mistakes(model, self._test, evaluation)
-        yield Section("mistakes", "The worst mistakes", reading, figure)
-        # The first image of each class comes first.
-        strata = evaluation.task.strata(sample.labels)
-        seen_before = [(strata[:n] == x).sum() for n, x in enumerate(strata)]
-        chosen = sample.take(np.argsort(seen_before, kind="stable")[:_HEAT_MAPS])
-        with waiting("Making heat maps"):
-            figure = figures.plot_heat_maps(
-                self._first, chosen.images[:], chosen.labels, self._detail.places
-            )
-        reading = "Red places speak for the predicted class, and blue ones against it."
-        yield Section("heat_maps", "Where it looked", reading, figure)
+        yield from super()._figures()
 
     def _diagnostics(self) -> Iterator[Section]:
-        model = self._first
+        if not has_robustness(model := self._first):
+            yield from super()._diagnostics()
+            return
         images, labels = np.asarray(self._sample.images), self._sample.labels
         yield self._training()
         if not self._has_a_slow_body:  # Which has no decoder, and would take seconds to show it.
@@ -84,7 +58,9 @@ class ClassReport(Report):
         yield Section("couplings", "Couplings", reading, figures.plot_couplings(model, images))
         yield self._capsule_health()
         with waiting("Scoring turned, shifted and scaled images"):
-            scores = robustness(model, images, labels, **self._detail.amounts)
+            scores = robustness(
+                model, images, labels, **_FEWER_AMOUNTS if self._has_a_slow_body else {}
+            )
         figure = figures.plot_robustness(scores, count=len(set(self._sample.clusters)))
         reading = "The flatter a curve, the less the model minds that change to the images."
         yield Section("robustness", "Rotation, shift and scale", reading, figure)

@@ -3,16 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from capsjax.analysis.verdicts import BASELINE
 from capsjax.errors import InputError
+from capsjax.models.contract import Model
 from capsjax.models.layout import layers_of, weights_of
 from capsjax.models.on_backbone import OnBackbone
 from capsjax.models.registry import fields_of
 from capsjax.models.resnet import ResNet
 from capsjax.models.shallow import ShallowCaps
+from capsjax.models.signal_caps import SignalCaps
 from capsjax.models.unet import UNet
 from capsjax.routing.registry import get_rule
 from capsjax.settings.keys import Settings
@@ -79,13 +82,21 @@ def _require_no_other_rule(plan: Plan, rule: str) -> None:
 def _cnn_like(plan: Plan) -> Settings:
     """The same body without capsules, if there is such a model; or a ResNet-18 of like size."""
     if isinstance(model := plan.trainer.model, ShallowCaps):
-        cnn = with_model(plan.settings, "shallow_cnn", channels=model.channels)
-        return changed(cnn, {"loss.name": "cross_entropy"})
+        return _without_capsules(plan, "shallow_cnn", channels=model.channels)
+    if plan.dataset.axes == 1:
+        return _without_capsules(plan, "signal_cnn", **_body_for_signals(model))
     share = encoder_weights(plan) / _RESNET_18_WEIGHTS[plan.dataset.axes]
     channels = max(round(64 * math.sqrt(share)), 1)
-    is_large = max(plan.data.preprocessing.model_shape[:-1]) > 64
-    cnn = with_model(plan.settings, "resnet", depth=18, width=channels / 64, large_stem=is_large)
-    return changed(cnn, {"loss.name": "cross_entropy"})
+    is_large = max(plan.view.preprocessing.model_shape[:-1]) > 64
+    return _without_capsules(plan, "resnet", depth=18, width=channels / 64, large_stem=is_large)
+
+
+def _body_for_signals(model: Model) -> dict[str, Any]:
+    """With a convolution in place of the primary capsules. A user's model has another body."""
+    if not isinstance(model, SignalCaps):
+        return {"frame": None}
+    channels = *model.channels, model.types * model.dim
+    return {"frame": model.frame, "channels": channels, "kernel_size": model.kernel_size}
 
 
 def _unet_like(plan: Plan) -> Settings:
@@ -108,5 +119,10 @@ def _linear_like(plan: Plan) -> Settings:
     """The same body, frozen or not, under a linear head."""
     options = plan.settings.model.options
     of_the_body = {key: x for key, x in options.items() if key in fields_of(OnBackbone)}
-    linear = with_model(plan.settings, "backbone_linear", **of_the_body)
-    return changed(linear, {"loss.name": "cross_entropy"})
+    return _without_capsules(plan, "backbone_linear", **of_the_body)
+
+
+def _without_capsules(plan: Plan, name: str, **options: Any) -> Settings:
+    """The margin loss is for capsules, so a classifier gets cross-entropy."""
+    settings, loss = with_model(plan.settings, name, **options), "cross_entropy"
+    return changed(settings, {"loss.name": loss}) if loss in plan.dataset.task.losses else settings

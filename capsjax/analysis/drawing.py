@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -33,6 +33,19 @@ def show(axes: Any, image: np.ndarray) -> None:
     image = np.atleast_3d(image).astype(float).clip(0, 1)
     axes.imshow(image if image.shape[2] == 3 else image.mean(2), cmap="gray", vmin=0, vmax=1)
     axes.set(xticks=[], yticks=[])
+
+
+def rows_of_images(
+    rows: Mapping[str, Sequence[np.ndarray] | np.ndarray], room_for_titles: float = 0
+) -> tuple[Figure, Any]:
+    count, height, width = np.shape(next(iter(rows.values())))[:3]
+    inches = len(rows) * np.clip(1.1 * height / width, 0.7, 2) + room_for_titles
+    figure, grid = panels(len(rows), count, inches)
+    for row, (name, images) in zip(grid, rows.items(), strict=True):
+        for axes, image in zip(row, images, strict=True):
+            show(axes, image)
+        row[0].set_ylabel(name)
+    return figure, grid
 
 
 def flat(images: Any) -> np.ndarray:

@@ -13,7 +13,8 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
 from capsjax.analysis import heat, probe
-from capsjax.analysis.drawing import WIDTH, flat, panels, short, show
+from capsjax.analysis.drawing import WIDTH, flat, panels, rows_of_images, short, show
+from capsjax.analysis.galleries import gallery_for
 from capsjax.analysis.overlays import plot_worst_cases
 from capsjax.analysis.robustness import UNITS
 from capsjax.data.dataset import Split
@@ -26,7 +27,9 @@ from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.estimates import Mean
 from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.labelling import Labelling
 from capsjax.tasks.structure_evaluation import StructureEvaluation
+from capsjax.tasks.value_evaluation import ValueEvaluation
 
 _EXAMPLES = 6
 _MOST_CLASSES = 25
@@ -51,7 +54,8 @@ def plot_curves(run: str | os.PathLike[str]) -> Figure | None:
     counts_images = description and isinstance(description.task, Classification)
     figure, [[left, right]] = panels(1, 2, 2.6)
     for name in dict.fromkeys(name for row in rows for name in row):
-        if name in ("loss", "accuracy") or name.startswith("validation"):
+        # R² and RMSE would crowd the MAE, whose units the first does not have.
+        if name not in ("step", "epoch", "images_per_second", "validation_r2", "validation_rmse"):
             points = np.array([(row["step"], row[name]) for row in rows if name in row]).T
             label = name.replace("_", " ") if "_" in name else f"training {name}"
             marker = "." if "_" in name or len(rows) < 10 else ""
@@ -114,26 +118,18 @@ def plot_mistakes(model: TrainedModel, images: ArrayLike, labels: ArrayLike) -> 
     evaluation = model.evaluate(split := model.view.as_split(images, labels))
     if isinstance(evaluation, StructureEvaluation):
         return plot_worst_cases(model, split, evaluation)
-    return draw_mistakes(model, split, evaluation)
+    return draw_mistakes(split, evaluation)
 
 
-def draw_mistakes(model: TrainedModel, split: Split, evaluation: ClassEvaluation) -> Figure | None:
+def draw_mistakes(split: Split, evaluation: ClassEvaluation | ValueEvaluation) -> Figure | None:
     task, labels, scores = evaluation.task, evaluation.labels, evaluation.scores
     worst = np.argsort(-(wrongness := task.wrongness(scores, labels)))
     if not len(worst := worst[wrongness[worst] > 0][: 2 * _EXAMPLES]):
         return None
-    lines = divide_up(len(worst), _EXAMPLES)
-    figure, grid = panels(lines, _EXAMPLES, 1.6 * lines)
-    for axes in grid.flat:
-        axes.set_axis_off()
-    for axes, number, pixels in zip(
-        grid.flat, worst, _pixels(model, split.images[worst]), strict=False
-    ):
-        both = labels[number], task.decide(scores[number])
-        texts = (", ".join(task.in_words(x)) or "nothing" for x in both)
-        show(axes, pixels)
-        axes.set_title("{}\n→ {}".format(*map(short, texts)), size=8, parse_math=False)
-    return figure
+    captions = [
+        (task.caption(labels[n]), f"→ {task.caption(task.decide(scores[n]))}") for n in worst
+    ]
+    return gallery_for(split.images.ndim - 2).sheet(split.images[worst], captions)
 
 
 def plot_heat_maps(
@@ -142,7 +138,7 @@ def plot_heat_maps(
     labels: ArrayLike | None = None,
     places: int = heat.PLACES,
 ) -> Figure | None:
-    """Shows images above their heat maps, which are for the class with the highest score.
+    """Shows images above their heat maps, for the class with the highest score or the first target.
 
     Args:
         model: from `load`.
@@ -156,23 +152,14 @@ def plot_heat_maps(
     Example:
         >>> analysis.plot_heat_maps(model, images, labels)  # doctest: +SKIP
     """
-    if (
-        not isinstance(task := model.description.task, Classification)
-        or model.preprocessing.axes != 2
-    ):
+    task, axes = model.description.task, model.preprocessing.axes
+    if not isinstance(task, Labelling) or axes == 3:
         return None
-    images = model.view.model_inputs(images)[:_EXAMPLES]
-    found = [heat.at_the_models_size(model, image, places=places) for image in images]
-    overlays = [heat.overlay(image, x) for image, (x, _) in zip(images, found, strict=True)]
-    figure, grid = _gallery({"image": _pixels(model, images), "evidence": overlays}, 0.45)
-    for column, (_, number) in enumerate(found):
-        grid[1, column].set_xlabel(
-            f"→ {short(model.class_names[number])}", size=8, parse_math=False
-        )
-        if labels is not None:
-            truth = ", ".join(task.in_words(np.asarray(labels)[column]))
-            grid[0, column].set_title(short(truth or "nothing"), size=8, parse_math=False)
-    return figure
+    cases = model.view.each_input(images)[:_EXAMPLES]
+    found = [heat.at_the_models_size(model, case, places=places) for case in cases]
+    above = [()] * len(cases) if labels is None else [[task.caption(x)] for x in np.asarray(labels)]
+    below = [[f"→ {task.answer_for(x.scores, x.number)}"] for x in found]
+    return gallery_for(axes).heat_maps(cases, [x.heat for x in found], above[: len(cases)], below)
 
 
 def plot_reconstructions(model: TrainedModel, images: ArrayLike) -> Figure | None:
@@ -190,21 +177,25 @@ def plot_reconstructions(model: TrainedModel, images: ArrayLike) -> Figure | Non
     Example:
         >>> analysis.plot_reconstructions(model, images)  # doctest: +SKIP
     """
+    if model.preprocessing.axes == 1:
+        return None
     images = model.view.model_inputs(images)[:_EXAMPLES]
     given = model.preprocessing.cropped(model.preprocessing.to_unit_range(jnp.asarray(images)))
-    if apart := probe.drawn_apart(model, images):
+    if isinstance(model.description.task, Classification) and (
+        apart := probe.drawn_apart(model, images)
+    ):
         return _drawn_apart(given, *apart, model.class_names)
     if (decoded := probe.outputs(model, images).reconstruction) is None:
         return None
     both = _stretched(np.stack([flat(given), flat(decoded)]))
-    return _gallery({"image": both[0], "decoded": both[1]})[0]
+    return rows_of_images({"image": both[0], "decoded": both[1]})[0]
 
 
 def _drawn_apart(
     given: ArrayLike, classes: np.ndarray, drawings: np.ndarray, class_names: Sequence[str]
 ) -> Figure:
     rows = _stretched(np.stack([flat(given), *map(flat, drawings)]))
-    figure, grid = _gallery(dict(zip(("image", "first", "second"), rows, strict=True)), 0.4)
+    figure, grid = rows_of_images(dict(zip(("image", "first", "second"), rows, strict=True)), 0.4)
     for axes, number in zip(grid[1:].flat, classes.flat, strict=True):
         axes.set_xlabel(short(class_names[number]), size=8, parse_math=False)
     return figure
@@ -224,6 +215,8 @@ def plot_pose_sweep(model: TrainedModel, image: ArrayLike, reach: float = 0.3) -
     Example:
         >>> analysis.plot_pose_sweep(model, images[0])  # doctest: +SKIP
     """
+    if model.preprocessing.axes == 1:
+        return None
     changes = np.linspace(-reach, reach, 5)
     sweep = probe.pose_sweep(model, model.view.model_inputs(np.asarray(image)[None])[0], changes)
     if sweep is None:
@@ -255,13 +248,13 @@ def plot_couplings(model: TrainedModel, images: ArrayLike) -> Figure | None:
         >>> analysis.plot_couplings(model, images)  # doctest: +SKIP
     """
     images = model.view.model_inputs(images)[:_EXAMPLES]
-    if images.ndim > 4 or (shares := probe.class_couplings(model, images)) is None:
+    if images.ndim != 4 or (shares := probe.class_couplings(model, images)) is None:
         return None
-    shares = shares * len(model.class_names)
+    shares = shares * model.description.task.outputs
     reach = max(np.abs(shares - 1).max(), 0.01)
     pixels = _pixels(model, model.preprocessing.cropped(jnp.asarray(images)))
     rows = {"image": pixels} | {f"pass {n + 1}": pixels.mean(-1) for n in range(shares.shape[1])}
-    figure, grid = _gallery(rows)
+    figure, grid = rows_of_images(rows)
     for (number, image), axes in np.ndenumerate(grid[1:]):
         style: dict[str, Any] = {
             "cmap": "coolwarm",
@@ -305,19 +298,6 @@ def _error_bars(shares: Sequence[float] | np.ndarray, count: int) -> np.ndarray:
     groups = np.arange(count)
     each = (Mean.of((x * count - groups).clip(0, 1), np.ones(count), groups) for x in shares)
     return np.asarray(abs(np.transpose([mean.estimate()[1:] for mean in each]) - shares))
-
-
-def _gallery(
-    rows: Mapping[str, Sequence[np.ndarray] | np.ndarray], room_for_titles: float = 0
-) -> tuple[Figure, Any]:
-    count, height, width = np.shape(next(iter(rows.values())))[:3]
-    inches = len(rows) * np.clip(1.1 * height / width, 0.7, 2) + room_for_titles
-    figure, grid = panels(len(rows), count, inches)
-    for row, (name, images) in zip(grid, rows.items(), strict=True):
-        for axes, image in zip(row, images, strict=True):
-            show(axes, image)
-        row[0].set_ylabel(name)
-    return figure, grid
 
 
 def _pixels(model: TrainedModel, images: Any) -> np.ndarray:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from capsjax.messages import abridged
+from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.class_measures import Reliability
-from capsjax.tasks.evaluation import Evaluation
 
 _WIDE_GAP, _TRUSTWORTHY = 0.1, 0.05
 
@@ -21,7 +21,7 @@ def of_the_probabilities(reliability: Reliability, fitted_on: int) -> Iterator[s
 
 
 def of_the_training(
-    result: Mapping[str, Any], history: Sequence[Any], evaluation: Evaluation
+    result: Mapping[str, Any], history: Sequence[Any], evaluation: ClassEvaluation
 ) -> Iterator[str]:
     if (validation := result.get("validation_accuracy")) is None:
         return
@@ -42,7 +42,7 @@ def of_the_capsules(
 ) -> Iterator[str]:
     changed = {name: x["changed"] for name, x in health.items() if x["changed"] is not None}
     if changed and not any(changed.values()):
-        yield f"Routing changed no prediction: one pass gives the same on {count:,} images."
+        yield f"Routing changed no prediction: one pass gives the same on {count:,} cases."
     elif changed:
         layer = max(changed, key=changed.__getitem__)
         yield (

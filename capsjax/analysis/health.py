@@ -96,17 +96,17 @@ def health_on(model: TrainedModel, images: np.ndarray) -> dict[str, dict[str, fl
         with_capsules = [name for name, call in calls.items() if isinstance(call.result, Capsules)]
         blocks = {name.partition("/")[0] for name in with_capsules if "/" in name}
         names[:] = [name for name in with_capsules if name not in blocks]
-        return task.decide(task.completed(output, images).scores), [calls[x].result for x in names]
+        return task.completed(output, images).scores, [calls[x].result for x in names]
 
     layers: dict[str, LayerHealth] = collections.defaultdict(LayerHealth)
     changed: dict[str, float] = collections.defaultdict(float)
-    at_once = _IMAGES_AT_ONCE if images.ndim == 4 else _VOLUMES_AT_ONCE
+    at_once = _IMAGES_AT_ONCE if images.ndim <= 4 else _VOLUMES_AT_ONCE
     for start in range(0, len(images), at_once):
         batch = images[start : start + at_once]
-        verdicts, results = run(model.variables, batch, -1)
+        scores, results = run(model.variables, batch, -1)
         for name, capsules in zip(names, results, strict=True):
             layers[name].add(capsules)
         for number, name in enumerate(routed):
-            differs = run(model.variables, batch, number)[0] != verdicts
+            differs = task.disagree(run(model.variables, batch, number)[0], scores)
             changed[name] += float(differs.mean()) * len(batch) / len(images)
     return {name: x.summary() | {"changed": changed.get(name)} for name, x in layers.items()}

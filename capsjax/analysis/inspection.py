@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from matplotlib.figure import Figure
 
 from capsjax.analysis import overlays
-from capsjax.analysis.drawing import flat, panels, short, show
+from capsjax.analysis.drawing import panels, short
+from capsjax.analysis.galleries import gallery_for
 from capsjax.data.dataset import Dataset, Split
 from capsjax.data.split import leaks
 from capsjax.data.split.division import divide
@@ -17,10 +18,11 @@ from capsjax.data.split.membership import SPLITS
 from capsjax.errors import InputError
 from capsjax.ops.counting import divide_up
 from capsjax.settings.keys import Data
-from capsjax.tasks.classification import Classification
+from capsjax.tasks.labelling import Labelling
 from capsjax.tasks.structures import Structures
+from capsjax.tasks.values import Values
 
-_SHEET_WIDTH = 12
+_SHEET_WIDTH, _MOST_SHOWN = 12, 48
 
 
 class Inspection(TypedDict):
@@ -30,6 +32,7 @@ class Inspection(TypedDict):
         counts, class_counts: of the data as it was given, by split.
         run_counts: those of a run on it, unless it cannot be trained on.
         foreground: the share of the masks' pixels that belong to a structure.
+        targets: for each of a regression's, its lowest, mean and highest value.
     """
 
     inspected: str
@@ -44,6 +47,7 @@ class Inspection(TypedDict):
     ranges: dict[str, tuple[float, float]]
     notes: list[str]
     copies: list[dict[str, Any]]
+    targets: NotRequired[dict[str, dict[str, float]]]
     modalities: NotRequired[Sequence[str]]
     foreground: NotRequired[float]
 
@@ -78,6 +82,11 @@ def inspect(dataset: Dataset, data: Data) -> tuple[Inspection, Dataset]:
     if isinstance(dataset.task, Structures):
         marked = sum(sum(counts[1:]) for counts in class_counts.values())
         facts["foreground"] = marked / sum(split.labels.nbytes for split in splits.values())
+    if isinstance(dataset.task, Values):
+        columns = np.concatenate([split.labels for split in splits.values()]).T
+        ends: dict[str, Any] = {"lowest": np.nanmin, "mean": np.nanmean, "highest": np.nanmax}
+        each = zip(dataset.class_names, columns, strict=True)
+        facts["targets"] = {x: {key: float(of(y)) for key, of in ends.items()} for x, y in each}
     return facts, run
 
 
@@ -86,26 +95,16 @@ def are_facts(record: object) -> bool:
 
 
 def contact_sheet(dataset: Dataset) -> Figure:
-    """Images as the model gets them, from each class in turn, with their labels or masks."""
+    """Cases as the model gets them, from each class in turn, with their labels or masks."""
     name = next(name for name in SPLITS if name in dataset.splits)
     split, task = dataset.splits[name], dataset.task
-    if not isinstance(task, Classification):
+    if not isinstance(task, Labelling):
         return _sheet_of_structures(split, name, dataset.class_names)
-    most, columns = 48, 8
-    tall, wide = split.images.usual_shape[-3:-1]
-    chosen = _from_each_in_turn(task.strata(split.labels), most)
-    rows, width = divide_up(len(chosen), columns), _SHEET_WIDTH / columns
-    height = width * np.clip(tall / wide, 0.3, 2) + 0.45
-    figure = Figure((_SHEET_WIDTH, height * rows))
-    figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.42 / height / rows, 0.06, 0.45 / (height - 0.45))
-    pixels, labels = _visible(flat(split.images[chosen])), split.labels[chosen]
-    for place, (number, image, label) in enumerate(zip(chosen, pixels, labels, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, place)
-        show(axes, image)
-        file = split.name_of(number, name).rpartition("/")[2]
-        lines = map(short, (", ".join(task.in_words(label)) or "nothing", file))
-        axes.set_title("\n".join(lines), size=8, pad=3, parse_math=False)
-    return figure
+    chosen = _from_each_in_turn(task.strata(split.labels), _MOST_SHOWN)
+    captions = [
+        (task.caption(split.labels[n]), _end_of(split.name_of(n, name))) for n in chosen
+    ]
+    return gallery_for(dataset.axes).sheet(split.images[chosen], captions, _SHEET_WIDTH)
 
 
 def _sheet_of_structures(split: Split, name: str, class_names: Sequence[str]) -> Figure:
@@ -123,6 +122,12 @@ def _sheet_of_structures(split: Split, name: str, class_names: Sequence[str]) ->
     return figure
 
 
+def _end_of(path: str) -> str:
+    """Names differ most at their ends."""
+    name = path.rpartition("/")[2]
+    return name if short(name) == name else f"…{name[-17:]}"
+
+
 def _range(split: Split) -> tuple[float, float]:
     lows, highs = zip(*((x.min(), x.max()) for x in split.images.chunks()), strict=True)
     return min(lows).item(), max(highs).item()
@@ -134,10 +139,3 @@ def _from_each_in_turn(strata: Int[np.ndarray, " count"], most: int) -> Int[np.n
     classes = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     in_turn = (x for turn in itertools.zip_longest(*classes) for x in turn if x is not None)
     return np.array(sorted(itertools.islice(in_turn, most), key=lambda x: (strata[x], x)))
-
-
-def _visible(images: np.ndarray) -> Float[np.ndarray, "count height width channels"]:
-    """All on one scale, so that an image on another stands out. Of many bands, the first three."""
-    images = images[..., :3].astype(np.float32)
-    low, high = min(images.min(), 0), images.max()
-    return np.asarray((images - low) / max(high - low, 1e-12))

@@ -23,6 +23,7 @@ from capsjax.messages import log, only_warnings, waiting
 from capsjax.runs.description import Description
 from capsjax.runs.folder import RunFolder
 from capsjax.settings.parsing import changed, values_of
+from capsjax.tasks.scales import scale_of
 from capsjax.tasks.tables import heading_of
 from capsjax.training.cross_validation import evaluation_of
 from capsjax.training.plan import Plan
@@ -124,7 +125,8 @@ def train_all(variants: Mapping[str, Variant], seeds: int) -> dict[str, list[Row
             raise InputError(
                 f"The test cases give {name} no {heading_of(deciding.name)} to compare."
             )
-        log.info(f"{name}, seed {seed}: {heading_of(deciding.name)} {deciding.mean.value:.2%}")
+        score = scale_of(deciding.name).text(deciding.mean.value)
+        log.info(f"{name}, seed {seed}: {heading_of(deciding.name)} {score}")
         seconds = result["steps"] * settings.batch_size / result["images_per_second"]
         cases = plan.dataset.source, *(x.tolist() for x in evaluation.roster[:2])
         facts = {"seconds": seconds, "folder": home.name, "test_cases": cases}

@@ -10,6 +10,7 @@ import numpy as np
 from capsjax.analysis import figures, findings, page
 from capsjax.analysis.health import health_on
 from capsjax.data.dataset import Split
+from capsjax.data.kinds import KINDS
 from capsjax.data.reading import SELECTORS
 from capsjax.inference.trained import TrainedModel
 from capsjax.messages import times, waiting
@@ -63,6 +64,7 @@ class Report:
         self._other_data, self._paths = other_data, paths
         run_to_show = model.description if paths else model.description.shareable()
         self._settings_to_show = run_to_show.settings
+        self._cases = KINDS[model.preprocessing.axes].cases
         self._first = model.first_member()
         self._history = RunFolder(run).members(model.description.settings)[0].path
         unseen = np.flatnonzero(evaluation.roster.folds <= max(evaluation.roster.folds.min(), 1))
@@ -72,7 +74,7 @@ class Report:
     def as_html(self) -> str:
         lead = (
             f"{self._test.role.capitalize()} {self._evaluation.summary()} "
-            + (f"The images are from {self._other_data}. " if self._other_data else "")
+            + (f"The {self._cases} are from {self._other_data}. " if self._other_data else "")
             + f"The pictures and diagnostics use {len(self._sample):,} of them"
             f"{', and the first fold' if len(self._model.members) > 1 else ''}. "
             "This page holds pictures of some cases, so share it only where those may go. "
@@ -114,7 +116,7 @@ class Report:
     def _findings(self) -> Iterator[str]:
         evaluation, count = self._evaluation, len(self._sample)
         if self._test.role != "test":
-            yield "The model has seen these images, so this is no test."
+            yield f"The model has seen these {self._cases}, so this is no test."
         yield from evaluation.findings()
         if evaluation.copies and evaluation.is_a_test:
             yield evaluation.task.describe_copies(evaluation.result())
@@ -125,16 +127,18 @@ class Report:
         model, record = self._model, self._model.members[0].record or {}
         facts = {
             "trained on": self._settings_to_show.data.source,
-            "scored on": self._other_data or "its own test images",
+            "scored on": self._other_data or f"its own test {self._cases}",
             "shape": times(model.preprocessing.shape),
-            "classes": f"{len(model.class_names):,}",
+            model.description.task.things: f"{len(model.class_names):,}",
             **{
-                f"{x} images": f"{len(record[x]):,}" for x in ("train", "validation") if x in record
+                f"{x} {self._cases}": f"{len(record[x]):,}"
+                for x in ("train", "validation")
+                if x in record
             },
-            "scored images": f"{len(self._test):,}",
+            f"scored {self._cases}": f"{len(self._test):,}",
             "independent groups among those": f"{self._evaluation.group_count:,}",
         }
-        reading = "Images of one group, and copies of one image, count as one group."
+        reading = "Cases of one group, and copies of one case, count as one group."
         if self._test.folds is not None:
             reading += (
                 f" Each image is scored by the one of {len(model.members)} folds that never saw it."
@@ -144,7 +148,7 @@ class Report:
 
     def _training(self) -> Section:
         reading = (
-            "If validation lags far behind training, the model is learning the images by heart."
+            "If validation lags far behind training, the model is learning the cases by heart."
         )
         return Section("training", "Training", reading, figures.plot_curves(self._history))
 

@@ -58,12 +58,25 @@ def robustness(
     """
     amounts = {"rotation": rotation, "shift": shift, "scale": scale, "noise": noise}
     require_sound(amounts)
+    require_robustness(model)
     curves: dict[str, dict[float, float]] = {}
     for name, amount, evaluation in evaluations(
         model, model.view.as_split(images, labels), amounts
     ):
         curves.setdefault(name, {})[amount] = evaluation.headline
     return curves
+
+
+def has_robustness(model: TrainedModel) -> bool:
+    return model.description.task.survives_augmentation and model.preprocessing.axes > 1
+
+
+def require_robustness(model: TrainedModel) -> None:
+    if not has_robustness(model):
+        raise InputError(
+            "Robustness is measured on images and volumes with classes or masks. A signal cannot "
+            "be turned, and moving an image may change a regression's target."
+        )
 
 
 def require_sound(amounts: Amounts) -> None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from capsjax.analysis.drawing import panels
-from capsjax.analysis.robustness import UNITS, Amounts, evaluations
+from capsjax.analysis.robustness import UNITS, Amounts, evaluations, require_robustness
 from capsjax.analysis.verdicts import Measured, are_rows
 from capsjax.data.dataset import Split
 from capsjax.errors import InputError
@@ -43,7 +43,8 @@ def tests_of(
 
     def opened(path: Path) -> Test:
         with waiting(f"Reading {path}", has_a_bar=True):
-            whole = (model := load(path)).test_split(data, False, **flags)
+            require_robustness(model := load(path))
+            whole = model.test_split(data, False, **flags)
             if whole.role != "test":
                 raise InputError(f"{path} has seen these images. Pass --data with new ones.")
             split = whole.take(_sample(model.description.task.strata(whole.labels), count))
@@ -117,7 +118,7 @@ def table(record: Record) -> Table:
     for change, by_run in _curves(record).items():
         runs = list(by_run)
         for amount in by_run[runs[0]]:
-            scores = (Cell.in_percent(curve[amount], ".1f") for curve in by_run.values())
+            scores = (Cell.of_estimate(curve[amount], ".1f", 100) for curve in by_run.values())
             rows.append([Cell.of(change), Cell.of(amount, ".3g"), *scores])
     return Table(["change", "amount", *runs], rows)
 

@@ -12,6 +12,7 @@ from scipy import stats
 from capsjax.errors import InputError
 from capsjax.tasks.estimates import Estimate, Mean, for_json
 from capsjax.tasks.evaluation import Evaluation
+from capsjax.tasks.scales import SHARE, Scale, scale_of
 from capsjax.tasks.tables import Cell, Table, heading_of
 
 BASELINE = "uniform"
@@ -27,6 +28,7 @@ class Measured(NamedTuple):
 
     seeds: Sequence[Mean]
     span: float = 1
+    scale: Scale = SHARE
 
     @property
     def values(self) -> Float[np.ndarray, " seeds"]:
@@ -34,9 +36,9 @@ class Measured(NamedTuple):
 
     def estimate(self) -> Estimate:
         """Over both the seeds and the choice of test cases."""
-        value, low, high = Mean.over(self.seeds).estimate()
+        value, low, high = self.scale.estimate(Mean.over(self.seeds))
         below, above = np.hypot([value - low, high - value], _half_width_of(self.values, _RISK))
-        return Estimate(value, *np.clip([value - below, value + above], 0, 1).tolist())
+        return Estimate(value, *np.clip([value - below, value + above], 0, self.scale.top).tolist())
 
     def against(self, other: "Measured", risk: float, is_paired: bool = True) -> "Difference":
         """The `risk` is the chance that the interval misses. Unpaired, their test cases differ."""
@@ -56,7 +58,7 @@ class Measured(NamedTuple):
         from_the_cases = stats.t.isf(risk / 2, groups - 1) * variance**0.5
         half = float(np.hypot(from_the_cases, _half_width_of(self.values - other.values, risk)))
         if abs(gain) > half:
-            return Difference(gain, half, "better" if gain > 0 else "worse")
+            return Difference(gain, half, "better" if self.scale.sign * gain > 0 else "worse")
         return Difference(
             gain, half, "too few seeds" if abs(gain) > from_the_cases else "within noise"
         )
@@ -108,7 +110,7 @@ def _summarised(
 
     def measured(name: str) -> Measured:
         each = [x["deciding"] for x in results[name]]
-        return Measured([x.mean for x in each], max(x.span for x in each))
+        return Measured([x.mean for x in each], max(x.span for x in each), scale_of(each[0].name))
 
     def against(name: str, key: str) -> Row:
         keys, other = (key, f"{key}_interval", _DIFFERENCES[key][0]), references.get(key)
@@ -121,12 +123,19 @@ def _summarised(
 
     rows = []
     for name, runs in results.items():
-        deciding, accuracies = runs[0]["deciding"], [x["test_accuracy"] for x in runs]
-        accuracy, score = Estimate(float(np.mean(accuracies))), measured(name).estimate()
+        deciding, accuracies = runs[0]["deciding"], [x.get("test_accuracy") for x in runs]
+        accuracy, score = (
+            Estimate(float(np.array(accuracies, float).mean())),
+            measured(name).estimate(),
+        )
         if runs[0]["mean_accuracy"]:
             accuracy = Measured([x["mean_accuracy"] for x in runs]).estimate()
         score = Estimate(score.value) if deciding.is_biased else score
-        row = {"variant": name, "accuracy": accuracy.value, "interval": _longer_arm(accuracy)}
+        row = {
+            "variant": name,
+            "accuracy": for_json(accuracy.value),
+            "interval": _longer_arm(accuracy),
+        }
         row |= {"measure": deciding.name, "score": score.value}
         row |= {"score_low": for_json(score.low), "score_high": for_json(score.high)}
         row |= {"score_interval": _longer_arm(score), "scores": measured(name).values.tolist()}
@@ -155,24 +164,32 @@ def are_rows(record: object) -> bool:
 
 
 def table(rows: Sequence[Row]) -> Table:
+    scale = scale_of(rows[0]["measure"])
+    factor, style = scale.factor, scale.style(rows[0]["score"])
+
     def spread(gain: float | None, half: float | None) -> Cell:
         if gain is None:
             return Cell("", ("", "", ""))
-        if half is None or half >= 1:  # Such an interval rules nothing out.
-            return Cell(f"{100 * gain:+.2f}", (100 * gain, "", ""))
-        ends = np.clip([gain - half, gain + half], -1, 1)
-        return Cell(f"{100 * gain:+.2f} ± {100 * half:.2f}", (100 * gain, *(100 * ends).tolist()))
+        text = f"{factor * gain:+{style}}"
+        if half is None or half >= scale.top:  # Such an interval rules nothing out.
+            return Cell(text, (factor * gain, "", ""))
+        ends = factor * np.clip([gain - half, gain + half], -scale.top, scale.top)
+        return Cell(f"{text} ± {factor * half:{style}}", (factor * gain, *ends.tolist()))
 
     def column(key: str, style: str, unit: float = 1) -> list[Cell]:
         return [Cell.of(row[key] if unit == 1 else row[key] / unit, style) for row in rows]
 
-    scores = [Cell.in_percent(_score_of(row), ".2f") for row in rows]
-    columns = {"variant": column("variant", ""), f"{heading_of(rows[0]['measure'])}, %": scores}
+    scores = [Cell.of_estimate(_score_of(row), style, factor) for row in rows]
+    columns = {
+        "variant": column("variant", ""),
+        heading_of(rows[0]["measure"]) + scale.unit: scores,
+    }
     for key, other in _references(rows).items():
         verdict, heading = _DIFFERENCES[key]
         columns[f"against {other}"] = [spread(x[key], x[f"{key}_interval"]) for x in rows]
         columns[heading] = [Cell.of(row[verdict] or "") for row in rows]
-    columns |= {"AUC": column("auc", ".3f"), "seconds": column("seconds", ".0f")}
+    columns |= {"AUC": column("auc", ".3f")} if scale is SHARE else {}
+    columns |= {"seconds": column("seconds", ".0f")}
     columns |= {"MiB": column("memory_gib", ".0f", 1 / 1024), "weights": column("weights", ",")}
     return Table.of(columns | {"MFLOPs": column("flops", ",.2f", 1e6)})
 
@@ -184,6 +201,7 @@ def _references(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def plot(rows: Sequence[Row]) -> Figure:
+    scale = scale_of(rows[0]["measure"])
     width = 7.2 + 0.09 * max(len(row["variant"]) for row in rows)
     figure = Figure((width, 1.2 + 0.35 * len(rows)), layout="constrained")
     score, *differences = figure.subplots(1, 1 + len(references := _references(rows)), sharey=True)
@@ -193,14 +211,17 @@ def plot(rows: Sequence[Row]) -> Figure:
     )
     score.set_xlabel(heading_of(rows[0]["measure"]))
     for axes, (key, other) in zip(differences, references.items(), strict=True):
-        means, halves = 100 * np.array([(x[key], x[f"{key}_interval"]) for x in rows], float).T
+        means, halves = (
+            scale.factor * np.array([(x[key], x[f"{key}_interval"]) for x in rows], float).T
+        )
         axes.errorbar(means, range(len(rows)), xerr=halves, fmt="o", capsize=3)
-        axes.set_xlabel(f"points over {other}")
-        axes.set_xlim(*np.clip(axes.get_xlim(), -100, 100))
+        axes.set_xlabel(f"{scale.lead} {other}")
+        axes.set_xlim(*np.clip(axes.get_xlim(), *np.array([-1, 1]) * scale.factor * scale.top))
         axes.axvline(0, color="grey", linestyle=":")
     for axes in figure.axes:
         axes.locator_params("x", nbins=4)
-    score.xaxis.set_major_formatter(PercentFormatter(1))
+    if scale is SHARE:
+        score.xaxis.set_major_formatter(PercentFormatter(1))
     score.set_yticks(range(len(rows)), [row["variant"] for row in rows], parse_math=False)
     score.set_ylim(len(rows) - 0.5, -0.5)
     return figure

@@ -105,7 +105,7 @@ def _configured(
     # Data that has both classes and masks is compared on its classes, unless a flag says masks.
     on_masks = data.masks or data.classes or data.foreground or data.void or data.within
     dataset = preparer_of(data.source).load(Reading.of(data), TASKS if on_masks else Model.tasks)
-    return recipe.configure(options, dataset.task.recipe)
+    return recipe.configure(options, dataset.recipe)
 
 
 def _show(rows: list["Row"], output: "Results") -> None:
@@ -114,7 +114,7 @@ def _show(rows: list["Row"], output: "Results") -> None:
     print(f"\n{paper_files.as_markdown(table := verdicts.table(rows))}")
     print(
         f"The 95% intervals are over {len(rows[0]['scores'])} paired seeds and the choice of "
-        f"{rows[0]['test_count']:,} test images. Those with ± hold all together."
+        f"{rows[0]['test_count']:,} test cases. Those with ± hold all together."
     )
     if others := [row["variant"] for row in rows if not row["is_paired"]]:
         print(f"On other test images than the first, and so less sure: {'; '.join(others)}.")

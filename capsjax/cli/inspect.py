@@ -14,6 +14,7 @@ from tabulate import tabulate
 from capsjax.cli import recipe
 from capsjax.data import list_file
 from capsjax.data.find.walk import require_apart_from_the_data
+from capsjax.data.kinds import KINDS
 from capsjax.data.reading import Reading, flags
 from capsjax.data.sources import load_dataset
 from capsjax.errors import InputError
@@ -78,24 +79,31 @@ def run(options: argparse.Namespace) -> None:
 
 def _in_words(facts: "Inspection") -> Iterator[str]:
     low, high = (pick(x[n] for x in facts["ranges"].values()) for n, pick in enumerate((min, max)))
-    shape = times(facts["shape"])
+    shape, cases = times(facts["shape"]), KINDS[len(facts["shape"]) - 1].cases
     how = (
         "Each keeps its size. The median is"
-        if facts["task"] == "structures"
+        if facts["task"] == "structures" or cases == "signals"
         else "They are read as"
     )
-    yield printable(f"{facts['inspected']}: {_by_split(facts['counts'])}.")
+    yield printable(f"{facts['inspected']}: {_by_split(facts['counts'], cases)}.")
     yield f"{how} {shape} {facts['dtype']}, with values from {low:g} to {high:g}."
     if sizes := [f"{times(sides)} ({count:,})" for *sides, count in facts["sizes"]]:
         yield f"The files have {len(sizes):,} size{'s' * (len(sizes) > 1)}: {abridged(sizes)}"
-    yield f"\n{_classes(facts)}\n"
+    yield f"\n{_targets(facts) if 'targets' in facts else _classes(facts)}\n"
     yield from map(printable, facts["notes"])
     if facts["run_counts"]:
-        yield f"A run would have {_by_split(facts['run_counts'])}."
+        yield f"A run would have {_by_split(facts['run_counts'], cases)}."
 
 
-def _by_split(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) + " images"
+def _by_split(counts: Mapping[str, int], cases: str) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items()) + f" {cases}"
+
+
+def _targets(facts: "Inspection") -> str:
+    each = zip(facts["targets"].items(), *facts["class_counts"].values(), strict=True)
+    rows = [[printable(name), *counts, *ends.values()] for (name, ends), *counts in each]
+    headings = ["target", *facts["class_counts"], "lowest", "mean", "highest"]
+    return tabulate(rows, headings, disable_numparse=[0])
 
 
 def _classes(facts: "Inspection") -> str:

@@ -1,4 +1,4 @@
-"""Classify images or scans, or find their masks."""
+"""Give the classes, values or masks of images, scans or signals."""
 
 import argparse
 from pathlib import Path
@@ -15,7 +15,9 @@ from capsjax.tasks.structures import Structures
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder, a .safetensors file, or cifar10")
-    parser.add_argument("paths", nargs="+", help="image files or scans, and folders of them")
+    parser.add_argument(
+        "paths", nargs="+", help="image files, scans or signals, and folders of them"
+    )
     parser.add_argument("--output", help="a .csv file; for masks, a folder (default: masks)")
     parser.add_argument("--skip-unreadable", action="store_true")
     parser.add_argument(
@@ -40,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"Wrote {count:,} masks to {folder}.")
         return
     scored = model.view.scores_of_cases(model.scorer(), cases)
-    results = ((x.files.entry.path, converted(y[None])[0]) for x, y in scored if x.files)
+    results = ((x.files.entry.name, converted(y[None])[0]) for x, y in scored if x.files)
     if output:
         if output.suffix.lower() != ".csv":
             raise InputError(f"--output must name a .csv file, not {output}.")
@@ -48,7 +50,8 @@ def run(options: argparse.Namespace) -> None:
             count = predictions.write_csv(output, model, results)
         print(f"Wrote {count:,} rows to {output}.")
     else:
-        rows = [(str(x), predictions.verdict(model, y), f"{y.max():.3f}") for x, y in results]
-        cells = [list(map(printable, row)) for row in rows]
-        headings = "path", "class", "probability" if options.probabilities else "score"
+        rows = [(x, model.labelling("Predictions").in_brief(y)) for x, y in results]
+        cells = [list(map(printable, (name, *brief.values()))) for name, brief in rows]
+        headings = ["path", *map(printable, rows[0][1])]
+        headings[-1] = "probability" if options.probabilities else headings[-1]
         print(tabulate(cells, headings, disable_numparse=True))

@@ -6,6 +6,7 @@ _HELP = {
     "images": "a template such as '{label}/*.png', a folder, a pattern, a column or an array",
     "masks": "the same for masks, such as 'drawn/{structure}/{case}.png', or a COCO file",
     "label": "a column, an array, a list's name, the word folder, or a pattern in the paths",
+    "target": "the same for numbers to predict, in a regression; commas join several columns",
     "foreground": "the values or colours of a mask to merge: all, or such as 1,3 or '#ff0000'",
     "within": "the files that mark where masks are measured, such as a field of view; or none",
     "group": "what must stay in one split: a column, folder, a pattern in the paths, or none",
@@ -15,7 +16,7 @@ _FOR_TRAINING = {
     "classes": "the values of a mask to keep apart: all, or such as 1=liver,2=tumour",
     "void": "the values of a mask that are neither learned nor measured, or none",
     "modality": "CT, MR or RAW, for all channels of a scan or for each",
-    "axes": "2 for images and 3 for volumes, where the data could be either",
+    "axes": "1 for signals, 2 for images and 3 for volumes, where the data does not show which",
 }
 FLAGS = (*_HELP, *_FOR_TRAINING)
 

@@ -12,6 +12,7 @@ from capsjax.messages import waiting
 from capsjax.outputs import require_replaceable
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.structure_evaluation import StructureEvaluation
+from capsjax.tasks.value_evaluation import ValueEvaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
     from capsjax.analysis.class_report import ClassReport
     from capsjax.analysis.report import Report, is_report
     from capsjax.analysis.structures_report import StructuresReport
+    from capsjax.analysis.values_report import ValuesReport
 
     path = local_path(options.run)
     if options.output and local_path(options.output).suffix.lower() not in (".html", ".htm"):
@@ -47,6 +49,7 @@ def run(options: argparse.Namespace) -> None:
     kinds: dict[type, type[Report]] = {
         ClassEvaluation: ClassReport,
         StructureEvaluation: StructuresReport,
+        ValueEvaluation: ValuesReport,
     }
     report = kinds.get(type(evaluation), Report)(
         model, path, test, evaluation, other_data, options.paths

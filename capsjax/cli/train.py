@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
         preparer = Preparer(settings.data.source)
     else:
         preparer = Preparer((data := recipe.data_asked_for(options)).source)
-        settings = recipe.configure(options, preparer.load(Reading.of(data)).task.recipe)
+        settings = recipe.configure(options, preparer.load(Reading.of(data)).recipe)
     train(settings, preparer, folder)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt64
 
+from capsjax.data.kinds import KINDS, Kind
 from capsjax.data.links import linked
 from capsjax.rows import LazyArrays, Rows
 from capsjax.tasks.evaluation import Roster
@@ -21,7 +22,8 @@ class Scanning(NamedTuple):
     Attributes:
         modalities: for each channel, "CT", "MR" or "RAW".
         contrasts: if a case has a file for each channel, their names.
-        spacing: the one to which all volumes were brought, if they were.
+        spacing: the one to which all volumes were brought, if they were. Sound has the seconds
+            between its samples.
         window: for CT images, the Hounsfield units that get most of the greys.
         is_plain: headers count as they stand, with no padding or window, as a model of format 7
             or less has learned them.
@@ -159,8 +161,16 @@ class Dataset:
 
     @property
     def axes(self) -> int:
-        """2 for images, and 3 for volumes."""
         return self.some_images.ndim - 2
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.axes]
+
+    @property
+    def recipe(self) -> str:
+        """The config that trains it if the user names none."""
+        return self.kind.recipe or self.task.recipe
 
     @property
     def has_one_shape(self) -> bool:

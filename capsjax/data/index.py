@@ -1,8 +1,22 @@
 """A row for each case: its files, labels or masks, group and split. Every layout ends here."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+
+from capsjax.tasks.numbers import Told
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Row:
+    """A signal on one line of a table, or why that line is none."""
+
+    line: int
+    samples: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    fault: str = ""
 
 
 class Entry(NamedTuple):
@@ -10,6 +24,8 @@ class Entry(NamedTuple):
 
     Attributes:
         structures: if each mask shows one, its name.
+        targets: in a regression, the text of each value, in place of `labels`.
+        row: the case itself, if its file holds many.
     """
 
     path: Path
@@ -20,6 +36,12 @@ class Entry(NamedTuple):
     other_channels: tuple[Path, ...] = ()
     within: tuple[Path, ...] = ()
     structures: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    row: Row | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:{self.row.line}" if self.row else str(self.path)
 
     @property
     def channels(self) -> tuple[Path, ...]:
@@ -55,6 +77,9 @@ class Index(NamedTuple):
         identities: for a column of patients or the like, by its heading, the value of each image.
         sources: the lists and other such files that it was made from.
         grouped_by: if the groups are a guess, what they go by.
+        labels_in: the `--label` that finds the labels.
+        target_names: those of the entries' `targets`.
+        told: what the files say that their labels are.
     """
 
     entries: list[Entry]
@@ -66,3 +91,6 @@ class Index(NamedTuple):
     identities: Mapping[str, Mapping[Path, str]] = {}
     grouped_by: str = ""
     sources: tuple[Path, ...] = ()
+    labels_in: str = "folder"
+    target_names: tuple[str, ...] = ()
+    told: Told = Told.NOTHING

@@ -9,12 +9,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from capsjax.data.dataset import Dataset, Split
+from capsjax.data.find.amounts import numbers_of
 from capsjax.data.index import Entry
 from capsjax.data.reading import Reading, flags
 from capsjax.data.split.membership import SPLITS
 from capsjax.errors import InputError
 from capsjax.files import cache_folder, replacing
 from capsjax.outputs import write_table
+from capsjax.tasks.numbers import are_fractions, may_be_either
+from capsjax.tasks.values import Values
 
 _KEPT_FLAGS = ("foreground", "classes", "void", "modality", "axes")
 
@@ -23,8 +26,8 @@ def write_list(path: Path, dataset: Dataset) -> int:
     """Paths start at the list's folder. A file that is there is never replaced by another list.
 
     Files that were unpacked or drawn into the cache are copied beside it, so that it lasts."""
-    if any(split.entries is None for split in dataset.splits.values()):
-        raise InputError(f"--list is for image files and scans, and {dataset.source} has none.")
+    if any(x.entries is None or any(y.row for y in x.entries) for x in dataset.splits.values()):
+        raise InputError(f"--list is for cases that are files, and {dataset.source} has none.")
     home, cache = path.resolve().parent, cache_folder("data").resolve()
     copies: dict[Path, Path] = {}
 
@@ -39,12 +42,12 @@ def write_list(path: Path, dataset: Dataset) -> int:
         relative = (Path(os.path.relpath(lasting(file), home)).as_posix() for file in files)
         return "|".join(x if x.startswith("../") else f"./{x}" for x in relative)
 
-    def row(entry: Entry, group: str, split: str) -> dict[str, str]:
-        truth = (
-            {"mask": cell(entry.masks)}
-            if entry.masks
-            else {"label": "|".join(sorted(entry.labels))}
-        )
+    def row(entry: Entry, group: str, split: str) -> dict[str, object]:
+        truth: dict[str, object] = {"label": "|".join(sorted(entry.labels))}
+        if entry.masks:
+            truth = {"mask": cell(entry.masks)}
+        elif entry.targets:
+            truth = dict(zip(dataset.class_names, map(float, entry.targets), strict=True))
         structures = {"structure": "|".join(entry.structures)} if entry.structures else {}
         within = {"within": cell(entry.within)} if entry.within else {}
         return (
@@ -77,7 +80,12 @@ def write_list(path: Path, dataset: Dataset) -> int:
 def flags_to_read_it(dataset: Dataset, reading: Reading) -> list[str]:
     """A list says where the files are, and not what their values mean or how they are sized."""
     typed = [flags(**{x: str(getattr(reading, x))}) for x in _KEPT_FLAGS if getattr(reading, x)]
+    if isinstance(dataset.task, Values):
+        return [*typed, flags(target=",".join(dataset.class_names))]
     class_names = set(dataset.class_names)
+    found = numbers_of(dataset.class_names * 2)
+    if are_fractions(found) or may_be_either(found):
+        typed.append("--label=label")
     if any(";" in x or class_names > set(re.split("[, ]+", x)) - {x} > set() for x in class_names):
         typed.append("--config.data.label_separator='|'")
     return typed

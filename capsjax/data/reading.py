@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self, TypeVar
 from capsjax.data.dataset import Scanning
 from capsjax.errors import InputError
 from capsjax.settings.keys import Data
+from capsjax.tasks.numbers import Told
 
 T = TypeVar("T")
 
-SELECTORS = ("images", "masks", "label", "within")  # The keys that may name files.
+SELECTORS = ("images", "masks", "label", "target", "within")  # The keys that may name files.
 
 
 class ForModel(NamedTuple):
@@ -21,6 +22,7 @@ class ForModel(NamedTuple):
     class_names: tuple[str, ...] = ()
     axes: int | None = None
     scanning: Scanning | None = None
+    told: Told = Told.NOTHING
 
 
 class Reading(NamedTuple):
@@ -33,6 +35,7 @@ class Reading(NamedTuple):
     images: str = ""
     masks: str = ""
     label: str = ""
+    target: str = ""
     foreground: str = ""
     label_separator: str = ""
     classes: str = ""
@@ -46,6 +49,12 @@ class Reading(NamedTuple):
     @classmethod
     def of(cls, data: Data) -> Self:
         return cls(**data.model_dump(include=set(cls._fields)))
+
+    @property
+    def told(self) -> Told:
+        if self.target:
+            return Told.VALUES
+        return Told.LABELS if self.label and self.model.told is Told.NOTHING else self.model.told
 
     def with_flags(self, values: Mapping[str, Any]) -> Self:
         return self._replace(**values)

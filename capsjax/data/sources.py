@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from capsjax import names
 from capsjax.data import boxes
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.find import archives, list_text, records
+from capsjax.data.find import amounts, archives, list_text, records, signal_rows
 from capsjax.data.find.folders import index_of_folder
 from capsjax.data.find.groups import with_groups
 from capsjax.data.find.list_index import index_of_list
@@ -24,6 +24,7 @@ from capsjax.data.find.tree import File, Tree, kinds
 from capsjax.data.formats import sheets, suffixes
 from capsjax.data.formats.scan_files import is_named_as_a_scan
 from capsjax.data.index import Index
+from capsjax.data.kinds import KINDS
 from capsjax.data.read.arrays import IN_MEMORY, read_arrays, read_npz
 from capsjax.data.read.decoding import read_index
 from capsjax.data.read.pixel_rows import has_labelled_pixels, read_pixel_rows
@@ -44,7 +45,7 @@ WITHHELD = "data that is not named"  # What a model that is handed on has in pla
 _GENERATED = {"shapes": generate_shapes, "shape_masks": generate_masks}
 STANDARD = (*_GENERATED, *official.OFFICIAL, *digits.RECIPES, *norb.FAMILIAR)
 _ACCEPTED = (
-    "Use class folders, images or scans with masks, a list, Parquet files, an .npz file, "
+    "Use class folders, images or scans with masks, a list, Parquet files, an .npz file, signals, "
     f"a zip or tar archive, a prepared TFDS data set, or one of: {', '.join(STANDARD)}."
 )
 _HOLD_A_DATA_SET = (".npz", *archives.SUFFIXES)
@@ -63,6 +64,10 @@ def load_dataset(
         reading = reading._replace(within="")
     if reading.masks and reading.label:
         raise InputError("--masks and --label each say what to learn. Give one of them.")
+    if reading.target and (reading.masks or reading.label):
+        other = "masks" if reading.masks else "label"
+        raise InputError(f"--target and --{other} each say what to learn. Give one of them.")
+    reading = reading._replace(label=reading.label or reading.target)  # It is found as labels are.
     if isinstance(source, str | os.PathLike):
         dataset = _find(os.fspath(source), reading, tasks)
     elif isinstance(source, Mapping):
@@ -72,18 +77,21 @@ def load_dataset(
     else:
         raise InputError("data must be a path, (images, labels), or arrays by names like x_train.")
     _require_the_flags_to_apply(dataset, reading)
+    if reading.target:
+        selectors = {x: y for x, y in dataset.selectors.items() if x != "label"}
+        dataset = dataclasses.replace(dataset, selectors=selectors)
     if reading.group == "none":
         dataset = dataset.without_groups()
     elif reading.group and all(split.groups is None for split in dataset.splits.values()):
         raise InputError("--group is for folders and lists. Give arrays a groups_train instead.")
     if dataset.is_grouped and not dataset.is_standard:
         dataset = dataclasses.replace(dataset, notes=(*dataset.notes, _of_groups(dataset, reading)))
-    return dataset if dataset.resizes else _resized(dataset, reading)
+    return dataset if dataset.resizes or dataset.axes == 1 else _resized(dataset, reading)
 
 
 def _of_groups(dataset: Dataset, reading: Reading) -> str:
     groups = collections.Counter(dataset.groups.tolist())
-    stay = f"The images of each of {len(groups):,} groups stay together"
+    stay = f"The {dataset.kind.cases} of each of {len(groups):,} groups stay together"
     if not dataset.grouped_by:
         by = flags(group=reading.group) if reading.group else "the groups that the data gives"
         return f"{stay}, by {by}."
@@ -95,13 +103,15 @@ def _of_groups(dataset: Dataset, reading: Reading) -> str:
 
 
 def _require_the_flags_to_apply(dataset: Dataset, reading: Reading) -> None:
-    if reading.axes not in (None, dataset.axes):
-        has, lacks = ("images", "volumes") if dataset.axes == 2 else ("volumes", "images")
+    if reading.axes and reading.axes != dataset.axes:
+        has, lacks = dataset.kind.plural, KINDS[reading.axes].plural
         raise InputError(f"{dataset.source} has {has}, and {lacks} are asked for.")
     has_masks = isinstance(dataset.task, Structures)
     for flag in ("foreground", "classes", "void", "within"):
         if getattr(reading, flag) and not has_masks:
-            raise InputError(f"--{flag} is for masks, and {dataset.source} was read as classes.")
+            raise InputError(
+                f"--{flag} is for masks, and {dataset.source} was read as {dataset.task.things}."
+            )
     if reading.within and all(split.paths is None for split in dataset.splits.values()):
         raise InputError("--within is for files. In arrays, give the outside a value for --void.")
     if reading.modality and not dataset.scanning.modalities:
@@ -148,11 +158,8 @@ def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str])
         return read_npz(path, reading)
     if path.is_file() and sheets.holds_images(path):
         return _of_a_list(records.unpacked(path, [File(path, ())]), source, reading, tasks)
-    if path.is_file() and path.suffix.lower() in list_text.SUFFIXES:
-        if not (found := read_pixel_rows(path, reading.label)):
-            return _of_a_list(path, source, reading, tasks)
-        dataset = read_arrays(found[0], str(path), reading._replace(label=""))
-        return dataclasses.replace(dataset, account=found[1:])
+    if path.is_file() and path.suffix.lower() in (*list_text.SUFFIXES, ".ts"):
+        return _of_a_text(path, source, reading, tasks)
     if prepared := standard.find_prepared(path):
         _require_no_selectors(str(source), reading)
         return standard.load_prepared(prepared, reading)
@@ -169,6 +176,27 @@ def _at_path(path: Path, source: Path, reading: Reading, tasks: Collection[str])
     if inside := _at_path(folder := archives.unpacked(path), source, reading, tasks):
         return inside
     raise _not_a_data_set(folder, str(source))
+
+
+def _of_a_text(path: Path, source: Path, reading: Reading, tasks: Collection[str]) -> Dataset:
+    """Its lines may hold images, name them, or hold signals."""
+    if reading.axes != 1 and (found := read_pixel_rows(path, reading.label, reading.told)):
+        arrays, heading, account = found
+        bare = reading._replace(label="", model=reading.model._replace(told=reading.told))
+        return dataclasses.replace(
+            read_arrays(arrays, str(path), bare, heading), account=(account,)
+        )
+    if not signal_rows.is_a_table(path, reading.axes):
+        return _of_a_list(path, source, reading, tasks)
+    if path.suffix.lower() != ".ts" and not reading.axes and Tree.of(path.parent).images:
+        with contextlib.suppress(list_text.NotAList):  # It may give measurements of images.
+            return _of_a_list(path, source, reading, tasks)
+    return _of_tables(signal_rows.with_its_other_splits(path), path.parent, source, reading)
+
+
+def _of_tables(paths: Sequence[Path], root: Path, source: Path, reading: Reading) -> Dataset:
+    index = amounts.settled(signal_rows.index_of_tables(paths, reading), reading)
+    return read_index(index, root, source, reading)
 
 
 def _folder_of(reading: Reading) -> str:
@@ -188,10 +216,14 @@ def _of_a_folder(
         return _of_a_list(records.unpacked(path, shards), source, reading, tasks)
     templates = {x: plain.anchored(y) for x in SELECTORS if is_template(y := getattr(reading, x))}
     tree = tree_of(plain, reading := reading.with_flags(templates))
+    is_bare = len(tree.images) <= MOST_PREVIEWS and not (tree.volumes or reading.images)
+    if is_bare and (tables := signal_rows.tables_in(tree, reading.axes)):
+        return _of_tables(tables, path, source, reading)
     if not (tree.images or reading.images):
         return None
     selectors = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}
-    reading = reading._replace(axes=2) if tree.reopen and not tree.volumes else reading
+    are_slices = tree.reopen and not (tree.volumes or tree.has_signals)
+    reading = reading._replace(axes=2) if are_slices else reading
     return _of_files(
         functools.partial(index_of_folder, tree), path, source, reading, selectors, tasks
     )
@@ -221,15 +253,15 @@ def _of_files(
     index = find(reading := reading.with_flags(selectors))
     if index.classes_in and not Structures.suits(tasks):
         index = find(reading._replace(label=index.classes_in))
-    index = index if reading.group else with_groups(index)
+    index = amounts.settled(index if reading.group else with_groups(index), reading)
     return dataclasses.replace(read_index(index, root, source, reading), selectors=selectors)
 
 
 def _require_no_selectors(source: str, reading: Reading) -> None:
     if reading.images or reading.masks or reading.label:
         raise InputError(
-            f"{source} has its own labels. Leave out --images, --masks and --label, or name your "
-            "own data with --data."
+            f"{source} has its own labels. Leave out --images, --masks, --label and --target, or "
+            "name your own data with --data."
         )
 
 

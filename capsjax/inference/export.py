@@ -13,7 +13,7 @@ import jax
 import jax.export
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from capsjax.errors import InputError, look_up
 from capsjax.files import local_path, replacing
@@ -21,6 +21,7 @@ from capsjax.inference.trained import TrainedModel
 from capsjax.ops.forms import use_forms
 from capsjax.outputs import require_replaceable
 from capsjax.runs import model_file
+from capsjax.runs.description import Description
 
 _LARGEST_PROGRAM = 2 * 10**9  # Bytes. Protobuf and FlatBuffers both end at 2³¹.
 _ONNX_TOLERANCE = 0.01
@@ -77,16 +78,15 @@ def export(
 
 def _scores(model: TrainedModel, for_each: Callable[[Score], Score]) -> Score:
     """For a batch of any size. A model that must know the size is run on one image at a time."""
-    module, task = model.module.clone(dtype=None), model.description.task
-    members = [
-        (jax.tree.map(np.asarray, x.variables), x.description.preprocessing) for x in model.members
-    ]
+    module = model.module.clone(dtype=None)
+    members = [(jax.tree.map(np.asarray, x.variables), x.description) for x in model.members]
+
+    def of_one(run: Description, variables: PyTree, images: Array) -> Array:
+        output = module.apply(variables, run.preprocessing(images))
+        return run.task.unscaled(run.task.completed(output, images).scores)
 
     def of_a_batch(images: Float[Array, "batch height width channels"]) -> Array:
-        first, *rest = (
-            task.completed(module.apply(variables, scale(images)), images).scores
-            for variables, scale in members
-        )
+        first, *rest = (of_one(run, variables, images) for variables, run in members)
         return sum(rest, first) / len(members) if rest else first
 
     try:
@@ -166,12 +166,14 @@ def _onnx(model: TrainedModel) -> bytes:
     del graph.graph.value_info[:]  # The converter leaves some of these shapes out of date.
     encoded = graph.SerializeToString()
     # A user's own model or rule may hold operations that the converter gets wrong.
-    images = np.random.default_rng(0).uniform(0, 1, (3, *shape)).astype(np.float32)
+    low, high = model.preprocessing.range_of_floats
+    images = np.random.default_rng(0).uniform(low, high, (3, *shape)).astype(np.float32)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # Errors only. It warns of each unused constant.
     session = onnxruntime.InferenceSession(encoded, options, providers=["CPUExecutionProvider"])
     with jax.default_matmul_precision("highest"):
-        error = np.abs(session.run(None, {"images": images})[0] - jax.jit(scores)(images)).max()
+        both = session.run(None, {"images": images})[0], np.asarray(jax.jit(scores)(images))
+    error = abs(np.subtract(*map(model.description.task.scaled, both))).max()
     if not error < _ONNX_TOLERANCE:
         raise InputError(f"In ONNX this model's scores are off by {error:.2g}. Use .stablehlo.")
     return encoded

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from capsjax.data.find.inputs import index_of_inputs
 from capsjax.data.index import Index
+from capsjax.data.kinds import KINDS
 from capsjax.data.read.case import Case, CaseFiles, read_case
 from capsjax.data.read.rounds import Rounds
 from capsjax.errors import InputError, Unreadable
@@ -20,15 +20,7 @@ def are_paths(given: Any) -> bool:
 
 def find_inputs(run: Description, paths: Iterable[PathLike], sifts_files: bool = False) -> Index:
     """With `sifts_files`, masks are also left out if they are named one by one."""
-    (modalities, endings, *_), data = run.preprocessing.scanning, run.settings.data
-    if run.preprocessing.axes == 3 and not modalities:
-        raise InputError(
-            "This model was trained on arrays, whose orientation and scale it does not know. Give "
-            "it arrays like those, in Python."
-        )
-    index = index_of_inputs(
-        paths, bool(modalities), endings, (data.masks, data.within), sifts_files, data.images
-    )
+    index = run.preprocessing.find_inputs(paths, run.settings.data, sifts_files)
     for note in index.notes:
         log.info(note)
     return index
@@ -40,7 +32,12 @@ class Inputs:
     def __init__(self, run: Description, index: Index, skip_unreadable: bool = False) -> None:
         self._preprocessing = run.preprocessing
         self._form = run.view.case_format._replace(doubts_modality=not run.settings.data.modality)
-        self._rounds = Rounds(index, type(run.preprocessing).files, skip_unreadable)
+        self._rounds = Rounds(
+            index,
+            type(run.preprocessing).files,
+            skip_unreadable,
+            KINDS[run.preprocessing.axes].cases,
+        )
 
     def checked_files(self) -> list[CaseFiles]:
         """Names the faults that headers show, for work that takes long."""
@@ -56,7 +53,7 @@ class Inputs:
     def _read(self, files: CaseFiles) -> Case:
         case = read_case(files, self._form)
         try:
-            self._preprocessing.check(case.pixels[None], str(files.entry.path), any_size=True)
+            self._preprocessing.check(case.pixels[None], files.entry.name, any_size=True)
         except InputError as error:
             raise Unreadable(str(error)) from None
         return case

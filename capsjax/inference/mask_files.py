@@ -4,9 +4,11 @@ import collections
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 from capsjax.data.find.inputs import case_of
 from capsjax.data.formats.suffixes import stem_of
+from capsjax.data.read.case import MaskableFiles
 from capsjax.errors import InputError
 from capsjax.inference.inputs import Inputs
 from capsjax.inference.trained import TrainedModel
@@ -14,11 +16,14 @@ from capsjax.inference.trained import TrainedModel
 
 def write_masks(model: TrainedModel, inputs: Inputs, folder: Path) -> int:
     """A PNG for each image, and a NIfTI or TIFF file for each volume. Gives their number."""
-    files, endings = inputs.checked_files(), model.preprocessing.contrasts
+    files, endings = (
+        cast(list[MaskableFiles], inputs.checked_files()),
+        model.preprocessing.contrasts,
+    )
     names = {x.entry: case_of(x.entry.path, endings) for x in files}
     targets, count = new_files({names[x.entry]: x.mask_suffix for x in files}, folder), 0
     for count, case in enumerate(inputs, 1):  # noqa: B007
-        assert case.files
+        assert isinstance(case.files, MaskableFiles)
         case.files.write_mask(targets[names[case.files.entry]], model.mask_of(case))
     return count
 

@@ -35,6 +35,7 @@ from capsjax.tasks import overlap
 from capsjax.tasks.calibration import Calibration
 from capsjax.tasks.classification import Classification
 from capsjax.tasks.evaluation import pooled
+from capsjax.tasks.labelling import Labelling
 from capsjax.tasks.structures import Structures
 from capsjax.tasks.task import Scores
 from capsjax.views import arrays
@@ -52,8 +53,8 @@ class TrainedModel:
     one for each fold. A case of its own data is scored by the one member that never saw it.
 
     Attributes:
-        class_names: in the order of the scores.
-        task: "one_label", "multi_label", "two_labels" or "structures".
+        class_names: in the order of the scores. A regression has the names of its targets.
+        task: "one_label", "multi_label", "two_labels", "structures" or "values".
         config: the config that trained the model.
         module, variables: the Flax module, and the first member's weights.
         preprocessing: turns pixels into the module's input when called.
@@ -74,8 +75,8 @@ class TrainedModel:
         size, form = run.settings.batch_size // run.settings.accumulation, run.settings.routing_form
         if isinstance(self.module, OnBackbone) and forms.on_cpu():
             size = self.module.bare_body.batch_on_a_cpu
-        scalings = (member.description.preprocessing for member in members)
-        self._networks = [Network(self.module, run.task, x, size, form) for x in scalings]
+        runs = (member.description for member in members)  # Each fold has its own scalings.
+        self._networks = [Network(self.module, x.task, x.preprocessing, size, form) for x in runs]
 
     @property
     def variables(self) -> dict[str, PyTree]:
@@ -92,12 +93,14 @@ class TrainedModel:
             images: files, folders or Pillow's images, which are read as in training; or an array
                 `[count, height, width, channels]` of uint8, uint16, or floats in [0, 1]. A model
                 that was trained on another scale takes that scale. One image gives one row.
-                A model for volumes takes NIfTI files, DICOM series, or arrays with a depth.
+                A model for volumes takes NIfTI files, DICOM series, or arrays with a depth. One for
+                signals takes their files, `[count, length, channels]`, or a list of any lengths.
 
         Returns:
             Scores from 0 to 1: `[count, classes]`, or for a segmenter
             `[count, *sides, classes]`, with each input's own sides and axes, or
-            an array of arrays if those differ.
+            an array of arrays if those differ. A regression gives `[count, targets]`, in their own
+            units.
 
         Example:
             >>> import numpy as np, capsjax
@@ -148,6 +151,7 @@ class TrainedModel:
         images: str = "",
         masks: str = "",
         label: str = "",
+        target: str = "",
         foreground: str = "",
         within: str = "",
         group: str = "",
@@ -161,8 +165,8 @@ class TrainedModel:
                 out. If that is all of them, or they are a small part of its own data, they stay,
                 with a warning and a `role`.
             skip_unreadable: leaves out broken image files.
-            images, masks, label, foreground, within, group: as the flags of those names. Without
-                them, the data is read with the run's own, if they fit it.
+            images, masks, label, target, foreground, within, group: as the flags of those names.
+                Without them, the data is read with the run's own, if they fit it.
 
         Returns:
             A split, with `images` that are read when they are sliced, and `labels`.
@@ -171,11 +175,8 @@ class TrainedModel:
             >>> images = model.test_split().images[:16]  # doctest: +SKIP
         """
         given = {"images": images, "masks": masks, "label": label, "foreground": foreground}
-        given = {
-            key: str(x)
-            for key, x in (given | {"within": within, "group": group}).items()
-            if x != ""
-        }
+        given |= {"target": target, "within": within, "group": group}
+        given = {key: str(x) for key, x in given.items() if x != ""}
         split = held_out.choose(self.description, self.members, data, skip_unreadable, given)
         self.preprocessing.check_all(split.images, "The data to score")
         return split
@@ -190,16 +191,19 @@ class TrainedModel:
             An object with the `accuracy`, each class's `precision` and `recall`, and the
             `confusion` matrix. They leave out any `copies` of what the model has seen, and
             `with_copies` then has the same for all images. For structures it also has `dice`,
-            `iou` and `hausdorff95`, for each case and structure.
+            `iou` and `hausdorff95`, for each case and structure. A regression has `mae`, `rmse` and
+            `r2` instead.
 
         Example:
             >>> print(model.evaluate("new_scans").accuracy)  # doctest: +SKIP
         """
         split, parts = data if isinstance(data, Split) else self.test_split(data), []
         for fold, part in _by_fold(split.with_copies or split):
-            calibration = self.members[fold - 1].calibration if fold else self.calibration
+            scoring = self.members[fold - 1] if fold else self
             answers = self._from_features(fold, part) or self.view.answers(self.scorer(fold), part)
-            parts.append(self.description.task.evaluate(answers, part.truth, calibration))
+            parts.append(
+                scoring.description.task.evaluate(answers, part.truth, scoring.calibration)
+            )
         return pooled(parts).without_copies
 
     def scorer(self, fold: int = 0) -> Scorer:
@@ -221,6 +225,14 @@ class TrainedModel:
         task = cast(Structures, self.description.task)
         numbers = overlap.mask_of(self._patches.pieces_of(self.scorer(), case))
         return case.as_stored(palette(task.mask_values or range(task.classes))[numbers])
+
+    def labelling(self, what: str) -> Labelling:
+        """The task, for `what` a segmenter lacks."""
+        if not isinstance(task := self.description.task, Labelling):
+            raise InputError(
+                f"{what} are for classifiers and regressions, and this is a model for {self.task}."
+            )
+        return task
 
     def classification(self, what: str) -> Classification:
         """The task, for `what` only a classifier has."""

@@ -14,9 +14,10 @@ from capsjax.errors import InputError
 from capsjax.ops.squash import length
 from capsjax.routing.capsules import Capsules, Children
 
-MAP_RANKS = (5, 6)
+MAP_RANKS = (4, 5, 6)
 _LAYOUTS = {
     3: "[batch, children, dim]",
+    4: "[batch, length, types, dim]",
     5: "[batch, height, width, types, dim]",
     6: "[batch, depth, height, width, types, dim]",
 }

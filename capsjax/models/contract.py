@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
@@ -57,8 +57,11 @@ class Model(nn.Module):
 
     A subclass may declare these, without annotations:
         tasks: the names of the tasks that it can learn. A segmenter has `("structures",)`, or
-            `("masks",)` if it finds one structure and takes boolean labels.
+            `("masks",)` if it finds one structure and takes boolean labels. For "values", a
+            classifier needs no change: `num_classes` is then twice the number of targets.
         takes_volumes: whether it also takes `[batch, depth, height, width, channels]`.
+        takes_signals: whether it takes `[batch, length, channels]`, where a shorter signal ends in
+            NaN. A model for those alone sets `takes_images` to False.
         head_layer: the name of the layer that gives the classes, which starts anew in fine-tuning.
             By default it is the last routed layer, or else the last layer. None declares no head.
         decoder_layers: the names of the layers that only serve the reconstruction.
@@ -83,8 +86,10 @@ class Model(nn.Module):
     # Fields of `RoutedCaps` and their values, which take the place of every layer's own.
     forced_routing: tuple[tuple[str, Any], ...] = dataclasses.field(default=(), kw_only=True)
 
-    tasks: ClassVar[tuple[str, ...]] = ("one_label", "multi_label")
+    tasks: ClassVar[tuple[str, ...]] = ("one_label", "multi_label", "values")
+    takes_images: ClassVar[bool] = True
     takes_volumes: ClassVar[bool] = False
+    takes_signals: ClassVar[bool] = False
     head_layer: ClassVar[str | None] = LAST_LAYER
     decoder_layers: ClassVar[tuple[str, ...]] = ()
     rule_fields: ClassVar[tuple[str, ...]] = ("rule",)
@@ -103,6 +108,11 @@ class Model(nn.Module):
     @classmethod
     def fields_for_examples(cls, count: int) -> dict[str, Any]:
         """The fields that a config may set to None, with their values for this many images."""
+        return {}
+
+    @classmethod
+    def fields_for_sides(cls, sides: Sequence[int]) -> dict[str, Any]:
+        """The same for the sides of the median case."""
         return {}
 
     @nn.nowrap

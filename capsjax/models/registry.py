@@ -18,6 +18,7 @@ from capsjax.models.resnet import ResNet
 from capsjax.models.resnet_caps import ResNetCaps
 from capsjax.models.segcaps import SegCaps
 from capsjax.models.shallow import ShallowCaps, ShallowCNN
+from capsjax.models.signal_caps import SignalCaps, SignalCNN
 from capsjax.models.ucaps import UCaps
 from capsjax.models.unet import UNet
 
@@ -34,6 +35,8 @@ MODELS: dict[str, type[Model]] = {
     "resnet_caps": ResNetCaps,
     "shallow_caps": ShallowCaps,
     "shallow_cnn": ShallowCNN,
+    "signal_caps": SignalCaps,
+    "signal_cnn": SignalCNN,
     "ucaps": UCaps,
     "unet": UNet,
     "backbone_caps": BackboneCaps,

@@ -19,8 +19,10 @@ from capsjax.runs.migrations import FORMAT_VERSION, Stored, digest_of, in_todays
 from capsjax.settings.keys import Data, Settings, Trait, keys_with
 from capsjax.settings.parsing import changed, flatten, nest, parse, values_of
 from capsjax.settings.values import as_plain
+from capsjax.tasks.numbers import Told
 from capsjax.tasks.registry import TASKS
 from capsjax.tasks.task import Task
+from capsjax.tasks.values import Values
 from capsjax.views.choice import preprocessing_for, view_for
 from capsjax.views.preprocessing import Preprocessing
 from capsjax.views.view import View
@@ -67,8 +69,9 @@ class Description:
 
         kind = TASKS[stored.pop("task")]
         task, rest = kind(**taken(dataclasses.fields(kind))), taken(dataclasses.fields(cls)[3:])
-        scaling = taken(dataclasses.fields(Preprocessing), "preprocessing.")
-        preprocessing = preprocessing_for(scaling["modalities"])(**scaling)
+        axes = len(stored["preprocessing.shape"]) - 1
+        scaling = preprocessing_for(axes, stored["preprocessing.modalities"])
+        preprocessing = scaling(**taken(dataclasses.fields(scaling), "preprocessing."))
         if not preprocessing.is_usable():
             raise ValueError
         return cls(parse(stored), task, preprocessing, **rest)
@@ -88,10 +91,10 @@ class Description:
 
     @functools.cached_property
     def view(self) -> View:
-        return view_for(self.task)(self.preprocessing)
+        return view_for(self.task, self.preprocessing.axes)(self.preprocessing)
 
     def build_model(self) -> Model:
-        return self.settings.build_model(self.task.names_for_models[0], self.task.classes)
+        return self.settings.build_model(self.task.names_for_models[0], self.task.outputs)
 
     def reading(self, data: Data | None = None) -> Reading:
         """That of its own data, with no doubt on what the run has settled."""
@@ -100,6 +103,7 @@ class Description:
             self.class_order or self.task.class_names,
             self.preprocessing.axes,
             scanning if scanning.is_plain else None,
+            Told.VALUES if isinstance(self.task, Values) else Told.NAMES,
         )
         return Reading.of(data or self.settings.data)._replace(model=settled)
 

@@ -11,7 +11,7 @@ from typing import Any
 from capsjax.errors import InputError
 from capsjax.names import plain
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 
 Stored = dict[str, Any]  # By dotted keys.
 
@@ -138,4 +138,8 @@ def _from_8(stored: Stored) -> Stored:
     return {"data.centre_crop": None, "preprocessing.centre_crop": None} | stored
 
 
-_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7, _from_8)
+def _from_9(stored: Stored) -> Stored:
+    return {"data.target": "", "augment.noise": 0.0} | stored
+
+
+_MIGRATIONS = (_from_1, _from_2, _from_3, _from_4, _from_5, _from_6, _from_7, _from_8, _from_9)

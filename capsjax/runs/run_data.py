@@ -14,7 +14,7 @@ from capsjax.messages import abridged, log
 from capsjax.runs.description import Description
 from capsjax.tasks.structures import Structures
 
-_SELECTORS = ("images", "masks", "label")
+_SELECTORS = ("images", "masks", "label", "target")
 
 
 def load_for(

@@ -43,6 +43,8 @@ class Data(Section, frozen=True):
     """Which files, column or array hold the masks. It may be a template."""
     label: Annotated[str, Trait.MAY_CHANGE] = ""
     """Where the classes are: a column, an array, a list, the word folder, or a pattern."""
+    target: Annotated[str, Trait.MAY_CHANGE] = ""
+    """Where the numbers are that a regression predicts: as for `data.label`, or several columns."""
     foreground: Annotated[str, Trait.MAY_CHANGE] = ""
     """The values of a mask that are merged into one structure, or the word all."""
     classes: Annotated[str, Trait.MAY_CHANGE] = ""
@@ -53,15 +55,15 @@ class Data(Section, frozen=True):
     """Which files mark the region in which a mask is measured."""
     modality: Annotated[str, Trait.MAY_CHANGE] = ""
     """CT, MR or RAW, for all channels of a scan or for each."""
-    axes: Annotated[Literal[2, 3] | None, Trait.MAY_CHANGE] = None
-    """2 for images and 3 for volumes, where the data could be either."""
+    axes: Annotated[Literal[1, 2, 3] | None, Trait.MAY_CHANGE] = None
+    """1 for signals, 2 for images and 3 for volumes, where the data does not show which."""
     label_separator: Annotated[str, Trait.MAY_CHANGE] = ""
     """The characters between several labels in one cell, in place of a bar or a semicolon."""
     find_copies: bool = True
     """Looks for copies of an image, keeps them in one split, and scores none that was seen."""
     validation_fraction: Fraction = USUAL_VALIDATION_FRACTION
     """The share of each class that is held out, if the data has no validation split. On your own
-    data, the default share grows to give 100 images, up to 0.15."""
+    images, the default share grows to give 100 images, up to 0.15."""
     folds: Annotated[Whole, Field(ge=0, le=100)] = 0
     """Cross-validates, with this many folds."""
     fold: Annotated[Whole, Field(ge=0)] = 0
@@ -112,13 +114,17 @@ class Augment(Section, frozen=True):
     """Their distance from the image's mean is multiplied by a factor within 1 ± this."""
     cutout: Fraction = 0.0
     """A box whose sides are this fraction of the image's is filled with the mean colour."""
+    noise: Amount = 0.0
+    """The deviation of added Gaussian noise, where an image runs from 0 to 1, and a signal has a
+    deviation of 1."""
     mixup: Amount = 0.0
     """Blends pairs of images, and their losses, by a share that is drawn from Beta(this, this)."""
 
 
 class Loss(Section, frozen=True):
-    name: Literal["margin", "cross_entropy", "spread"] = "margin"
-    """The loss on the scores."""
+    name: Literal["margin", "cross_entropy", "spread", "huber", "squared_error"] = "margin"
+    """The loss on the scores. The last two are for a regression, which takes huber in place of the
+    others."""
     label_smoothing: Fraction = 0.0
     """For cross-entropy, the share of each label that is spread over all classes."""
     dice_weight: Amount = 0.0

@@ -29,7 +29,8 @@ def parse(config: Config) -> Settings:
     for key in given:
         _require_known(key, ["model.name", *known])
     may_be_open = keys_with(Trait.DECIDED_BY_RUN)
-    may_be_open += [f"model.{field}" for field in model_class.fields_for_examples(1)]
+    fields = model_class.fields_for_examples(1) | model_class.fields_for_sides([1])
+    may_be_open += [f"model.{field}" for field in fields]
     undecided = {key for key in may_be_open if key in given and given[key] is None}
     sections = nest({key: value for key, value in given.items() if key not in undecided})
     sections["model"] = ModelSettings.read(name, sections.get("model", {}))

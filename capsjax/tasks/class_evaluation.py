@@ -13,7 +13,7 @@ from capsjax.messages import abridged
 from capsjax.tasks import class_measures, class_tables
 from capsjax.tasks.class_measures import Measures
 from capsjax.tasks.estimates import Estimate, Mean, for_json
-from capsjax.tasks.evaluation import Deciding, Evaluation, Result
+from capsjax.tasks.evaluation import Deciding, Evaluation, Result, named_for
 from capsjax.tasks.tables import Cell, Section, Table, heading_of
 from capsjax.tasks.task import Counts, Labels, PerClass
 
@@ -81,6 +81,9 @@ class ClassEvaluation(Evaluation):
         """The classes that have no image here, and so no part in the means over classes."""
         return list(itertools.compress(self.task.class_names, self.counts.actual == 0))
 
+    def measures(self, split: str) -> Result:
+        return named_for(split, {"accuracy": self.accuracy, self.task.merit_name: self.merit})
+
     def mean_accuracy(self) -> Mean:
         right = self.task.correct(self.scores, self.labels)
         return Mean.of(right, np.ones(self.count), self.groups)
@@ -107,10 +110,7 @@ class ClassEvaluation(Evaluation):
 
     def details(self) -> Result:
         def plain(estimates: Mapping[str, Estimate]) -> Result:
-            return {
-                name: dict(zip(x._fields, for_json(x), strict=True))
-                for name, x in estimates.items()
-            }
+            return {name: x.as_json() for name, x in estimates.items()}
 
         overall, rows = self.estimates
         each = zip(self.task.class_names, self.counts.actual.tolist(), rows, strict=True)
@@ -144,7 +144,7 @@ class ClassEvaluation(Evaluation):
         if task.is_exclusive and not accuracy.low > share:
             yield f"That may be no better than the {share:.1%} of naming the commonest class."
         if self.count < FEWEST_TO_JUDGE_BY and not self.roster.folds.any():
-            yield f"{self.count:,} images are few to judge by. A run with --folds=5 tests on all."
+            yield f"{self.count:,} cases are few to judge by. A run with --folds=5 tests on all."
         present = np.flatnonzero(actual).tolist()
         if never := [names[n] for n in present if not predicted[n]]:
             yield f"The model never predicts {abridged(never)}."

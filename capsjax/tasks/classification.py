@@ -2,23 +2,23 @@
 
 import abc
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import special
 
-from capsjax.errors import InputError
 from capsjax.messages import abridged
-from capsjax.settings.keys import Loss
 from capsjax.tasks.calibration import Calibration, fit
 from capsjax.tasks.class_evaluation import ClassEvaluation
 from capsjax.tasks.evaluation import Result
-from capsjax.tasks.task import Counts, Labels, Scores, Task, Truth
+from capsjax.tasks.labelling import Labelling
+from capsjax.tasks.task import Counts, Labels, Scores, Truth
 
 
-class Classification(Task):
-    """Its answers are batches of scores.
+class Classification(Labelling):
+    """Each of its scores is for one class.
 
     Attributes:
         is_exclusive: an image has exactly one class, so that there is a confusion matrix.
@@ -37,23 +37,50 @@ class Classification(Task):
         """Which classes each image has."""
 
     @abc.abstractmethod
-    def wrongness(self, scores: Scores, labels: Labels) -> Float[np.ndarray, " count"]:
-        """Ranks the images by their mistakes. It is over 0 where there is one."""
-
-    @abc.abstractmethod
     def merit(self, counts: Counts) -> float: ...
 
     def class_counts(self, labels: Labels) -> Int[np.ndarray, " classes"]:
         return self.as_flags(labels).sum(0)
 
     def in_words(self, label: Labels) -> list[str]:
-        """The names of the classes in one image's label."""
         return list(itertools.compress(self.class_names, self.as_flags(np.asarray(label)[None])[0]))
 
-    def require_suitable(self, loss: Loss) -> None:
-        if loss.dice_weight:
-            raise InputError("loss.dice_weight is for masks, and this data has classes.")
-        super().require_suitable(loss)
+    def leading(self, scores: Scores) -> int:
+        return int(scores.argmax())
+
+    def evidence(
+        self, scores: Scores, number: int, calibration: Calibration
+    ) -> Float[np.ndarray, " count"]:
+        """The log-odds of the class."""
+        logits = calibration.logits(scores, self.is_exclusive)
+        rivals = special.logsumexp(np.delete(logits, number, 1), 1) if self.is_exclusive else 0
+        return np.asarray(logits[:, number] - rivals)
+
+    def answer_for(self, scores: Scores, number: int) -> str:
+        return self.class_names[number]
+
+    def red_means(self, name: str) -> str:
+        return f"speaks for {name}, and blue against"
+
+    @property
+    def headings(self) -> list[str]:
+        return ["class", *self.class_names]
+
+    def cells(self, scores: Scores) -> list[str | float]:
+        return [self.in_brief(scores)["class"], *scores.astype(float).round(6).tolist()]
+
+    def in_brief(self, scores: Scores) -> dict[str, str]:
+        verdict = "|".join(self.in_words(self.decide(scores)))
+        return {"class": verdict, "score": f"{scores.max():.3f}"}
+
+    def is_a_prediction(self, headings: Sequence[str], cells: Sequence[Any]) -> bool:
+        types = [str] + [float] * (len(headings) - 1)
+        if len(headings) < 3 or headings[0] != "class" or list(map(type, cells)) != types:
+            return False
+        # Whoever corrects a class by hand leaves the scores as they were. Rounding can tie them.
+        scores = dict(zip((name.lstrip("'") for name in headings[1:]), cells[1:], strict=True))
+        chosen, several = cells[0].lstrip("'"), "|".join(x for x in scores if scores[x] > 0.5)
+        return scores.get(chosen) == max(cells[1:]) or chosen == several
 
     def calibrate(self, answers: Iterable[Scores], labels: Labels) -> Calibration:
         return fit(np.concatenate(list(answers)), self.as_flags(labels), self.is_exclusive)

@@ -24,11 +24,16 @@ class Estimate(NamedTuple):
         """Undoes `for_json`."""
         return cls(*np.array(numbers, float).tolist())
 
+    def as_json(self) -> dict[str, float | None]:
+        return dict(zip(self._fields, for_json(self), strict=True))
+
     def text(self, style: str = ".1%") -> str:
         if np.isnan(self.value):
             return "–"
         if np.isnan(self.low):
             return format(self.value, style)
+        if self.low < 0:  # A dash would read as a minus.
+            return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
         return f"{self.value:{style}} ({self.low:{style}}–{self.high:{style}})".replace("%–", "–")
 
 

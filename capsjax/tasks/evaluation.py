@@ -105,14 +105,10 @@ class Evaluation(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def accuracy(self) -> float: ...
-
-    @property
-    @abc.abstractmethod
     def merit(self) -> float:
         """The measure that picks a checkpoint, which a common class must not sway.
 
-        It is NaN if the cases hold nothing to find.
+        Higher is better. It is NaN if the cases hold nothing to find.
         """
 
     @property
@@ -127,9 +123,9 @@ class Evaluation(abc.ABC):
         """None if the accuracy is not over the cases."""
         return None
 
+    @abc.abstractmethod
     def measures(self, split: str) -> Result:
-        measures = {"accuracy": self.accuracy, self.task.merit_name: self.merit}
-        return {f"{split}_{name}": for_json(value) for name, value in measures.items()}
+        """The few that every validation logs."""
 
     def result(self) -> Result:
         """What `result.json` holds of a test. Seen cases count only in keys that say so."""
@@ -174,6 +170,10 @@ class Evaluation(abc.ABC):
     @abc.abstractmethod
     def listing(self) -> tuple[list[str], Iterable[list[Any]]]:
         """The headings and the lines of a CSV file of all cases."""
+
+
+def named_for(split: str, measures: Mapping[str, float]) -> Result:
+    return {f"{split}_{name}": for_json(value) for name, value in measures.items()}
 
 
 def pooled(parts: Sequence[Evaluation]) -> Evaluation:

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from capsjax.messages import abridged, counted
 from capsjax.tasks import overlap, structure_tables
 from capsjax.tasks.estimates import Estimate, Mean, for_json, mean_of
-from capsjax.tasks.evaluation import Deciding, Evaluation, Result
+from capsjax.tasks.evaluation import Deciding, Evaluation, Result, named_for
 from capsjax.tasks.tables import Section
 from capsjax.tasks.task import Counts, PerClass
 
@@ -96,6 +96,9 @@ class StructureEvaluation(Evaluation):
     def estimates(self, table: ByCase) -> list[Estimate]:
         """The mean of each structure, and then of all."""
         return [mean.estimate() for mean in self._means(table)]
+
+    def measures(self, split: str) -> Result:
+        return named_for(split, {"accuracy": self.accuracy, "dice": self.merit})
 
     def deciding(self) -> Deciding:
         by_case = mean_of(self.dice, 1)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _HEADINGS = {"auc": "AUC", "f1": "F1", "macro_f1": "macro F1", "dice": "Dice", "iou": "IoU"}
+_HEADINGS |= {"mae": "MAE", "relative_mae": "relative MAE", "rmse": "RMSE", "r2": "R²"}
 _IN_PERCENT = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "precision")
 
 
@@ -34,9 +35,9 @@ class Cell(NamedTuple):
         return cls(estimate.text(".1%" if name in _IN_PERCENT else ".3f"), numbers)
 
     @classmethod
-    def in_percent(cls, estimate: Estimate, style: str) -> "Cell":
-        percent = Estimate(*(100 * x for x in estimate))
-        return cls.of_measure("", percent)._replace(text=percent.text(style))
+    def of_estimate(cls, estimate: Estimate, style: str, factor: float = 1) -> "Cell":
+        shown = Estimate(*(factor * x for x in estimate))
+        return cls.of_measure("", shown)._replace(text=shown.text(style))
 
 
 class Table(NamedTuple):

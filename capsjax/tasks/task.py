@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from capsjax.errors import InputError
-from capsjax.messages import counted
+from capsjax.messages import abridged, counted
 from capsjax.models.contract import Images, Model, Output
 from capsjax.names import plain
 from capsjax.settings.keys import Loss
@@ -79,6 +79,9 @@ class Task(abc.ABC):
         recipe: the config that trains such data if the user names none.
         losses: the values of `loss.name` that it takes.
         merit_name: that of the measure that picks a checkpoint.
+        step_measure: that of the measure that training logs beside the loss.
+        things: what its `class_names` are the names of.
+        survives_augmentation: the changes that a recipe makes to images keep its labels true.
         fewest_to_hold_out_from: a smaller stratum is all kept for training.
         evaluation: the kind that `evaluate` gives.
     """
@@ -91,6 +94,9 @@ class Task(abc.ABC):
     recipe: ClassVar[str] = "rescaps"
     losses: ClassVar[tuple[str, ...]] = ("margin", "cross_entropy")
     merit_name: ClassVar[str]
+    step_measure: ClassVar[str] = "accuracy"
+    things: ClassVar[str] = "classes"
+    survives_augmentation: ClassVar[bool] = True
     fewest_to_hold_out_from: ClassVar[int] = 10
     evaluation: ClassVar[type[Evaluation]]
 
@@ -101,6 +107,11 @@ class Task(abc.ABC):
     @property
     def classes(self) -> int:
         return len(self.class_names)
+
+    @property
+    def outputs(self) -> int:
+        """A model's `num_classes`."""
+        return self.classes
 
     # Labels
 
@@ -128,10 +139,7 @@ class Task(abc.ABC):
 
     def labels_from(self, theirs: "Task", labels: Labels, source: str) -> Labels:
         """The labels of other data, as those of a model that was trained for this task."""
-        if not self._takes_labels_of(theirs):
-            raise InputError(
-                f"The model was trained for {self.name}, and {source} has {theirs.name}."
-            )
+        self._require_labels_of(theirs, source)
         if theirs == self:
             return labels
         known = self._numbers_for(theirs)
@@ -142,6 +150,12 @@ class Task(abc.ABC):
                 "Use data with the classes that it was trained on."
             )
         return self._renumbered(labels, theirs, numbers)
+
+    def _require_labels_of(self, theirs: "Task", source: str) -> None:
+        if not self._takes_labels_of(theirs):
+            raise InputError(
+                f"The model was trained for {self.name}, and {source} has {theirs.name}."
+            )
 
     def _takes_labels_of(self, other: "Task") -> bool:
         return type(other) is type(self)
@@ -160,6 +174,30 @@ class Task(abc.ABC):
         return numbers[labels]
 
     # Training
+
+    def require_learnable(
+        self, labels: Labels, counts: Int[np.ndarray, " classes"], source: str
+    ) -> None:
+        """For training labels that have these `class_counts`."""
+        if np.count_nonzero(counts) < 2:
+            raise InputError(f"{source} has one class to train on. Training needs two or more.")
+
+    def fitted(self, labels: Labels) -> Self:
+        """With whatever it takes from the training labels."""
+        return self
+
+    def scaled(self, labels: Labels) -> Labels:
+        """As a step takes them."""
+        return labels
+
+    def unscaled(self, scores: Scores) -> Scores:
+        """A model's completed scores, as a user gets them."""
+        return scores
+
+    def overview(self, labels: Labels, counts: Int[np.ndarray, " classes"]) -> str:
+        """Of the training labels, which have these `class_counts`."""
+        sizes = zip(self.class_names, counts, strict=True)
+        return f"{self.classes} classes: {abridged([f'{x} ({size:,})' for x, size in sizes])}"
 
     def require_suitable(self, loss: Loss) -> None:
         if loss.name not in self.losses:
@@ -212,6 +250,16 @@ class Task(abc.ABC):
         """Whether each image, or each pixel, is wholly right."""
         return self.decide(scores) == labels
 
+    def measure_of_a_step(self, scores: Scores, labels: Labels) -> Float[Array, ""]:
+        return self.correct(scores, labels).mean()
+
+    def describe_step(self, measure: float) -> str:
+        return f"accuracy {measure:.1%}"
+
+    def disagree(self, scores: Scores, others: Scores) -> Any:
+        """Where two models' completed scores make other predictions."""
+        return self.decide(scores) != self.decide(others)
+
     def calibrate(self, answers: Iterable[Any], labels: Labels) -> Calibration:
         """From the answers that a view gives, if this task's scores become probabilities."""
         return Calibration()
@@ -220,7 +268,7 @@ class Task(abc.ABC):
     def evaluate(
         self, answers: Iterable[Any], truth: Truth, calibration: Calibration, quick: bool = False
     ) -> Evaluation:
-        """If `quick`, only the merit and the accuracy need be measured."""
+        """If `quick`, only its `measures` are needed."""
 
     # Results, which are described from what a run has stored
 

@@ -54,6 +54,9 @@ def augment(key: PRNGKeyArray, image: Image, settings: Augment) -> Image:
         )
         box = jnp.stack(jnp.meshgrid(*along_each, indexing="ij")).all(0)
         image = jnp.where(box[..., None], image.mean(tuple(range(len(sides)))), image)
+    if settings.noise:
+        noise = jax.random.normal(jax.random.fold_in(key, 2), image.shape)
+        image = jnp.clip(image + settings.noise * noise, 0, 1)
     return image
 
 

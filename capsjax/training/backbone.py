@@ -66,9 +66,8 @@ class OwnBody:
         """With advice, on data where a pretrained body usually wins."""
         lines, images = [], dataset.splits["train"].images
         if self.settings.data.standardize:
-            lines.append(
-                f"Inputs have mean {figures(scaling.mean)}; deviation {figures(scaling.std)}."
-            )
+            mean, deviation = map(figures, scaling.statistics)
+            lines.append(f"Inputs have mean {mean}; deviation {deviation}.")
         suits = (
             dataset.task.suits(OnBackbone.tasks) and dataset.axes == 2 and not dataset.is_standard
         )

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from capsjax import devices
-from capsjax.data.reading import Reading
 from capsjax.errors import InputError
 from capsjax.inference.trained import load
 from capsjax.runs.folder import RunFolder
@@ -48,8 +47,7 @@ def evaluation_of(plan: Plan, preparer: Preparer, folder: RunFolder) -> Evaluati
     stored = [member.evaluation(plan.dataset.task) for member in folder.members(plan.settings)]
     if all(stored):
         return pooled([evaluation for evaluation in stored if evaluation]).without_copies
-    reading = Reading.of(plan.settings.data)
-    return load(folder.path).evaluate(preparer.load(reading, plan.dataset.task.names_for_models))
+    return load(folder.path).evaluate(plan.data.given)
 
 
 def _of_the_runs(results: list[Result]) -> Result:

@@ -9,6 +9,7 @@ from flax import traverse_util
 from jaxtyping import PyTree
 
 from capsjax.data.dataset import Dataset
+from capsjax.data.kinds import KINDS
 from capsjax.errors import InputError
 from capsjax.files import local_path
 from capsjax.models.layout import is_within
@@ -53,7 +54,7 @@ def from_parent(
     if parent is earlier:
         size = settings.data.image_size or parent.settings.data.image_size
         settings = changed(settings, {"data.image_size": size})
-    elif not parent.settings.data.patch:
+    elif parent.view.has_fixed_sides:
         settings = _sized(settings, parent, preparer)
     return settings, _describe_change(asked, settings)
 
@@ -71,7 +72,7 @@ def _sized(settings: Settings, parent: Description, preparer: Preparer) -> Setti
 
 def require_same_axes(parent: Description, dataset: Dataset, origin: str) -> None:
     if parent.preprocessing.axes != dataset.axes:
-        theirs, ours = ("images", "volumes") if dataset.axes == 3 else ("volumes", "images")
+        theirs, ours = KINDS[parent.preprocessing.axes].plural, dataset.kind.plural
         raise InputError(f"{origin} was trained on {theirs}, and {dataset.source} has {ours}.")
 
 

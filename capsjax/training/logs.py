@@ -21,23 +21,23 @@ class Recent:
     """The last few steps. Every row averages as many, however soon it follows the row before."""
 
     def __init__(self, count: int, steps: Iterable[Sequence[float]] = ()) -> None:
-        self.steps = collections.deque(steps, count)  # The loss and the accuracy of each.
+        self.steps = collections.deque(steps, count)  # The loss and the measure of each.
         self._seconds = collections.deque[float](maxlen=count)
         self._has_a_stand_in = False
 
-    def add(self, loss: float, accuracy: float, seconds: float, compiled: bool) -> None:
+    def add(self, loss: float, measure: float, seconds: float, compiled: bool) -> None:
         """The time of a step that had to be `compiled` stands in only until there is another."""
-        self.steps.append((loss, accuracy))
+        self.steps.append((loss, measure))
         if self._has_a_stand_in:
             self._seconds.clear()
         self._has_a_stand_in = compiled and not self._seconds
         if self._has_a_stand_in or not compiled:
             self._seconds.append(seconds)
 
-    def means(self, batch_size: int) -> Row:
-        loss, accuracy = map(statistics.fmean, zip(*self.steps, strict=True))
+    def means(self, batch_size: int, measure_name: str) -> Row:
+        loss, measure = map(statistics.fmean, zip(*self.steps, strict=True))
         speed = batch_size / statistics.fmean(self._seconds)
-        return {"loss": loss, "accuracy": accuracy, "images_per_second": speed}
+        return {"loss": loss, measure_name: measure, "images_per_second": speed}
 
 
 class MetricsLog:

@@ -128,6 +128,10 @@ class Loop:
     def _train_in(self, at_once: int, stop: int) -> Iterator[Row]:
         """The row of each step, while calls make this many. Compiling is left out of the speed."""
         step, before = self.step, time.perf_counter()
+        batch_size, measure_name = (
+            self._plan.settings.batch_size,
+            self._plan.dataset.task.step_measure,
+        )
         started = self._start_steps(at_once, stop)
         # The call that compiles is waited for at once, so that its time is no other step's.
         compiling = itertools.islice(started, 0 if at_once in self._compiled else 1)
@@ -136,12 +140,12 @@ class Loop:
             for number, (loss, _, spread) in enumerate(of_each_step, step + 1):
                 self._watchdog.check_step(number, loss, spread)
             now = time.perf_counter()
-            for loss, accuracy, _ in of_each_step:
+            for loss, measure, _ in of_each_step:
                 step += 1
                 seconds = (now - before) / at_once
-                self._recent.add(loss, accuracy, seconds, compiled=at_once not in self._compiled)
+                self._recent.add(loss, measure, seconds, compiled=at_once not in self._compiled)
                 row = {"step": step, "epoch": step / self._timetable.steps_per_epoch}
-                yield row | self._recent.means(self._plan.settings.batch_size)
+                yield row | self._recent.means(batch_size, measure_name)
             before = now
             self._compiled.add(at_once)
 
@@ -176,7 +180,8 @@ class Loop:
             return {key: x for key, x in measures.items() if x is not None}
         # Equal scores can differ in their last digit, since each is a sum over the classes.
         is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
-        if (is_a_tie or merit >= self._best.merit) and self._is_worth_keeping():
+        is_the_best = self._best.step is None or is_a_tie or merit >= self._best.merit
+        if is_the_best and self._is_worth_keeping():
             self._best = Best(
                 self.step, merit, measures, self._best.since if is_a_tie else self.step
             )

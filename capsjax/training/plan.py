@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from capsjax import devices
 from capsjax.data.dataset import Dataset, Split
+from capsjax.data.kinds import KINDS
 from capsjax.data.split import membership
 from capsjax.errors import InputError
 from capsjax.layers.whitening import whitening_variables
@@ -77,7 +78,9 @@ class Plan:
 
     @functools.cached_property
     def feed(self) -> Feed:
-        return memory.choose_feed(self.trainer, self.dataset.splits["train"])
+        train = self.dataset.splits["train"]
+        labels = self.dataset.task.scaled(train.labels)
+        return memory.choose_feed(self.trainer, dataclasses.replace(train, labels=labels))
 
     def answers(self, variables: PyTree, split: Split) -> Iterator[Any]:
         return self.view.answers(Scorer([(self._network, variables)]), split)
@@ -132,7 +135,9 @@ def make_plan(settings: Settings, preparer: Preparer, started: Started | None = 
     settings = body_of(settings).with_architecture(earlier)
     data = preparer.for_run(settings, started, fine_tuning.parent_run(settings, started))
     dataset, task, train = data.dataset, data.dataset.task, data.dataset.splits["train"]
-    _require_a_suitable_task(settings, dataset)
+    _require_a_suitable_model(settings, dataset)
+    settings, changes = decisions.adapted(settings, dataset, earlier)
+    task.require_suitable(settings.loss)
     if origin := settings.init_from:
         fine_tuning.require_same_axes(fine_tuning.find_parent(origin, earlier), dataset, origin)
     settings = decisions.decide(settings, data, earlier)
@@ -142,7 +147,7 @@ def make_plan(settings: Settings, preparer: Preparer, started: Started | None = 
     if data.resumed:
         view = data.resumed.view
     else:
-        view = view_for(task).fitted(
+        view = view_for(task, dataset.axes).fitted(
             body.scaling(data.preprocessing, train.images.dtype), settings.data
         )
     origins = Origins(
@@ -166,22 +171,22 @@ def make_plan(settings: Settings, preparer: Preparer, started: Started | None = 
         membership.digest_of(data.record),
         class_order,
     )
-    return Plan(description, trainer, data, origins, dataset.notes + notes)
+    return Plan(description, trainer, data, origins, dataset.notes + notes + changes)
 
 
-def _require_a_suitable_task(settings: Settings, dataset: Dataset) -> None:
+def _require_a_suitable_model(settings: Settings, dataset: Dataset) -> None:
     task, model = dataset.task, settings.model
     if not task.suits(model.model_class.tasks):
         raise InputError(
             f"{dataset.source} has {task.name}, which does not suit {model.name}, a model for "
-            f"{' or '.join(model.model_class.tasks)}. Try --model={task.recipe}."
+            f"{' or '.join(model.model_class.tasks)}. Try --model={dataset.recipe}."
         )
-    if dataset.axes == 3 and not model.model_class.takes_volumes:
+    taken = [x.plural for x in KINDS.values() if getattr(model.model_class, f"takes_{x.plural}")]
+    if dataset.kind.plural not in taken:
         raise InputError(
-            f"{dataset.source} has volumes, and {model.name} takes images only. "
-            f"Try --model={task.recipe}."
+            f"{dataset.source} has {dataset.kind.plural}, and {model.name} takes "
+            f"{' and '.join(taken)} only. Try --model={dataset.recipe}."
         )
-    task.require_suitable(settings.loss)
 
 
 def _require_an_even_batch(settings: Settings) -> None:
@@ -208,8 +213,8 @@ def _class_weights(loss: Loss, data: Prepared) -> tuple[float, ...]:
     names, examples = data.dataset.class_names, len(data.dataset.splits["train"])
     if len(loss.class_weights) not in (0, len(names)):
         raise InputError(
-            f"loss.class_weights has {len(loss.class_weights)} entries for {len(names)} classes. "
-            f"Give one for each, in this order: {', '.join(names)}."
+            f"loss.class_weights has {len(loss.class_weights)} entries for {len(names)} "
+            f"{data.dataset.task.things}. Give one for each, in this order: {', '.join(names)}."
         )
     if loss.class_weights or not loss.balanced:
         return loss.class_weights

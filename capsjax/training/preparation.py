@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from capsjax.data.dataset import Dataset, Split
-from capsjax.data.reading import Reading
+from capsjax.data.reading import ForModel, Reading
 from capsjax.data.sources import Source, load_dataset
 from capsjax.data.split import folds, leaks, membership
 from capsjax.data.split.division import as_recorded, divide
@@ -22,6 +22,7 @@ from capsjax.runs.description import Description
 from capsjax.runs.folder import Started
 from capsjax.runs.old_records import record_for
 from capsjax.settings.keys import Data, Settings
+from capsjax.tasks.numbers import Told
 from capsjax.tasks.registry import TASKS
 from capsjax.tasks.structures import Structures
 from capsjax.views.choice import preprocessing_for
@@ -46,7 +47,7 @@ class Prepared:
 
     @functools.cached_property
     def preprocessing(self) -> Preprocessing:
-        return preprocessing_for(self.dataset.scanning.modalities).fit_to(
+        return preprocessing_for(self.dataset.axes, self.dataset.scanning.modalities).fit_to(
             self.dataset, self.standardize
         )
 
@@ -103,7 +104,10 @@ class Preparer:
 
         One that trains its `parent` for longer takes the parent's."""
         data = settings.data
-        dataset = self.load(Reading.of(data), settings.model.model_class.tasks)
+        reading = Reading.of(data)
+        if started and started.description.began_in < 10:  # All its labels named classes.
+            reading = reading._replace(model=ForModel(told=Told.NAMES))
+        dataset = self.load(reading, settings.model.model_class.tasks)
         with waiting("Looking for copies"):
             if started and (resumed := self._resumed(dataset, data, started)):
                 return resumed

@@ -37,7 +37,7 @@ class Progress:
 
     def show_row(self, row: Row) -> None:
         line = self._describe(row)
-        if "validation_accuracy" in row:
+        if f"validation_{self._task.step_measure}" in row:
             line += f"  validation {self._task.describe(row, 'validation')}"
         elif not self._bar.disable or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
             return
@@ -55,8 +55,9 @@ class Progress:
 
     def _describe(self, row: Row) -> str:
         left = (self._steps - row["step"]) * self._batch_size / row["images_per_second"]
+        measure = self._task.describe_step(row[self._task.step_measure])
         return (
             f"step {row['step']}/{self._steps}  loss {row['loss']:.3f}  "
-            f"accuracy {row['accuracy']:.1%}  {row['images_per_second']:,.0f} images/s  "
+            f"{measure}  {row['images_per_second']:,.0f} images/s  "
             f"{tqdm.format_interval(left)} left"
         )

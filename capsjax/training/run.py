@@ -180,7 +180,7 @@ def _finish(plan: Plan, needed: float, folder: RunFolder | None, test: Split) ->
     speeds = [row["images_per_second"] for row in metrics.rows] if metrics else []
     return {
         **tested,
-        **{"validation_accuracy": None} | saved.best.measures,
+        **{f"validation_{plan.dataset.task.step_measure}": None} | saved.best.measures,
         "validation_groups": len(set(plan.data.validation.clusters)) if plan.data.validation else 0,
         "best_step": saved.step,
         "steps": loop.step,

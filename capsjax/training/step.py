@@ -25,6 +25,7 @@ from capsjax.tasks.losses import objective
 from capsjax.tasks.task import Stage, Task
 from capsjax.training import averaging, loss_scale
 from capsjax.training.augment import augment, move
+from capsjax.training.augment_signals import augment_signal
 from capsjax.training.optimizer import make_optimizer
 from capsjax.training.remat import remat_each_layer
 from capsjax.training.spread import spread_of
@@ -38,7 +39,7 @@ _STREAMS = ("weights", "order", "augment", "routing", "dropout", "mixup")
 
 class Metrics(NamedTuple):
     loss: Float[Array, ""]
-    accuracy: Float[Array, ""]
+    measure: Float[Array, ""]  # The task's `step_measure`.
     spread: Float[Array, ""]  # The most that any score differs between two images.
 
 
@@ -56,7 +57,7 @@ class Part(NamedTuple):
 
 
 def model_to_train(settings: Settings, task: Task) -> Model:
-    return settings.build_model(task.names_for_models[0], task.classes, to_train=True)
+    return settings.build_model(task.names_for_models[0], task.outputs, to_train=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -149,9 +150,10 @@ class Trainer:
         # One key for each place in the whole batch, so that the device count changes nothing.
         keys = devices.share(jax.random.split(self.key("augment", step), self.settings.batch_size))
         settings = self.settings.augment
+        change = augment_signal if self.preprocessing.axes == 1 else augment
         moves = jax.vmap(functools.partial(move, settings=settings))
         labels = self.task.moved(labels, functools.partial(moves, keys))
-        images = jax.vmap(functools.partial(augment, settings=settings))(keys, images)
+        images = jax.vmap(functools.partial(change, settings=settings))(keys, images)
         return self.preprocessing.cropped(images), labels
 
     def update(self, state: State, images: Images, labels: Labels) -> tuple[State, Metrics]:
@@ -169,6 +171,7 @@ class Trainer:
         draws = jax.random.beta(self.key("mixup", step), alpha, alpha, (self.settings.batch_size,))
         blend = devices.share(jnp.minimum(draws, 1 - draws))
         others, labels = map(devices.rolled, part[:2])
+        others = jnp.where(jnp.isnan(others), part.images, others)  # A signal may be shorter.
         images = part.images + jnp.expand_dims(blend, range(1, others.ndim)) * (
             others - part.images
         )
@@ -256,9 +259,9 @@ class Trainer:
         losses = loss_of(labels)
         if other_labels is not None and blend is not None:
             losses += blend * (loss_of(other_labels) - losses)
-        accuracy = self.task.correct(output.scores, labels).mean()
+        measure = self.task.measure_of_a_step(output.scores, labels)
         spread = spread_of(output.scores)
-        return losses.mean() * scale, (statistics, Metrics(losses.mean(), accuracy, spread))
+        return losses.mean() * scale, (statistics, Metrics(losses.mean(), measure, spread))
 
     def require_a_sound_model(self) -> None:
         """Allocates nothing, and on the way meets any mistake in the config."""

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from capsjax import devices
 from capsjax.data.split import leaks
-from capsjax.messages import abridged, figures, times
+from capsjax.messages import figures, times
 from capsjax.ops import forms
 from capsjax.ops.native import compiler
+from capsjax.ragged import Ragged
 from capsjax.tasks.class_evaluation import FEWEST_TO_JUDGE_BY
-from capsjax.tasks.classification import Classification
 from capsjax.tasks.evaluation import Result
+from capsjax.tasks.labelling import Labelling
 from capsjax.training.backbone import body_of
 from capsjax.training.feed import Streamed
 from capsjax.training.plan import Plan
@@ -43,27 +46,27 @@ def conclusion(plan: Plan, result: Result) -> list[str]:
     if not count:
         return [task.describe_copies(result)]
     chosen = "" if "folds" in result else f", with the checkpoint of step {result['best_step']}"
-    line = f"Test {task.describe(result, 'test')}, on {count:,} images{chosen}."
+    line = f"Test {task.describe(result, 'test')}, on {count:,} {plan.dataset.kind.cases}{chosen}."
     intervals = "" if plan.settings.data.fold else task.describe_intervals(result)
     return list(filter(None, [f"{line} {intervals}".strip(), task.describe_copies(result)]))
 
 
 def _of_small_splits(plan: Plan) -> list[str]:
     splits, settings, validation = plan.dataset.splits, plan.settings, plan.data.validation
-    lines = []
-    may_be_few = isinstance(plan.dataset.task, Classification) and not settings.data.folds
+    lines, cases = [], plan.dataset.kind.cases
+    may_be_few = isinstance(plan.dataset.task, Labelling) and not settings.data.folds
     if may_be_few and len(splits["test"]) < FEWEST_TO_JUDGE_BY:
         lines.append(
-            f"{len(splits['test']):,} test images are few to judge by. --folds=5 tests on all "
+            f"{len(splits['test']):,} test {cases} are few to judge by. --folds=5 tests on all "
             f"{sum(map(len, splits.values())):,}."
         )
     if may_be_few and 0 < len(validation) < _FEWEST_TO_CHOOSE_BY:
         lines.append(
-            f"{len(validation):,} validation images choose the checkpoint partly by "
+            f"{len(validation):,} validation {cases} choose the checkpoint partly by "
             "luck, which --folds averages out."
         )
     if settings.patience and not validation:
-        lines.append("Without validation images, the run cannot stop early.")
+        lines.append(f"Without validation {cases}, the run cannot stop early.")
     return lines
 
 
@@ -72,16 +75,14 @@ def _of_the_data(plan: Plan) -> list[str]:
     counts = ", ".join(f"{len(dataset.splits[x]):,} {x}" for x in ("train", "validation", "test"))
     images = dataset.splits["train"].images
     shape = f"{times(images.usual_shape)} {images.dtype}"
-    if None in images.common_shape:
+    if isinstance(images, Ragged) and np.ptp(images.shapes, 0).any():
         shape = f"each at its own size, in the median {shape}"
     elif isinstance(plan.feed, Streamed):
         shape += ", streamed"
-    sizes = zip(dataset.class_names, plan.data.class_counts, strict=True)
-    classes = [f"{name} ({size:,})" for name, size in sizes]
     lines = [
         f"{dataset.source}: {counts}; {shape}",
         *dataset.account,
-        f"{len(classes)} classes: {abridged(classes)}",
+        dataset.task.overview(dataset.splits["train"].labels, plan.data.class_counts),
     ]
     lines += scaling.describe()
     if len(set(weights)) > 1:

@@ -1,7 +1,7 @@
 """Scaling images as a model expects, and checking that they are on the scale of training."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -9,13 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from capsjax.data.dataset import Dataset, Scanning
+from capsjax.data.find.inputs import index_of_inputs
+from capsjax.data.index import Index
+from capsjax.data.kinds import KINDS
 from capsjax.data.read.array_checks import FULL_SCALE, Images
 from capsjax.data.read.case import PictureFiles
 from capsjax.errors import InputError
+from capsjax.files import PathLike
 from capsjax.messages import log
 from capsjax.ops.counting import divide_up
 from capsjax.ragged import Ragged
 from capsjax.rows import LazyArrays
+from capsjax.settings.keys import Data
 
 VALUES_FOR_STATISTICS = 2**22
 _FAR_DARKER = 8
@@ -90,19 +95,34 @@ class Preprocessing:
         return self._range(np.dtype(np.float32))
 
     @property
+    def statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and the deviation of each channel in training."""
+        return self.mean, self.std
+
+    @property
     def scanning(self) -> Scanning:
         return Scanning(self.modalities, self.contrasts, self.spacing, self.window, self.is_plain)
 
     def is_usable(self) -> bool:
         """Whether the fields fit together, as those read from a file may not."""
         (low, high), (*_, channels) = self.value_range, self.shape
-        sizes_fit = self.axes in (2, 3) and len(self.mean) == len(self.std) == channels
+        sizes_fit = self.axes in KINDS and len(self.mean) == len(self.std) == channels
         finite = np.isfinite([low, high, *self.mean, *self.std]).all()
         return bool(sizes_fit and finite and low < high and min(self.std) > 0)
 
+    def find_inputs(self, paths: Iterable[PathLike], data: Data, sifts_files: bool) -> Index:
+        """The cases to predict, for a model that was trained with these keys."""
+        if self.axes == 3 and not self.modalities:
+            raise InputError(
+                "This model was trained on arrays, whose orientation and scale it does not know. "
+                "Give it arrays like those, in Python."
+            )
+        are_volumes, masks = bool(self.modalities), (data.masks, data.within)
+        return index_of_inputs(paths, are_volumes, self.contrasts, masks, sifts_files, data.images)
+
     def check(self, images: Images, name: str, any_size: bool = False) -> None:
         """Refuses images that are not like those of training, and names a doubtful scale."""
-        sides = ("depth", "height", "width")[-self.axes :] if any_size else self.shape[:-1]
+        sides = KINDS[self.axes].sides if any_size else self.shape[:-1]
         has_the_channels = images.shape[self.axes + 1 :] == (self.shape[-1],)
         if not (has_the_channels and (any_size or images.shape[1:-1] == sides)):
             raise InputError(
@@ -188,11 +208,13 @@ class Preprocessing:
         return (0, FULL_SCALE.get(dtype, max(self.value_range[1], 255)))
 
 
-def sample_of(images: LazyArrays) -> Float[np.ndarray, "... channels"]:
-    """Some whole images or, of large ones, some pixels of each."""
+def sample_of(images: LazyArrays, whole: bool = False) -> Float[np.ndarray, "... channels"]:
+    """Some whole images or, of large ones, some pixels of each. If `whole`, few cases give all."""
     step = divide_up(images.nbytes // images.dtype.itemsize, VALUES_FOR_STATISTICS)
     if not isinstance(images, Ragged):
         return images[::step].astype(np.float64)
+    if whole and step == 1:
+        return np.concatenate(list(images.each()), dtype=np.float64)
     random = np.random.RandomState(0)
     pixels = (x.reshape(-1, x.shape[-1]) for x in images.chunks())
     some = [x[random.randint(len(x), size=divide_up(len(x), step))] for x in pixels]

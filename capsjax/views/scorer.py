@@ -41,7 +41,7 @@ class Network:
             return list(score(variables, devices.share(jnp.stack(patches))))
 
         self.score, self.score_patches = devices.OnAll(score), devices.OnAll(score_patches)
-        self.batch_size = batch_size
+        self.batch_size, self.unscaled = batch_size, task.unscaled
 
 
 class Scorer(NamedTuple):
@@ -65,7 +65,8 @@ class Scorer(NamedTuple):
             [x.score(weights, own=(share,)) for x, weights in self.members] for share in shares
         )
         for start, scores in zip(starts, devices.one_behind(started), strict=True):
-            yield np.mean([np.asarray(x) for x in scores], 0)[: count - start]
+            each = zip(self.members, map(np.asarray, scores), strict=True)
+            yield np.mean([network.unscaled(x) for (network, _), x in each], 0)[: count - start]
 
     def patches(self, patches: Iterator[Patch]) -> Iterator[PatchScores]:
         """The scores stay on the devices."""

@@ -56,6 +56,11 @@ class View(abc.ABC):
     # Reading
 
     @property
+    def has_fixed_sides(self) -> bool:
+        """Whether every case is brought to one size."""
+        return bool(self.case_format.sides)
+
+    @property
     @abc.abstractmethod
     def case_format(self) -> CaseFormat: ...
 
@@ -83,6 +88,10 @@ class View(abc.ABC):
     @abc.abstractmethod
     def model_inputs(self, images: Any) -> Images:
         """One for each of these arrays, for a look inside the model."""
+
+    def each_input(self, images: Any) -> Sequence[np.ndarray]:
+        """The same, without any padding."""
+        return list(self.model_inputs(images))
 
     # Training
 

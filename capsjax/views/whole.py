@@ -87,13 +87,16 @@ class Whole(View):
     ) -> Iterator[tuple[Case, Scores]]:
         cases = iter(cases)
         while batch := list(itertools.islice(cases, scorer.batch_size)):
-            scores = scorer.scores(self._stacked([case.pixels for case in batch]))
+            scores = self._scores_of_each(scorer, [case.pixels for case in batch])
             yield from zip(batch, scores, strict=True)
 
     def scores_of_arrays(self, scorer: Scorer, images: Any) -> Scores:
         if len(batch := self._as_batch(images)):
             self.preprocessing.warn_of_arrays()
         return scorer.scores(batch)
+
+    def _scores_of_each(self, scorer: Scorer, pixels: Sequence[np.ndarray]) -> Scores:
+        return scorer.scores(self._stacked(pixels))
 
     def _as_batch(self, given: Any) -> Images:
         """Checked, and resized if the training images were. Each image keeps its own scale."""

@@ -144,4 +144,4 @@ def test_it_replaces_no_other_file_and_needs_files(tmp_path, monkeypatch, capsys
     assert main(["inspect", "--data=data", "--list=a.csv"]) == 2
     assert (tmp_path / "a.csv").read_text() == edited
     assert main(["inspect", f"--data={write_npz(tmp_path / 'x.npz')}", "--list=b.csv"]) == 2
-    assert "--list is for image files" in capsys.readouterr().err
+    assert "--list is for cases that are files" in capsys.readouterr().err

@@ -14,6 +14,7 @@ from capsjax.data.reading import Reading
 from capsjax.data.sources import load_dataset
 
 from helpers import (
+    FOR_IMAGES,
     as_flags,
     assert_close,
     easy_images,
@@ -117,7 +118,7 @@ def test_several_labels_train_from_arrays_in_memory(tmp_path):
     assert (capsjax.load(tmp_path).predict(np.ones((1, 4, 4, 2))) > 0.5).all()
 
 
-@pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
+@pytest.mark.parametrize("name", FOR_IMAGES)
 @pytest.mark.usefixtures("plain_convolutions")
 def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
     images, labels = easy_images(120)
@@ -142,7 +143,7 @@ def test_every_model_learns_and_runs_the_same_when_exported(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in capsjax.list_models(pretrained=False)),
+        *((name, {}) for name in FOR_IMAGES),
         (
             "rescaps",
             {"model__pooled_cells": 9, "model__whitening": True, "model__decoder": "apart"},

@@ -7,7 +7,7 @@ import pytest
 import capsjax
 
 import oracle
-from helpers import VECTOR_RULES, all_finite, assert_close, normal, with_gradients
+from helpers import FOR_IMAGES, VECTOR_RULES, all_finite, assert_close, normal, with_gradients
 
 KEY = jax.random.key(0)
 
@@ -108,7 +108,7 @@ def test_the_random_rule_draws_from_the_routing_stream():
 @pytest.mark.parametrize(
     ("layer", "shape", "message"),
     [
-        (capsjax.ConvCaps(2, 2), (1, 4, 4, 8), "batch, height, width, types, dim"),
+        (capsjax.ConvCaps(2, 2), (1, 4, 8), "batch, height, width, types, dim"),
         (capsjax.DenseCaps(2, 2), (4, 8), "batch, children, dim"),
         (capsjax.DenseCaps(2, 4, "group"), (1, 4, 8), "need dimension 2"),
         (capsjax.ConvCaps(2, 2, "group"), (1, 4, 4, 1, 2), "which is no rotation"),
@@ -149,6 +149,6 @@ def test_an_empty_batch_gives_no_capsules_or_one_clear_line():
         assert jax.eval_shape(layer.init_with_output, key, poses)[0].poses.shape == shape
     with pytest.raises(capsjax.InputError, match="batch is empty"):
         capsjax.ConvSquash(3, 4).init(key, poses)
-    for name in capsjax.list_models(pretrained=False):
+    for name in FOR_IMAGES:
         with pytest.raises(capsjax.InputError, match="batch is empty"):
             capsjax.create_model(name).init(key, np.zeros((0, 28, 28, 1)))

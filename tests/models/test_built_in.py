@@ -14,6 +14,7 @@ from capsjax.models.registry import fields_of
 
 import oracle
 from helpers import (
+    FOR_IMAGES,
     ROOT,
     TINY_MODELS,
     VECTOR_RULES,
@@ -27,7 +28,7 @@ from helpers import (
 KEY = jax.random.key(0)
 
 
-every_model = pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
+every_model = pytest.mark.parametrize("name", FOR_IMAGES)
 
 
 def test_the_list_of_models_is_filtered_by_task_and_by_pretrained_body():

@@ -21,7 +21,7 @@ from capsjax.training.augment import augment, move
 
 import oracle
 from comparisons import compare_conv, compare_transposed, compare_windowed, compare_with_coordinates
-from helpers import TINY_MODELS, VECTOR_RULES, assert_close, normal, with_gradients
+from helpers import FOR_IMAGES, TINY_MODELS, VECTOR_RULES, assert_close, normal, with_gradients
 
 KEY = jax.random.key(0)
 FORMS = [{"routing": form, "tile_size": 200} for form in ARRAY_FORMS]
@@ -123,7 +123,7 @@ def test_fast_capsnet_has_its_published_weights():
     assert sum(sizes.values()) == 52_176_657
 
 
-@pytest.mark.parametrize("name", capsjax.list_models(pretrained=False))
+@pytest.mark.parametrize("name", FOR_IMAGES)
 @pytest.mark.usefixtures("plain_convolutions")
 def test_a_model_takes_volumes_of_any_size_if_it_says_so(name):
     model = capsjax.create_model(name, 3, **TINY_MODELS[name])

@@ -36,6 +36,8 @@ ROOT = Path(__file__).parents[2]
 
 VECTOR_RULES = [rule for rule in capsjax.list_rules() if not get_rule(rule).needs_rotations]
 
+FOR_IMAGES = [x for x in capsjax.list_models(pretrained=False) if get_model_class(x).takes_images]
+
 TINY_MODEL = {
     "stem_channels": 8,
     "types": 2,
@@ -63,6 +65,8 @@ TINY_MODELS = {
     "resnet_caps": {"depth": 8, "width": 0.5, "dim": 4, "iterations": 2},
     "shallow_caps": {"channels": (4, 8), "dim": 4, "class_dim": 4, "decoder": "apart"},
     "shallow_cnn": {"channels": (8, 16)},
+    "signal_caps": {"channels": (8, 8), "types": 2, "dim": 4, "class_dim": 4, "iterations": 2},
+    "signal_cnn": {"channels": (8, 8)},
     "ucaps": {"channels": (4,), "types": 2, "dim": 2, "iterations": 2},
     "unet": {"channels": (4,), "core_channels": 4},
 }

@@ -41,7 +41,7 @@ def conv3d_votes(u, w, stride, padding):
 
 def of_each_type(convolution, u, w, stride, padding):
     def of_type(i):
-        sides = "DHW" if w.ndim == 6 else "HW"
+        sides = "DHW"[6 - w.ndim :]
         layout = f"N{sides}C", f"{sides}IO", f"N{sides}C"
         kernel, strides = w.reshape(*w.shape[:-2], -1), (stride,) * len(sides)
         return convolution(u[..., i, :], kernel, strides, padding, dimension_numbers=layout)

@@ -23,8 +23,8 @@ class SoftLabels(Classification):
 
     @classmethod
     def of_arrays(cls, arrays):
-        if all(x.ndim == 2 and (x % 1).any() for x in arrays.values()):
-            return Encoded(cls(tuple("abc")), arrays)
+        if all(x.ndim == 2 and (x.sum(1) == 10).all() for x in arrays.values()):
+            return Encoded(cls(tuple("abc")), {name: x / 10 for name, x in arrays.items()})
         return None
 
     def as_flags(self, labels):
@@ -48,7 +48,7 @@ class SoftLabels(Classification):
 def test_a_task_in_one_file_goes_through_the_commands(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(TASKS, SoftLabels.name, SoftLabels)
     images, labels = easy_images(120)
-    np.savez(tmp_path / "soft.npz", x_train=images, y_train=np.eye(3)[labels] * 0.7 + 0.1)
+    np.savez(tmp_path / "soft.npz", x_train=images, y_train=np.eye(3)[labels] * 7 + 1)
     run, config = tmp_path / "run", tiny_config(tmp_path / "soft.npz", "resnet", steps=60)
     assert main(["train", *as_flags(config), f"--workdir={run}"]) == 0
     assert json.loads((run / "result.json").read_text())["test_mean_recall"] == 1

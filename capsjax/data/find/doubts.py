@@ -36,7 +36,7 @@ def require_classes(tree: Tree, index: Index) -> None:
     if len(trained) >= FEWEST_CASES and held and trained.isdisjoint(held):
         raise Unfit(f"{start} differ from split to split, as patients do. {_AFTER_ALL}")
     as_classes = {"--label=folder": f"the classes are {abridged(sorted(classes))}"}
-    if _hold_masks(tree, classes):
+    if not tree.has_signals and _hold_masks(tree, classes):
         raise Unfit(f"{start} hold files that look like masks, which nothing uses.", as_classes)
     if shared := abridged(_shared_subfolders(classes)):
         raise Unfit(f"{start} each have the folders {shared}, which may be classes.", as_classes)

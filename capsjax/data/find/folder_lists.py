@@ -24,6 +24,7 @@ from capsjax.data.reading import Reading, Unfit, choices, flags
 from capsjax.errors import InputError
 from capsjax.files import is_file
 from capsjax.messages import abridged
+from capsjax.tasks.numbers import Told
 
 Lists = dict[File, ListFile]
 
@@ -55,6 +56,7 @@ def columns_to_offer(tree: Tree) -> dict[str, str]:
         few = (x for x in table.header if 1 < len(table.contents[x]) <= len(table.lines) / 2)
         columns = [x for x in few if x not in table.image_columns and all(table.values(x))]
         offers |= list_columns.offers(table, "label", columns)
+        offers |= list_columns.offers_of_targets(table, table.header.keys() - table.image_columns)
     return offers
 
 
@@ -83,7 +85,10 @@ def with_column(tree: Tree, heading: str, reading: Reading = Reading()) -> Lists
 
 def read_lists(tree: Tree, lists: Lists, reading: Reading) -> Index:
     file_names, columns = _parts_of(reading.label)
-    reading, splits = reading._replace(label=columns), {file: split_of(file) for file in lists}
+    # The name of a list alone says nothing of what its labels are.
+    model = reading.model._replace(told=Told.VALUES) if reading.target else reading.model
+    reading = reading._replace(label=columns, target=reading.target and columns, model=model)
+    splits = {file: split_of(file) for file in lists}
     # A list of test images often has all the columns of the training list but the labels.
     headed = {file for file, table in lists.items() if has_labels(table)}
     if headed and not (file_names or columns):
@@ -93,17 +98,11 @@ def read_lists(tree: Tree, lists: Lists, reading: Reading) -> Index:
             flags(label=x.relative): f"{len(table.lines):,} lines" for x, table in lists.items()
         }
         raise choices(f"{tree.root} has several lists. Commas may join them.", readings)
-    whole, locator = Index([], [], []), Locator(tree.root, lambda: tree, reading.images)
-    identities = collections.defaultdict[str, dict[Path, str]](dict)
-    for file, table in lists.items():
-        index = list_index.index_of_lines(table, locator, reading, splits[file])
-        whole.entries.extend(index.entries)
-        whole.account.extend(index.account)
-        whole.notes.extend(index.notes)
-        whole = whole._replace(faults=whole.faults + index.faults, classes_in=index.classes_in)
-        for heading, by_path in index.identities.items():
-            identities[heading].update(by_path)
-    whole = whole._replace(identities=identities, sources=tuple(file.path for file in lists))
+    locator = Locator(tree.root, lambda: tree, reading.images)
+    parts = [
+        list_index.index_of_lines(x, locator, reading, splits[file]) for file, x in lists.items()
+    ]
+    whole = list_index.joined(parts)._replace(sources=tuple(file.path for file in lists))
     return list_index.tidied(whole, reading)
 
 
@@ -127,6 +126,9 @@ def require_no_rivals(tree: Tree, classes: Index) -> None:
             repeats_the_folders = next(_columns_within(table, class_names), None) is not None
             if is_headed and not (repeats_the_folders and not table.names_folders):
                 rivals[file] = len(by_folder if table.names_folders else table.lines)
+            continue
+        if any(entry.targets for entry in entries):
+            rivals |= {file: len(entries)} if is_headed else {}
             continue
         own = [(by_folder[x.path], x.labels) for x in entries if x.path in by_folder]
         listed = {names.plain(label) for _, labels in own for label in labels}

@@ -120,6 +120,8 @@ def _choose(tree: Tree, reading: Reading) -> Index:
             return folder_lists.read_lists(tree, lists, reading)
         if drawn := coco.read_drawings(tree, reading):
             return drawn
+    if tree.has_signals:
+        return _classes_or_lists(tree, reading)
     if not (pairs := read_pairs(tree, reading) or _drawn(tree, reading)):
         return _classes_or_lists(tree, reading)
     masks = {mask for entry in pairs.entries for mask in entry.masks}
@@ -194,7 +196,9 @@ def _by_pattern(tree: Tree, reading: Reading) -> Index:
         for file, label in zip(files, labels, strict=True)
     ]
     example = f"as {usual[labels[0]]!r} is of {files[0].relative}"
-    return Index(entries, [f"The class is a part of the path, {example}."], [])
+    return Index(
+        entries, [f"The class is a part of the path, {example}."], [], labels_in=reading.label
+    )
 
 
 def _misnamed_masks(tree: Tree, index: Index, used: set[Path]) -> list[str]:

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capsjax import names
-from capsjax.data.find import run_lengths
+from capsjax.data.find import amounts, run_lengths
 from capsjax.data.find.list_text import ListFile
 from capsjax.data.formats import pictures
 from capsjax.data.formats.scan_files import is_named_as_a_scan
+from capsjax.data.formats.signal_files import is_named_as_a_signal
 from capsjax.data.reading import Reading, choices, flags
 from capsjax.errors import InputError
 from capsjax.messages import abridged
+from capsjax.tasks import numbers
+from capsjax.tasks.numbers import Told
 
 _HEADINGS = {
     "mask": ("mask", "masks", "maskpath", "maskfile"),
@@ -47,14 +50,35 @@ class Columns(NamedTuple):
             "group" and "split" if any.
         flags: with no labels or masks, those that have a zero or a one for their class.
         classes_in: the heading of the labels, if there are masks too.
+        targets: in place of labels, those that have the values of a regression.
     """
 
     roles: dict[str, int]
     flags: tuple[int, ...] = ()
     classes_in: str = ""
+    targets: tuple[int, ...] = ()
+
+    @property
+    def taken(self) -> list[int]:
+        return [*self.roles.values(), *self.flags, *self.targets]
 
 
 def find_columns(table: ListFile, reading: Reading) -> Columns:
+    columns = _by_their_roles(table, reading)
+    roles = {role: x for role, x in columns.roles.items() if role != "label"}
+    if reading.target:
+        return Columns(roles, targets=columns.flags or (columns.roles["label"],))
+    if (column := columns.roles.get("label")) is None or reading.label_separator:
+        return columns
+    found = amounts.numbers_of(texts := table.texts(column))
+    if numbers.are_values(found, reading.told):
+        return Columns(roles, targets=(column,))
+    if reading.told is Told.NOTHING and any(map(numbers.is_missing, texts)):
+        amounts.require_one_reading(found, table.heading(column), has_labels(table))
+    return columns
+
+
+def _by_their_roles(table: ListFile, reading: Reading) -> Columns:
     asked = _asked_for(table, reading)
     roles = _by_heading(table, reading, asked) | asked.roles
     if (
@@ -79,7 +103,7 @@ def find_columns(table: ListFile, reading: Reading) -> Columns:
         return Columns(roles, classes_in=table.heading(roles.pop("label")))
     if asked.flags or "label" in roles or "mask" in roles:
         return Columns(roles, asked.flags)
-    return _guessed(table, roles, others)
+    return _guessed(table, roles, others, reading.told)
 
 
 def column_named(table: ListFile, name: str) -> int | None:
@@ -132,11 +156,13 @@ def account(table: ListFile, columns: Columns, identity: int | None) -> list[str
         "split": "splits",
         "within": "fields of view",
     }
-    uses = [f"{roles[role]} from {_shown(table, x)}" for role, x in columns.roles.items()]
+    uses = [f"{roles[role]} from {_shown(table, x)}" for role, x in columns.roles.items() if x >= 0]
     uses.sort(key=lambda use: not use.startswith("images"))
     if columns.flags:
         uses.append(f"a class from each of {_shown(table, *columns.flags)}")
-    unused = sorted(_filled(table) - {*columns.roles.values(), *columns.flags, identity})
+    if columns.targets:
+        uses.append(f"values from {_shown(table, *columns.targets)}")
+    unused = sorted(_filled(table) - {*columns.taken, identity})
     left_out = f" Left out: {_shown(table, *unused)}." if unused else ""
     return [f"{table.path.name}: {', '.join(uses)}.{left_out}"]
 
@@ -177,18 +203,19 @@ def _asked_for(table: ListFile, reading: Reading) -> Columns:
         if (column := column_named(table, name)) is None:
             raise InputError(
                 f"--{flag}={name} names no column of {table.path}, which has "
-                f"{_shown(table, *sorted(_filled(table)))}."
+                f"{_shown(table, *sorted(x for x in _filled(table) if x >= 0))}."
             )
         return column
 
     roles = {"mask": required("masks", order_in(reading.masks)[0])} if reading.masks else {}
     if (column := column_named(table, reading.images)) is not None:
         roles["path"] = column
+    flag = "target" if reading.target else "label"
     if "," not in reading.label or reading.label in table.header.values():
-        return Columns(
-            roles | ({"label": required("label", reading.label)} if reading.label else {})
-        )
-    chosen = tuple(required("label", name) for name in reading.label.split(","))
+        return Columns(roles | ({"label": required(flag, reading.label)} if reading.label else {}))
+    chosen = tuple(dict.fromkeys(required(flag, name) for name in reading.label.split(",")))
+    if reading.target:
+        return Columns(roles, chosen)
     if others := set(chosen) - set(_flag_columns(table, list(chosen), {_UNSURE})):
         raise InputError(
             f"With several columns in --label, each is a class and must hold zeros and ones, "
@@ -240,7 +267,7 @@ def _with_run_lengths(table: ListFile, roles: dict[str, int], reading: Reading) 
 def _has_files(table: ListFile) -> bool:
     """Or else it has ids, which a label may equal by chance."""
     first = table.lines[0].cells.get(table.image_columns[0], "")
-    return pictures.is_picture(first) or is_named_as_a_scan(first)
+    return pictures.is_picture(first) or is_named_as_a_scan(first) or is_named_as_a_signal(first)
 
 
 def _path_column(table: ListFile, roles: dict[str, int]) -> int:
@@ -282,7 +309,7 @@ def _require_headings(table: ListFile, columns: list[int]) -> None:
         )
 
 
-def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Columns:
+def _guessed(table: ListFile, roles: dict[str, int], others: list[int], told: Told) -> Columns:
     """The labels of a list in which no column is headed as they usually are."""
     if not others:
         raise InputError(f"{table.path} lists images, and no labels. Add a column of them.")
@@ -301,7 +328,8 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     elif len(single := others if len(others) == 1 else headed) == 1 and len(all_flags) < 2:
         kinds = len(set(table.values(single[0])))
         are_few = kinds <= max(20, len(table.lines) / 2)  # Or it holds captions or measurements.
-        if are_few and single[0] != identity_column(table, roles.values()):
+        are_values = numbers.are_values(amounts.numbers_of(table.texts(single[0])), told)
+        if (are_few or are_values) and single[0] != identity_column(table, roles.values()):
             return Columns(roles | {"label": single[0]})
     readings = {}
     if len(all_flags) > 1:
@@ -313,6 +341,7 @@ def _guessed(table: ListFile, roles: dict[str, int], others: list[int]) -> Colum
     readings |= offers(
         table, "label", sorted(whole, key=lambda x: (x not in headed, len(table.contents[x])))
     )
+    readings |= offers_of_targets(table, others)
     cure = "" if readings else " Fill in its empty cells, and name it with --label."
     raise choices(f"It is not clear which column of {table.path} has the labels.{cure}", readings)
 
@@ -329,6 +358,18 @@ def offers(table: ListFile, flag: str, columns: list[int]) -> dict[str, str]:
         return f"{len(values):,} values, such as {common}"
 
     return {flags(**{flag: table.heading(column)}): examples(column) for column in columns[:12]}
+
+
+def offers_of_targets(table: ListFile, columns: Iterable[int]) -> dict[str, str]:
+    """For those that may hold amounts."""
+    each = {x: amounts.numbers_of(table.texts(x)) for x in columns}
+    return {
+        flags(
+            target=table.heading(column)
+        ): f"a regression, of numbers from {x.min():g} to {x.max():g}"
+        for column, x in each.items()
+        if numbers.are_fractions(x) or numbers.may_be_either(x, may_be_numbered=False)
+    }
 
 
 def _filled(table: ListFile) -> set[int]:

@@ -32,6 +32,7 @@ def index_of_list(path: Path, tree: Callable[[], Tree], reading: Reading) -> Ind
     if reading.images and list_columns.column_named(table, reading.images) is None:
         tree().select("images", reading.images)  # It must find some.
     index = tidied(index_of_lines(table, locator, reading, "train"), reading)
+    index = index._replace(sources=(path,))
     if reading.within:
         index = with_regions(index, path.parent, tree().select("within", reading.within))
     index.account.extend(_whereabouts(index.entries, path.parent))
@@ -54,16 +55,24 @@ def _declared_by(entry: Entry) -> Declared:
 
 def index_of_lines(table: ListFile, locator: Locator, reading: Reading, split: str) -> Index:
     """`split` is that of the lines, unless a column gives it."""
-    columns = list_columns.find_columns(table, reading)
     own_split = names.split_in(table.path.stem) or split
     image_at, mask_at = (locator.for_list(table.path, own_split, masks) for masks in (False, True))
-    image_at = Path if table.names_folders else image_at
+    if not table.names_folders:
+        return index_of_places(table, image_at, reading, split, mask_at)
+    columns = list_columns.find_columns(table, reading)
+    entries = [_entry(table, x, columns, Path, mask_at, reading, split) for x in table.lines]
+    return _of_folders(table, columns, entries, locator)
+
+
+def index_of_places(
+    table: ListFile, image_at: Locate, reading: Reading, split: str, mask_at: Locate = Path
+) -> Index:
+    """For a list that has a line for each case."""
+    columns = list_columns.find_columns(table, reading)
     entries = [_entry(table, x, columns, image_at, mask_at, reading, split) for x in table.lines]
-    if table.names_folders:
-        return _of_folders(table, columns, entries, locator)
     identity, identities = None, {}
     if not (reading.group or "group" in columns.roles):
-        identity = list_columns.identity_column(table, [*columns.roles.values(), *columns.flags])
+        identity = list_columns.identity_column(table, columns.taken)
     if identity is not None:
         identities = list_columns.identities(table, identity, (x.path for x in entries))
     index = _index_of(table, columns, entries, identity)._replace(identities=identities)
@@ -89,7 +98,32 @@ def _index_of(
     faults = tuple(f"{entry.path}: it has no mask in {table.path.name}" for entry in lacking)
     entries = [x for x in entries if x.masks] if lacking else entries
     account = list_columns.account(table, columns, identity)
-    return Index(entries, account, notes, faults, classes_in=columns.classes_in)
+    return Index(
+        entries,
+        account,
+        notes,
+        faults,
+        classes_in=columns.classes_in,
+        labels_in=table.heading(columns.roles.get("label", 0)),
+        target_names=tuple(map(table.heading, columns.targets)),
+    )
+
+
+def joined(parts: Sequence[Index]) -> Index:
+    """Those of several lists."""
+    identities = collections.defaultdict[str, dict[Path, str]](dict)
+    for heading, by_path in (x for part in parts for x in part.identities.items()):
+        identities[heading].update(by_path)
+    return Index(
+        [entry for part in parts for entry in part.entries],
+        [line for part in parts for line in part.account],
+        [note for part in parts for note in part.notes],
+        tuple(fault for part in parts for fault in part.faults),
+        classes_in=parts[-1].classes_in,
+        identities=identities,
+        labels_in=parts[0].labels_in,
+        target_names=max(part.target_names for part in parts),
+    )
 
 
 def _of_folders(
@@ -180,7 +214,10 @@ def _entry(
     structures = tuple(_labels_in(cells.get("structure", ""), "|")) if masks else ()
     if "structure" in cells and len(structures) != len(masks):
         raise InputError(f"{where} needs one structure for each of its masks, joined with |.")
-    return Entry(image, tuple(labels), masks, split, group, tuple(others), within, structures)
+    targets = tuple(line.cells.get(x, "").removeprefix("'") for x in columns.targets)
+    return Entry(
+        image, tuple(labels), masks, split, group, tuple(others), within, structures, targets
+    )
 
 
 def _paths_in(cell: str) -> list[str]:

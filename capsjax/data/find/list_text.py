@@ -18,6 +18,7 @@ from capsjax import names
 from capsjax.data.find.locator import Locator
 from capsjax.data.formats import pictures, sheets, suffixes
 from capsjax.data.formats.scan_files import is_named_as_a_scan
+from capsjax.data.formats.signal_files import is_named_as_a_signal
 from capsjax.errors import InputError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
@@ -65,6 +66,10 @@ class ListFile:
 
     def values(self, column: int) -> list[str]:
         return [as_label(line.cells.get(column, "")) for line in self.lines]
+
+    def texts(self, column: int) -> list[str]:
+        """As they are written, since 1,000 may be an amount."""
+        return [line.cells.get(column, "").removeprefix("'") for line in self.lines]
 
     @functools.cached_property
     def contents(self) -> dict[int, set[str]]:
@@ -138,7 +143,8 @@ class _Found(NamedTuple):
 
 def _by_file_names(lines: list[Line]) -> _Found | None:
     """A list of pictures may also name the scans that they were made from."""
-    return _by_names(lines, pictures.is_picture) or _by_names(lines, is_named_as_a_scan)
+    kinds = pictures.is_picture, is_named_as_a_scan, is_named_as_a_signal
+    return next(filter(None, (_by_names(lines, is_a_case) for is_a_case in kinds)), None)
 
 
 def _by_names(lines: list[Line], is_an_image: Callable[[str], bool]) -> _Found | None:

@@ -1,4 +1,4 @@
-"""Whether a folder is read for its pictures or for its scans."""
+"""Whether a folder is read for its pictures, its scans or its signals."""
 
 import dataclasses
 import functools
@@ -12,17 +12,20 @@ from capsjax.data.find.mask_pairs import is_named_as_a_mask
 from capsjax.data.find.template import is_template
 from capsjax.data.find.tree import File, Tree
 from capsjax.data.formats import scan_files as scans
+from capsjax.data.formats import signal_files
 from capsjax.data.reading import Reading, choices
 from capsjax.errors import InputError
 
 if TYPE_CHECKING:
     from capsjax.data.formats.dicom import Slice
 
-MOST_PREVIEWS, _MOST_KEY_SLICES = 3, 4
+MOST_PREVIEWS, _MOST_KEY_SLICES, _SAMPLED = 3, 4, 5
 
 
 def tree_of(tree: Tree, reading: Reading) -> Tree:
     """Pictures come first, as they may have been made from the scans that lie beside them."""
+    if _has_signals(tree, reading):
+        return _with_signals(tree)
     named = tree.named_by(reading.images)
     if reading.axes != 2 and scans.are_stacks([file.path for file in named or tree.images]):
         return _with_scans(tree, reading, with_stacks=True)
@@ -43,6 +46,28 @@ def tree_of(tree: Tree, reading: Reading) -> Tree:
         or (tree.root / reading.images).is_dir()
     )
     return _with_scans(tree, reading) if misses_pictures and is_named else tree
+
+
+def _has_signals(tree: Tree, reading: Reading) -> bool:
+    found = [x.path for x in tree.others if signal_files.is_named_as_a_signal(x.path.name)]
+    if reading.axes or len(tree.images) > MOST_PREVIEWS:
+        return reading.axes == 1
+    sample = found[:: len(found) // _SAMPLED + 1]
+    are_most = len(found) > max(len(tree.others) / 4, len(tree.images), MOST_PREVIEWS)
+    return are_most and 2 * sum(map(signal_files.looks_like_a_signal, sample)) > len(sample)
+
+
+def _with_signals(tree: Tree) -> Tree:
+    files = sorted(tree.images + tree.others)
+    signals = [x for x in files if signal_files.is_named_as_a_signal(x.path.name)]
+    others = [x for x in files if not signal_files.is_named_as_a_signal(x.path.name)]
+    return dataclasses.replace(
+        tree,
+        images=signals,
+        others=others,
+        reopen=lambda root: _with_signals(Tree.of(root)),
+        has_signals=True,
+    )
 
 
 def _with_scans(tree: Tree, reading: Reading, with_stacks: bool = False) -> Tree:

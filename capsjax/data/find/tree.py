@@ -60,6 +60,7 @@ class Tree:
     repeats: Sequence[tuple[Path, Path]] = ()
     volumes: Mapping[Path, Sequence[Path]] = dataclasses.field(default_factory=dict)
     reopen: Callable[[Path], "Tree"] | None = None
+    has_signals: bool = False  # They are its `images`.
 
     @classmethod
     def of(cls, root: Path) -> Self:

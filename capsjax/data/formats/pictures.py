@@ -121,10 +121,12 @@ def deepen(pixels: Picture, dtype: np.dtype) -> Picture:
     return pixels.astype(dtype) / np.iinfo(pixels.dtype).max
 
 
-def unreadable_error(reasons: Sequence[str], are_all: bool = False) -> InputError:
-    some = f"{len(reasons):,} of the images cannot be read. Fix them, or pass --skip-unreadable."
+def unreadable_error(
+    reasons: Sequence[str], are_all: bool = False, cases: str = "images"
+) -> InputError:
+    some = f"{len(reasons):,} of the {cases} cannot be read. Fix them, or pass --skip-unreadable."
     return InputError(
-        "\n  ".join(["None of the images can be read." if are_all else some, *reasons])
+        "\n  ".join([f"None of the {cases} can be read." if are_all else some, *reasons])
     )
 
 

@@ -1,9 +1,11 @@
 """Which axes of a user's array are its depth, height, width and channels."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
+from capsjax.data.formats.signal_files import is_thin
 from capsjax.data.read.array_checks import as_images
 from capsjax.data.reading import Reading, choices
 from capsjax.errors import InputError
@@ -12,8 +14,18 @@ from capsjax.rows import Rows
 _MOST_COLOURS, _MOST_BANDS = 4, 16
 
 
+def are_signals(given: Any, reading: Reading) -> bool:
+    """Unasked, an array `[count, length]` is, and so is a list of rows of any lengths."""
+    if axes := reading.axes or reading.model.axes:
+        return axes == 1
+    is_a_list = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.object_
+    return (np.ndim(given[0]) + 1 if is_a_list and len(given) else np.ndim(given)) == 2
+
+
 def axes_of(images: np.ndarray, labels: np.ndarray, name: str, reading: Reading) -> tuple[int, str]:
     """2 for images and 3 for volumes, with a note if that is a guess."""
+    if not reading.axes and images.ndim == 3 and is_thin(images.shape[1:]):
+        return 2, f"{name} is read as images. For signals with channels, pass --axes=1."
     if reading.axes or images.ndim != 4:
         return reading.axes or (3 if images.ndim > 4 else 2), ""
     *sides, last = images.shape[1:]

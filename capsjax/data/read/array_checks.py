@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
 
+from capsjax.data.kinds import KINDS
 from capsjax.errors import InputError
 
 Images = Shaped[np.ndarray, "count *sides channels"]
@@ -26,7 +27,7 @@ def as_images(images: ArrayLike, name: str, axes: int = 2) -> Images:
     if array.dtype.kind not in "buif" and array.dtype != jnp.bfloat16:
         raise InputError(f"{name} must hold numbers, not {array.dtype}.")
     if array.ndim - axes not in (1, 2) or 0 in array.shape[1:]:
-        sides = ", ".join(("depth", "height", "width")[-axes:])
+        sides = ", ".join(KINDS[axes].sides)
         raise InputError(f"{name} must be [count, {sides}, channels], not {array.shape}.")
     if array.dtype.kind in "ui":
         native = array.dtype.newbyteorder("=")

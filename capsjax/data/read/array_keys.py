@@ -11,7 +11,7 @@ from capsjax.errors import InputError
 Keys = dict[str, dict[str, str]]
 
 _ROLES = {
-    "x": {"x", "data", *names.IMAGE_WORDS},
+    "x": {"x", "data", "signal", "signals", *names.IMAGE_WORDS},
     "y": {"y", "label", "labels", "target", "targets", "mask", "masks"},
     "groups": {"groups"},
 }
@@ -64,6 +64,10 @@ def _parsed(key: str) -> tuple[str, str]:
     parts = re.split(r"[\W_]+", names.plain(key))
     split = next((names.SPLITS[part] for part in parts if part in names.SPLITS), "train")
     return "".join(part for part in parts if part not in names.SPLITS), split
+
+
+def without_split(key: str) -> str:
+    return _parsed(key)[0]
 
 
 def _is_usual(key: str, role: str) -> bool:

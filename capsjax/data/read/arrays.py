@@ -17,18 +17,21 @@ from capsjax.data.dataset import Dataset, Split
 from capsjax.data.formats import masks
 from capsjax.data.formats.pictures import pixels_of
 from capsjax.data.formats.volumes import whole_numbers
-from capsjax.data.read.array_axes import axes_of, rows_of
+from capsjax.data.read import array_values
+from capsjax.data.read.array_axes import are_signals, axes_of, rows_of
 from capsjax.data.read.array_checks import as_array
-from capsjax.data.read.array_keys import Keys, find_keys
+from capsjax.data.read.array_keys import Keys, find_keys, without_split
 from capsjax.data.read.mask_classes import choose_classes
+from capsjax.data.read.signals import read_signals
 from capsjax.data.reading import Reading
 from capsjax.errors import InputError
 from capsjax.files import is_io_failure
 from capsjax.messages import abridged
 from capsjax.ragged import Ragged
-from capsjax.rows import LazyArrays, Rows
-from capsjax.tasks.registry import encode_arrays
+from capsjax.rows import Rows
 from capsjax.tasks.task import Encoded
+
+Named = Mapping[str, tuple[str, Any]]  # The name of each split's array, and the array.
 
 IN_MEMORY = "arrays in memory"
 
@@ -82,35 +85,73 @@ def read_npz(path: Path, reading: Reading) -> Dataset:
 
 
 def read_arrays(
-    given: Mapping[str, ArrayLike], source: str = IN_MEMORY, reading: Reading = Reading()
+    given: Mapping[str, ArrayLike],
+    source: str = IN_MEMORY,
+    reading: Reading = Reading(),
+    label_name: str = "",
 ) -> Dataset:
-    """Reads `x_train`, `y_train` and `groups_train`, and the like for `val` and `test`."""
+    """Reads `x_train`, `y_train` and `groups_train`, and the like for `val` and `test`.
+
+    `label_name` is what a flag calls the labels, if not their arrays' name."""
     keys = find_keys(given, source, reading)
-    images, labels, groups, doubts = {}, {}, {}, list[str]()
+    first, labels = next(iter(keys.values())), {x: _labels(given, y["y"]) for x, y in keys.items()}
+    read = _signals if are_signals(given[first["x"]], reading) else _images
+    cases, doubts = read(
+        {x: (y["x"], given[y["x"]]) for x, y in keys.items()}, labels, source, reading
+    )
+    groups = {}
     for split, named in keys.items():
         x, y, group = named["x"], named["y"], named.get("groups")
-        array, labels[split] = as_array(_on_one_scale(given[x], x), x), as_array(given[y], y)
-        if set(labels[split].shape[1:]) == {1}:  # As PatchCamelyon's [count, 1, 1, 1] are.
-            labels[split] = labels[split].reshape(-1, 1)
-        axes, doubt = axes_of(array, labels[split], x, reading)
-        images[split] = rows_of(array, x, axes, reading.channels)
-        doubts += [doubt] if doubt else []
         groups[split] = as_array(given[group], group).astype(str).ravel() if group else None
         for name, other in ((y, labels[split]), (group, groups[split])):
-            if other is not None and not (other.ndim and 0 < len(images[split]) == len(other)):
+            if other is not None and not (other.ndim and 0 < len(cases[split]) == len(other)):
                 raise InputError(
-                    f"{x} has {len(images[split])} images and {name} has "
+                    f"{x} has {len(cases[split])} images and {name} has "
                     f"{len(np.atleast_1d(other))}. They need the same number, and at least one."
                 )
-    cases: Mapping[str, LazyArrays] = images
     if all(x.ndim <= 2 for x in labels.values()):
-        task, encoded, notes = encode_arrays(labels)
+        name = label_name or without_split(first["y"])
+        task, encoded, notes = array_values.encoded(labels, name, reading.told, source)
+    elif reading.target:
+        raise InputError(f"{first['y']} must be [count] or [count, targets] for a regression.")
     else:
-        task, encoded, notes = _structures(labels, images, reading)
+        task, encoded, notes = _structures(labels, cases, reading)
         # The arrays are not copied, since they may be mapped from a file.
-        cases = {split: Ragged.listed(x.array, x.convert) for split, x in images.items()}
-    splits = {x: Split(cases[x], encoded[x], groups[x]) for x in images}
-    return Dataset(splits, task, source, (*doubts[:1], *notes), account=_account(keys, list(given)))
+        cases = {split: Ragged.listed(x.array, x.convert) for split, x in cases.items()}
+    splits = {x: Split(cases[x], encoded[x], groups[x]) for x in keys}
+    dataset = Dataset(splits, task, source, (*doubts, *notes), account=_account(keys, list(given)))
+    return array_values.without_missing_targets(dataset)
+
+
+def _labels(given: Mapping[str, ArrayLike], name: str) -> np.ndarray:
+    labels = as_array(given[name], name)
+    has_one_each = set(labels.shape[1:]) == {1}  # As PatchCamelyon's [count, 1, 1, 1] have.
+    return labels.reshape(-1, 1) if has_one_each else labels
+
+
+def _images(
+    given: Named, labels: Mapping[str, np.ndarray], source: str, reading: Reading
+) -> tuple[dict[str, Any], list[str]]:
+    """By split, with a note if their axes are a guess."""
+    images, doubts = {}, list[str]()
+    for split, (name, own) in given.items():
+        array = as_array(_on_one_scale(own, name), name)
+        axes, doubt = axes_of(array, labels[split], name, reading)
+        images[split] = rows_of(array, name, axes, reading.channels)
+        doubts += [doubt] if doubt else []
+    return images, doubts[:1]
+
+
+def _signals(
+    given: Named, labels: Mapping[str, np.ndarray], source: str, reading: Reading
+) -> tuple[dict[str, Any], list[str]]:
+    signals, notes = read_signals(dict(given.values()), source, reading)
+    for split, (name, own) in given.items():
+        is_for_each_sample = labels[split].shape[1:] == np.shape(own[0])[:1] if len(own) else False
+        if labels[split].ndim > 2 or (is_for_each_sample and not reading.target):
+            raise InputError(f"{name} has signals, which take a label each, and none for a sample.")
+    notes += [] if reading.axes else [f"Each row of {next(iter(signals))} is read as a signal."]
+    return {split: signals[name] for split, (name, _) in given.items()}, notes
 
 
 def _account(keys: Keys, given: list[str]) -> tuple[str, ...]:

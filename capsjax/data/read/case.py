@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Shaped, UInt8
@@ -40,7 +40,6 @@ class CaseFormat(NamedTuple):
 class CaseFiles(abc.ABC):
     """The files of one case, whose headers have been read and fit together."""
 
-    mask_suffix: str
     entry: Entry
     sides: tuple[int, ...]
     spacing: tuple[float, ...]
@@ -56,17 +55,23 @@ class CaseFiles(abc.ABC):
     def pixels(self, form: CaseFormat) -> Shaped[np.ndarray, "*sides channels"]: ...
 
     @abc.abstractmethod
-    def marks(self, path: Path) -> masks.Marks: ...
+    def digest(self) -> np.uint64: ...
+
+    def as_stored(self, upright: np.ndarray) -> np.ndarray:
+        return upright
+
+
+class MaskableFiles(CaseFiles):
+    """Those of a case that may have masks."""
+
+    mask_suffix: str
 
     @abc.abstractmethod
-    def digest(self) -> np.uint64: ...
+    def marks(self, path: Path) -> masks.Marks: ...
 
     @abc.abstractmethod
     def write_mask(self, path: Path, mask: np.ndarray) -> None:
         """Takes it as it is stored."""
-
-    def as_stored(self, upright: np.ndarray) -> np.ndarray:
-        return upright
 
 
 class Case(NamedTuple):
@@ -85,11 +90,11 @@ class Case(NamedTuple):
 def read_case(files: CaseFiles, form: CaseFormat, classes: MaskClasses | None = None) -> Case:
     """With its mask, if the `classes` say what the values mean."""
     files.require_fit(form)
-    mask = classes.mask_of(files.entry, files.marks) if classes else None
+    mask = classes.mask_of(files.entry, cast(MaskableFiles, files).marks) if classes else None
     return Case(files.pixels(form), files.spacing_in(form.scanning), mask, files)
 
 
-class PictureFiles(CaseFiles):
+class PictureFiles(MaskableFiles):
     """One picture, or a grey one for each channel."""
 
     mask_suffix = ".png"
@@ -122,7 +127,7 @@ class PictureFiles(CaseFiles):
         pictures.write_png(path, mask)
 
 
-class ScanFiles(CaseFiles):
+class ScanFiles(MaskableFiles):
     """Volumes, whose channels follow each other."""
 
     def __init__(self, entry: Entry) -> None:

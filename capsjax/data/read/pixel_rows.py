@@ -13,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from capsjax import names
+from capsjax.data.find import amounts
 from capsjax.data.find.list_text import TEXT_SUFFIXES, as_label, decoded
 from capsjax.data.reading import choices, flags
 from capsjax.errors import InputError
+from capsjax.tasks.numbers import Told, are_values, is_missing, numbers_in
 
 _PIXEL = re.compile(r"(pixel|pix|px|p)\d+|\d+x\d+")
 _ALL_PIXELS = names.IMAGE_WORDS | {"pixels", "pixel", "data"}
@@ -46,8 +48,10 @@ def has_labelled_pixels(path: Path) -> bool:
     return bool((table := _table(path)) and table.others)
 
 
-def read_pixel_rows(path: Path, label: str) -> tuple[dict[str, np.ndarray], str] | None:
-    """The arrays and a line on how they were read, or None unless the header names pixels."""
+def read_pixel_rows(
+    path: Path, label: str, told: Told = Told.NOTHING
+) -> tuple[dict[str, np.ndarray], str, str] | None:
+    """The arrays, the labels' heading and an account, or None unless the header names pixels."""
     if not (table := _table(path)):
         return None
     column, images = _label_column(path, table, label), collections.defaultdict(list)
@@ -60,7 +64,9 @@ def read_pixel_rows(path: Path, label: str) -> tuple[dict[str, np.ndarray], str]
                 )
             pixels = np.array(" ".join(row[n] for n in table.pixels).split(), np.float32)
             split = _SPLITS[names.letters(row[table.split[0]])] if table.split else "train"
-            if len(pixels) != (size := size or len(pixels)) or not row[column].strip():
+            if len(pixels) != (size := size or len(pixels)) or not (
+                row[column].strip() or told is Told.VALUES
+            ):
                 raise ValueError(f"it needs a label and {size:,} pixels, as the first has")
         except (ValueError, KeyError) as error:
             cause = "its split is not train, val or test" if isinstance(error, KeyError) else error
@@ -78,14 +84,21 @@ def read_pixel_rows(path: Path, label: str) -> tuple[dict[str, np.ndarray], str]
     are_bytes = all(np.array_equal(x, x.clip(0, 255).round()) for x in stacks.values())
     are_bytes &= max(x.max() for x in stacks.values()) > 1
     usual = names.spellings(itertools.chain(*labels.values()))
+    arrays = {f"x_{x}": y.astype(np.uint8) if are_bytes else y for x, y in stacks.items()}
+    heading = table.headings[column]
+    account = f"Each line is an image of {side}×{side}, row by row, with its {heading!r}."
+    if are_values(amounts.numbers_of([*itertools.chain(*labels.values())]), told):
+        known = numbers_in(usual) | dict.fromkeys(filter(is_missing, usual), np.nan)
+        for text in usual.keys() - known.keys():
+            raise InputError(f"A target in {path} is {text!r}, which is no finite number.")
+        values = {f"y_{x}": np.array([known[text] for text in y]) for x, y in labels.items()}
+        return arrays | values, heading, account
     for gap in names.gaps_among(usual):
         raise InputError(f"A label in {path} is {gap!r}. Give it a number, or remove its line.")
     are_numbers = all(x.isdecimal() and len(x) < 10 for x in usual.values())
-    arrays = {f"x_{x}": y.astype(np.uint8) if are_bytes else y for x, y in stacks.items()}
     for split, own in labels.items():
         arrays[f"y_{split}"] = np.array([usual[x] for x in own]).astype(int if are_numbers else str)
-    heading = table.headings[column]
-    return arrays, f"Each line is an image of {side}×{side}, row by row, with its {heading!r}."
+    return arrays, heading, account
 
 
 def _table(path: Path) -> _Table | None:

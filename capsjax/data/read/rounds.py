@@ -22,7 +22,10 @@ class Rounds(Generic[Files]):
         kept: the files of each case that is left, by its number in the index.
     """
 
-    def __init__(self, index: Index, kind: Callable[[Entry], Files], may_skip: bool) -> None:
+    def __init__(
+        self, index: Index, kind: Callable[[Entry], Files], may_skip: bool, cases: str = "images"
+    ) -> None:
+        self._cases = cases
         self._may_skip, self._failures = may_skip, list(index.faults)
         self.kept: dict[int, Any] = dict(enumerate(index.entries))
         opened = list(self.each("Opening", kind))  # type: ignore[arg-type]
@@ -45,7 +48,7 @@ class Rounds(Generic[Files]):
                 self._failures.append(str(error))
                 del self.kept[number]
         if not self.kept:
-            raise pictures.unreadable_error(self._failures, are_all=True)
+            raise pictures.unreadable_error(self._failures, True, self._cases)
 
     def require_fit(self, form: CaseFormat) -> None:
         """Names what the headers show, before any work that takes long."""
@@ -54,4 +57,4 @@ class Rounds(Generic[Files]):
 
     def require_no_failures(self) -> None:
         if self._failures and not self._may_skip:
-            raise pictures.unreadable_error(sorted(self._failures))
+            raise pictures.unreadable_error(sorted(self._failures), cases=self._cases)

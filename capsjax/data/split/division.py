@@ -23,10 +23,12 @@ def divide(dataset: Dataset, data: Data, tested: folds.Tested = folds.NONE_TESTE
         dataset = folds.one_of(folds.pooled(dataset, data.folds, tested), data.fold or 1)
     # The default share of a small data set would pick a checkpoint by luck.
     may_grow = data.validation_fraction == USUAL_VALIDATION_FRACTION and not dataset.is_standard
+    may_grow &= dataset.kind.spares_more
     dataset = in_three_splits(dataset, data.validation_fraction, may_grow)
     if not tested:
         _require_a_group_to_test(dataset)
-    return leaks.with_copies_marked(dataset)
+    task = dataset.task.fitted(dataset.splits["train"].labels)
+    return leaks.with_copies_marked(dataclasses.replace(dataset, task=task))
 
 
 def as_recorded(dataset: Dataset, record: Record) -> Dataset | None:
@@ -51,7 +53,7 @@ def _with_test_split(dataset: Dataset) -> Dataset:
         note = "There is no test split, so the validation split is the test set."
     else:
         splits["train"], splits["test"] = _hold_out(dataset, splits["train"], _TEST_FRACTION)
-        kind = "whole groups" if dataset.is_grouped else "images"
+        kind = "whole groups" if dataset.is_grouped else dataset.kind.cases
         whole = "each class" if isinstance(dataset.task, Classification) else "the data"
         note = f"{_TEST_FRACTION:.0%} of {whole} is held out as a test set, as {kind}."
         if not splits["test"]:
@@ -76,7 +78,9 @@ def in_three_splits(
         rest, held = _hold_out(dataset, splits["train"], validation_fraction)
         splits |= {"train": rest, "validation": held}
     if not splits["validation"]:
-        notes += ("No images are held out for validation, so the last checkpoint is used.",)
+        notes += (
+            f"No {dataset.kind.cases} are held out for validation, so the last checkpoint is used.",
+        )
     return dataclasses.replace(data, splits=splits, notes=notes)
 
 
@@ -93,11 +97,10 @@ def require_trainable(dataset: Dataset) -> None:
         raise InputError(
             f"{dataset.source} has no training split, such as a folder train or arrays x_train."
         )
-    trained = dataset.class_counts("train") > 0
-    if trained.sum() < 2:
-        raise InputError(f"{dataset.source} has one class to train on. Training needs two or more.")
+    trained = dataset.class_counts("train")
+    dataset.task.require_learnable(dataset.splits["train"].labels, trained, dataset.source)
     for name in sorted(dataset.splits.keys() - {"train"}):
-        if (unseen := (dataset.class_counts(name) > 0) & ~trained).any():
+        if (unseen := (dataset.class_counts(name) > 0) & (trained == 0)).any():
             raise InputError(
                 f"Class {dataset.class_names[unseen.argmax()]!r} is in the {name} split of "
                 f"{dataset.source}, but has no training images. Add some, or remove the class."

@@ -23,6 +23,7 @@ _ENDS = np.cumsum([_COARSE**2, _GRAIN**2, 3 * _COLOUR**2])
 _THINNEST_PICTURE = 8
 _SMALLEST_WITH_GRAIN = 48  # In a smaller picture, JPEG replaces those frequencies by its own noise.
 _VALUES_AT_ONCE = 2**21
+_REACH_OF_A_SIGNAL = 0.01  # Of its deviation. Copies are within about a fifth of that.
 
 NONE: Sketches = np.zeros((0, _ENDS[-1] + 1), np.float16)
 
@@ -70,6 +71,8 @@ def sketches_of(images: LazyArrays) -> Sketches:
 
 
 def _terms(images: np.ndarray) -> Float[np.ndarray, "count terms"]:
+    if images.ndim == 3:
+        return np.array(list(map(_terms_of_a_signal, images)))
     unit, pictures = np.iinfo(images.dtype).max if images.dtype.kind == "u" else 1, images
     if images.ndim > 4:  # A volume becomes a sheet of four slabs.
         slabs = np.array([resized(x, (4, 32, 32)) for x in images])
@@ -89,6 +92,32 @@ def _terms(images: np.ndarray) -> Float[np.ndarray, "count terms"]:
     ):
         terms[n] = np.random.default_rng(int(of_pixels(images[n]))).normal(size=terms.shape[1])
     return terms * (down | across)[:, None]
+
+
+def _terms_of_a_signal(signal: Float[np.ndarray, "length channels"]) -> Float[np.ndarray, " terms"]:
+    """Unlike signals may look alike, as heartbeats do. So these are random Fourier features (Rahimi
+    and Recht, 2007), which agree only between signals that differ by no more than rounding."""
+    terms, samples = np.zeros(_ENDS[-1]), signal.astype(float)
+    if not np.ptp(samples, 0).any():
+        return terms
+    level, (signs, phases) = samples.mean(0), _draws_for(samples.size)
+    deviation = np.sqrt(np.square(samples - level).mean())
+    shape = (samples - level).ravel() * signs / (deviation * samples.size**0.5)
+    folded = np.bincount(np.arange(samples.size) % _COARSE**2, shape, _COARSE**2)
+    facts = np.r_[folded, np.log(deviation), np.arcsinh(level / deviation).mean()]
+    terms[: _COARSE**2] = np.cos(_directions() @ facts / _REACH_OF_A_SIGNAL + phases)
+    return terms
+
+
+@functools.lru_cache(8)
+def _draws_for(size: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.RandomState(size)
+    return random.choice(np.array([-1, 1], np.int8), size), random.uniform(0, 2 * np.pi, _COARSE**2)
+
+
+@functools.cache
+def _directions() -> Float[np.ndarray, "256 258"]:
+    return np.random.RandomState(0).standard_normal((_COARSE**2, _COARSE**2 + 2))
 
 
 @functools.lru_cache(64)

@@ -55,14 +55,14 @@ def test_labels_from_one_are_remapped_openly(tmp_path):
         ({"y_train": None}, "needs both x_train and y_train"),
         ({"y_train": Y[:-1]}, "60 images and y_train has 59"),
         ({"y_train": np.eye(3)[Y] * 2}, "fit no task.*rows of zeros and ones for multi_label"),
-        ({"y_train": Y + 0.5}, "holds 0.5"),
+        ({"y_train": np.where(Y, Y, np.nan)}, "holds nan"),
         ({"y_train": Y * 0, "y_test": np.zeros(13)}, "one class"),
         ({"y_test": np.full(13, 7)}, "'7' is in the test split"),
         ({"x_train": np.where(Y[:, None, None, None] == 2, np.inf, X)}, "NaN or infinite"),
         ({"groups_train": Y, "groups_test": np.zeros(13, int)}, "Group '0' is in both"),
         ({"x_train": X.astype(object)}, "pickled"),
         ({"x_train": X.transpose(0, 3, 1, 2)}, "channels first"),
-        ({"x_train": X.reshape(60, -1)}, "count, height, width, channels"),
+        ({"x_train": X[:, 0, 0, 0]}, "count, height, width, channels"),
     ],
 )
 def test_mistakes_are_named(tmp_path, changes, message):
