@@ -177,8 +177,6 @@ def plot_reconstructions(model: TrainedModel, images: ArrayLike) -> Figure | Non
     Example:
         >>> analysis.plot_reconstructions(model, images)  # doctest: +SKIP
     """
-    if model.preprocessing.axes == 1:
-        return None
     images = model.view.model_inputs(images)[:_EXAMPLES]
     given = model.preprocessing.cropped(model.preprocessing.to_unit_range(jnp.asarray(images)))
     if isinstance(model.description.task, Classification) and (
@@ -215,8 +213,6 @@ def plot_pose_sweep(model: TrainedModel, image: ArrayLike, reach: float = 0.3) -
     Example:
         >>> analysis.plot_pose_sweep(model, images[0])  # doctest: +SKIP
     """
-    if model.preprocessing.axes == 1:
-        return None
     changes = np.linspace(-reach, reach, 5)
     sweep = probe.pose_sweep(model, model.view.model_inputs(np.asarray(image)[None])[0], changes)
     if sweep is None:

@@ -64,7 +64,7 @@ def heat_map(
     if others:
         raise InputError(f"A heat map is of one image, not of {len(others) + 1}.")
     heat = at_the_models_size(model, pixels, class_name).heat
-    if not model.view.has_fixed_sides:
+    if not model.view.case_format.sides:  # The model has seen it at its own size.
         return heat
     return pictures.conform(heat[..., None], (*(files.sides if files else sides_of(image)), 1))[
         ..., 0

@@ -101,9 +101,7 @@ def contact_sheet(dataset: Dataset) -> Figure:
     if not isinstance(task, Labelling):
         return _sheet_of_structures(split, name, dataset.class_names)
     chosen = _from_each_in_turn(task.strata(split.labels), _MOST_SHOWN)
-    captions = [
-        (task.caption(split.labels[n]), _end_of(split.name_of(n, name))) for n in chosen
-    ]
+    captions = [(task.caption(split.labels[n]), _end_of(split.name_of(n, name))) for n in chosen]
     return gallery_for(dataset.axes).sheet(split.images[chosen], captions, _SHEET_WIDTH)
 
 

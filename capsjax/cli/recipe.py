@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", help="a config file, or a name such as demo or cifar10")
     add(
         "--data",
-        help="class folders, images or scans with masks, a list, an .npz, an archive or a name",
+        help="class folders, images or scans with masks, signals, a list, an archive or a name",
     )
     add("--model", help="a model, with its own recipe unless --config is given")
     add("--skip-unreadable", action="store_true", default=None, help="leave out broken images")

@@ -75,6 +75,10 @@ class Split:
         return len(self.images)
 
     @property
+    def kind(self) -> Kind:
+        return KINDS[self.images.ndim - 2]
+
+    @property
     def clusters(self) -> Int[np.ndarray, " count"]:
         """Cases that share a group, or are copies, are not independent, and get one number."""
         alone = np.arange(len(self))

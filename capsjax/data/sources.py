@@ -217,8 +217,9 @@ def _of_a_folder(
     templates = {x: plain.anchored(y) for x in SELECTORS if is_template(y := getattr(reading, x))}
     tree = tree_of(plain, reading := reading.with_flags(templates))
     is_bare = len(tree.images) <= MOST_PREVIEWS and not (tree.volumes or reading.images)
-    if is_bare and (tables := signal_rows.tables_in(tree, reading.axes)):
-        return _of_tables(tables, path, source, reading)
+    tables = signal_rows.tables_in(tree, reading.axes) if is_bare else []
+    if tables and (reading.axes or not any(map(has_labelled_pixels, tables))):
+        return _of_tables(signal_rows.of_one_set(tables, path), path, source, reading)
     if not (tree.images or reading.images):
         return None
     selectors = {key: tree.anchored(getattr(reading, key)) for key in SELECTORS}

@@ -81,8 +81,8 @@ class ConvSquash(nn.Module):
     """The paper's one-pass layer: a full convolution over all child types, then squash.
 
     This differs from `ConvCaps` with one pass, whose kernel is shared by the child types. It takes
-    `Capsules` or poses `[batch, height, width, types, dim]`, or those of a volume, and `train` for
-    its batch norm. A `mask` is as in `ConvCaps`. It returns `Capsules` without couplings.
+    `Capsules` or poses `[batch, height, width, types, dim]`, or those of a volume or a signal, and
+    `train` for its batch norm. A `mask` is as in `ConvCaps`. Its `Capsules` have no couplings.
 
     Attributes:
         capsules: the number of parent types.

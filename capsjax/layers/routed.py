@@ -193,8 +193,9 @@ class ConvCaps(RoutedCaps):
     """Convolutional capsules, routed at each position.
 
     It takes `Capsules` or poses `[batch, height, width, types, dim]`, and returns such `Capsules`.
-    A volume has its depth before its height. With a `mask`, in the shape of the activations, a map
-    may be padded at the end of each axis, and with further types. Parents beyond it are empty.
+    A volume has its depth before its height, and a signal has one side. With a `mask`, in the
+    shape of the activations, a map may be padded at the end of each axis, and with further types.
+    Parents beyond it are empty.
 
     Attributes:
         capsules, dim: the number of parent types, and their dimension.

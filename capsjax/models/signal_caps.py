@@ -3,7 +3,6 @@
 A signal that is shorter than its batch ends in NaN. No answer depends on how much of that there is.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from capsjax.errors import InputError, require_count, require_examples
 from capsjax.layers.conv import Conv, ConvSquash
@@ -20,26 +19,18 @@ from capsjax.layers.norm import MaskedNorm
 from capsjax.layers.routed import DenseCaps
 from capsjax.models.contract import Images, Labels, Model, Output
 from capsjax.models.logits import LogitModel
+from capsjax.models.signal_frames import Map, Places, frame_for, in_frames
 from capsjax.ops.maps import max_pool
 from capsjax.ops.squash import at_least_float32
 from capsjax.ops.windows import Window
-
-Map = Float[Array, "batch length _channels"]
-Places = Bool[Array, "batch length 1"]  # Those that are no padding.
-
-_MOST_FRAMES = 256
-
-
-def frame_for(length: int) -> int:
-    """Long signals get long frames, and so cost little more than short ones."""
-    return 1 << max(math.ceil(math.log2(length / _MOST_FRAMES)), 0)
 
 
 class SignalBody(Model):
     """The options and the layers that `signal_caps` and `signal_cnn` share.
 
     Attributes:
-        frame: the samples that the first convolution takes as one step.
+        frame: the samples that the first convolution takes as one step. Of 16, or a multiple, it
+            takes the spectrum.
         channels: those of each convolution. Max-pooling halves the map after each.
         kernel_size: the steps that a convolution spans.
     """
@@ -62,7 +53,7 @@ class SignalBody(Model):
             raise InputError(f"Signals must be [batch, length, channels], not {signals.shape}.")
         require_examples(signals.shape)
         require_count(frame=self.frame, channels=min(self.channels, default=0))
-        x, places = _in_frames(signals, self.frame)
+        x, places = in_frames(signals, self.frame)
         for number, channels in enumerate(self.channels, 1):
             window = Window(self.kernel_size)
             x = Conv(channels, window, use_bias=False, dtype=self.dtype, name=f"layer{number}")(x)
@@ -125,13 +116,6 @@ class SignalCNN(LogitModel, SignalBody):
     ) -> Output:
         means = _means(*self.features(images, train))
         return self.scored(nn.Dense(self.num_classes, name="classes")(means))
-
-
-def _in_frames(signals: Images, frame: int) -> tuple[Map, Places]:
-    """With zeros for the padding. A frame exists if its first sample does."""
-    exists = signals == signals  # ONNX has no other test for NaN.
-    x = jnp.pad(jnp.where(exists, signals, jnp.zeros_like(signals)), [(0, 0), (0, -signals.shape[1] % frame), (0, 0)])
-    return rearrange(x, "b (n frame) c -> b n (frame c)", frame=frame), exists[:, ::frame, :1]
 
 
 def _means(x: Map, places: Places) -> Float[Array, "batch 2*channels"]:

@@ -41,7 +41,7 @@ class Window(NamedTuple):
         size, stride: one number for all axes, or one for each.
         padding: as in `flax.linen.Conv`: "SAME" or "VALID"; or how many zeros to add on every
             side; or, for each axis, a number or a pair (before, after).
-        axes: 2 for images, and 3 for volumes.
+        axes: 1 for signals, 2 for images, and 3 for volumes.
     """
 
     size: PerAxis = 3

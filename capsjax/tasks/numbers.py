@@ -2,12 +2,11 @@
 
 import enum
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 
 import numpy as np
 from jaxtyping import Float
-
-from capsjax import names
 
 _MOST_FOR_A_FEW = 15
 _FULLEST_GAPS = 0.1  # The share of a numbering's numbers that may go unused.
@@ -54,7 +53,7 @@ def numbers_in(texts: Iterable[str]) -> dict[str, float]:
     """Those of one column's texts that are finite numbers, with a point or a decimal comma.
 
     A text such as 1,250 is none, unless the others show what its comma means."""
-    tidy = {x: names.tidy(x).replace("−", "-") for x in set(texts)}
+    tidy = {x: unicodedata.normalize("NFKC", x).strip().replace("−", "-") for x in set(texts)}
     with_commas = [x for x in tidy.values() if "," in x and _NUMBER.fullmatch(_with_a_point(x))]
     if not all(map(_THOUSANDS.fullmatch, with_commas)):
         tidy = {text: _with_a_point(x) for text, x in tidy.items()}

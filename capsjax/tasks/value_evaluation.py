@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ByCase = Float[np.ndarray, "count targets"]
 
 _MEASURES = ("mae", "rmse", "r2")
-_CASES_SHOWN = 5
+_CASES_SHOWN, _TARGETS_NAMED = 5, 10
 _HOW_TO_READ = (
     "MAE is the mean absolute error, and RMSE the root of the mean squared one. R² is the share of "
     "the variance that is explained. The baseline always predicts the mean of the training cases. "
@@ -142,11 +142,11 @@ class ValueEvaluation(Evaluation):
     def findings(self) -> Iterator[str]:
         each = dict(zip(self.task.class_names, self.estimates, strict=True))
         errors = [
-            f"{_cell('mae', x['mae']).text} for {name} "
-            f"against {ERROR.text(x['baseline_mae'].value)}"
+            f"{_cell('mae', x['mae']).text} for {name}, "
+            f"where predicting the mean has {ERROR.text(x['baseline_mae'].value)}"
             for name, x in each.items()
         ]
-        yield f"The MAE, beside that of predicting the mean, is {abridged(errors)}."
+        yield f"The MAE is {'; '.join(errors[:_TARGETS_NAMED])}."
         if weak := [
             name for name, x in each.items() if not x["mae"].high < x["baseline_mae"].value
         ]:

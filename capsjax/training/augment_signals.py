@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from capsjax.errors import InputError
-from capsjax.models.signal_caps import frame_for
+from capsjax.models.signal_frames import frame_for
 from capsjax.settings.keys import Augment
 
 Signal = Float[Array, "length channels"]

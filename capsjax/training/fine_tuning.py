@@ -54,7 +54,7 @@ def from_parent(
     if parent is earlier:
         size = settings.data.image_size or parent.settings.data.image_size
         settings = changed(settings, {"data.image_size": size})
-    elif parent.view.has_fixed_sides:
+    elif not parent.settings.data.patch and parent.preprocessing.axes > 1:
         settings = _sized(settings, parent, preparer)
     return settings, _describe_change(asked, settings)
 

@@ -175,9 +175,9 @@ class Loop:
             answers = self._plan.answers(self._state.variables, self._validation)
             truth, task = self._validation.truth, self._plan.dataset.task
             evaluation = task.evaluate(answers, truth, Calibration(), quick=True)
-        merit, measures = evaluation.merit, evaluation.measures("validation")
-        if math.isnan(merit):  # There is nothing to find, so the last checkpoint is used.
-            return {key: x for key, x in measures.items() if x is not None}
+        measures = {key: x for key, x in evaluation.measures("validation").items() if x is not None}
+        if math.isnan(merit := evaluation.merit):
+            return measures  # There is nothing to find, so the last checkpoint is used.
         # Equal scores can differ in their last digit, since each is a sum over the classes.
         is_a_tie = self._best.step is not None and math.isclose(merit, self._best.merit)
         is_the_best = self._best.step is None or is_a_tie or merit >= self._best.merit

@@ -6,6 +6,7 @@ import time
 from tqdm import tqdm
 
 from capsjax import devices
+from capsjax.data.kinds import KINDS
 from capsjax.messages import hides_bars
 from capsjax.runs.history import Row
 from capsjax.training.step import Trainer
@@ -19,7 +20,7 @@ class Progress:
     def __init__(self, trainer: Trainer, start: int) -> None:
         self.failure: OSError | None = None
         self._steps, self._batch_size = trainer.timetable.steps, trainer.settings.batch_size
-        self._task = trainer.task
+        self._task, self._cases = trainer.task, KINDS[trainer.preprocessing.axes].cases
         self._last_line = -float("inf")
         self._bar = tqdm(
             total=self._steps,
@@ -58,6 +59,6 @@ class Progress:
         measure = self._task.describe_step(row[self._task.step_measure])
         return (
             f"step {row['step']}/{self._steps}  loss {row['loss']:.3f}  "
-            f"{measure}  {row['images_per_second']:,.0f} images/s  "
+            f"{measure}  {row['images_per_second']:,.0f} {self._cases}/s  "
             f"{tqdm.format_interval(left)} left"
         )

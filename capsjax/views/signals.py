@@ -1,6 +1,7 @@
 """A model that sees each signal whole, at its own length. NaN pads it to that of its batch."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
@@ -146,17 +147,26 @@ class Signals(Whole):
         return signals
 
     def _warn_of_strangers(self, signals: Iterable[Signal]) -> None:
+        """Of each kind once, since a command predicts a batch at a time."""
         (shortest, longest), (low, high) = (
             self.preprocessing.lengths,
             self.preprocessing.value_range,
         )
         lengths, spans = np.array([(len(x), np.ptp(x)) for x in signals]).T
-        if shortest == longest and (others := lengths[lengths != longest]).size:
-            log.warning(
-                f"The model knows signals of {longest:,} samples, and one has {others[0]:,.0f}."
+        doubts = set()
+        if shortest == longest and (lengths != longest).any():
+            doubts.add(
+                f"The model knows signals of {longest:,} samples only, and some here differ."
             )
         if 0 < spans.max() < (high - low) / _FAR_FAINTER:
-            log.warning("These signals are far fainter than those of training. Check their units.")
+            doubts.add("Some signals are far fainter than those of training. Check their units.")
+        for doubt in sorted(doubts - self._said):
+            log.warning(doubt)
+        self._said.update(doubts)
+
+    @functools.cached_property
+    def _said(self) -> set[str]:
+        return set()
 
 
 def padded(

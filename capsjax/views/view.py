@@ -56,11 +56,6 @@ class View(abc.ABC):
     # Reading
 
     @property
-    def has_fixed_sides(self) -> bool:
-        """Whether every case is brought to one size."""
-        return bool(self.case_format.sides)
-
-    @property
     @abc.abstractmethod
     def case_format(self) -> CaseFormat: ...
 

@@ -95,6 +95,7 @@ U_SHAPE = [
 U_SHAPE += [(3, 64, 128), (1, 64, 32), (3, 64, 32), (1, 32, 16), (3, 32, 16)]
 AROUND_THE_CORE = sum(conv(*x) + x[2] for x in U_SHAPE) + conv(1, 16, 10)
 SHALLOW = conv(5, 3, 32) + conv(3, 32, 64) + 2 * conv(3, 64, 64) + 32 + 3 * 64  # With the norms.
+ALONG_A_SIGNAL = 7 * (3 + 3 * 64) * 64 + 4 * 2 * 64
 # Each model's weights, layer by layer, worked out from its description and not from its code.
 BY_HAND = {
     "rescaps": [
@@ -145,6 +146,8 @@ BY_HAND = {
     ],
     "shallow_caps": [SHALLOW, 64 * 10 * 16 + 1],
     "shallow_cnn": [SHALLOW, conv(1, 64, 10)],
+    "signal_caps": [ALONG_A_SIGNAL, 2 * 8 * 8 * 10 * 16],
+    "signal_cnn": [ALONG_A_SIGNAL, conv(1, 2 * 64, 10)],
     "ucaps": [AROUND_THE_CORE, conv(3, 16, 4 * 16), conv(3, 32, 4 * 32)],
     "unet": [AROUND_THE_CORE, *(conv(3, x, x) + x for x in (64, 128))],
     "resnet": [
@@ -161,7 +164,7 @@ BY_HAND = {
 
 @pytest.mark.parametrize("name", BY_HAND)
 def test_weight_counts_are_those_worked_out_by_hand_and_given_in_the_manual(name):
-    assert count_weights(name, (32, 32, 3)) == sum(BY_HAND[name])
+    assert count_weights(name, (32, 32, 3) if name in FOR_IMAGES else (32, 3)) == sum(BY_HAND[name])
     manual = (ROOT / "docs" / "models.md").read_text("utf-8")
     assert re.search(rf"\| `{name}` \|.* \| {sum(BY_HAND[name]):,} \|", manual)
 

@@ -11,6 +11,7 @@ from scipy.io import wavfile
 import capsjax
 from capsjax import analysis
 from capsjax.cli.main import main
+from capsjax.models.signal_frames import in_frames
 from capsjax.settings.keys import Augment
 from capsjax.training.augment_signals import augment_signal
 from capsjax.training.feed import Streamed
@@ -31,7 +32,7 @@ def bursts(count, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("name", "frame"), [("signal_caps", 1), ("signal_caps", 4), ("signal_cnn", 3)]
+    ("name", "frame"), [("signal_caps", 1), ("signal_caps", 16), ("signal_cnn", 3)]
 )
 def test_padding_changes_no_score_gradient_or_statistic(name, frame):
     model = capsjax.create_model(name, 3, frame=frame, channels=(4, 4))
@@ -51,6 +52,16 @@ def test_padding_changes_no_score_gradient_or_statistic(name, frame):
     assert_close(in_training(64), in_training(37), 1e-4)
     score = jax.jit(lambda x: model.apply(variables, x).scores)
     assert_close(score(padded(signals, 64))[2], score(signals[2][None])[0])
+
+
+@pytest.mark.parametrize("frame", [16, 512])
+def test_a_long_frame_shows_a_tone_in_its_band_whatever_its_phase(frame):
+    tones = np.sin(2 * np.pi * 40.5 / 256 * np.arange(4096) + np.array([[0], [1]]))
+    frames, _ = in_frames(np.float32(tones[..., None]), frame)
+    spectra = frames[:, frames.shape[1] // 2, 8:]
+    assert spectra.argmax(1).tolist() == [40, 40]
+    assert_close(spectra[0], spectra[1], 1e-3)
+    assert np.exp(4 * spectra[0]).mean() == pytest.approx(0.5, rel=0.01)  # Parseval's theorem.
 
 
 def test_a_prediction_does_not_depend_on_the_others_or_on_its_form():
@@ -103,11 +114,11 @@ def test_augmentation_changes_a_signal_and_keeps_its_padding(key):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["signal_caps", "signal_cnn"])
-def test_onnx_takes_padded_signals_and_gives_a_targets_own_units(name, tmp_path):
+@pytest.mark.parametrize(("name", "frame"), [("signal_caps", 16), ("signal_cnn", 3)])
+def test_onnx_takes_padded_signals_and_gives_a_targets_own_units(name, frame, tmp_path):
     pytest.importorskip("jax2onnx")
     signals, _ = bursts(40)
-    config = tiny_config("", name, model__frame=4)
+    config = tiny_config("", name, model__frame=frame)
     model = untrained(plan_of(config, (signals, 500 + 100 * normal(0, 40))))
     capsjax.export(model, path := tmp_path / "model.onnx")
     batch = padded([x[:40, None] for x in signals[:5]], model.preprocessing.shape[0])

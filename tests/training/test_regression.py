@@ -176,3 +176,10 @@ def test_a_run_that_had_ages_as_classes_before_they_were_refused_still_resumes()
     assert (
         plan_of(config_for(), data, dataclasses.replace(run, began_in=9)).dataset.task == run.task
     )
+
+
+@pytest.mark.slow
+def test_one_validation_case_has_an_error_and_no_r2(tmp_path):
+    config = config_for(steps=2, data__validation_fraction=0.01)
+    result = capsjax.train_and_evaluate(config, tmp_path, (IMAGES[:30], TARGETS[:30, 0]))
+    assert result["validation_mae"] > 0 and "validation_r2" not in result

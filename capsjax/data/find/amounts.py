@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from capsjax import names
+from capsjax.data.find.list_text import SUFFIXES
 from capsjax.data.index import Index
 from capsjax.data.reading import Reading, choices, flags
 from capsjax.errors import InputError
@@ -49,7 +50,7 @@ def of_the_missing(count: int, first: str) -> str:
 
 def settled(index: Index, reading: Reading) -> Index:
     """With classes in `labels`, or else with plain numbers in `targets`, and "nan" for a gap."""
-    told, entries = index.told if reading.told is Told.NOTHING else reading.told, index.entries
+    told, entries = _told(index, reading), index.entries
     if not entries or entries[0].masks:
         return index
     if not index.target_names:
@@ -77,6 +78,13 @@ def settled(index: Index, reading: Reading) -> Index:
         + headings[1:]
     )
     return index._replace(entries=entries, notes=index.notes + notes, target_names=headings)
+
+
+def _told(index: Index, reading: Reading) -> Told:
+    """The name of a list alone says nothing of what its labels are."""
+    names_lists = all(x.lower().endswith(SUFFIXES) for x in reading.label.split(","))
+    told = reading._replace(label="").told if names_lists else reading.told
+    return index.told if told is Told.NOTHING else told
 
 
 def _column(texts: Sequence[str], heading: str, index: Index) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from capsjax import names
-from capsjax.data.find import list_columns, list_index
+from capsjax.data.find import list_columns, list_identities, list_index
 from capsjax.data.find.list_columns import column_named, has_labels
 from capsjax.data.find.list_text import (
     SUFFIXES,
@@ -85,7 +85,6 @@ def with_column(tree: Tree, heading: str, reading: Reading = Reading()) -> Lists
 
 def read_lists(tree: Tree, lists: Lists, reading: Reading) -> Index:
     file_names, columns = _parts_of(reading.label)
-    # The name of a list alone says nothing of what its labels are.
     model = reading.model._replace(told=Told.VALUES) if reading.target else reading.model
     reading = reading._replace(label=columns, target=reading.target and columns, model=model)
     splits = {file: split_of(file) for file in lists}
@@ -202,10 +201,10 @@ def with_identities(tree: Tree, index: Index) -> Index:
         with contextlib.suppress(InputError):  # The data can be read without it.
             table = read_list(file.path, locator)
             images = table.image_columns[0]
-            column = list_columns.identity_column(table, [images])
+            column = list_identities.identity_column(table, [images])
             if column is not None and not table.names_folders:
                 paths = map(locator.for_list(file.path, split_of(file)), table.values(images))
-                for heading, by_path in list_columns.identities(table, column, paths).items():
+                for heading, by_path in list_identities.identities(table, column, paths).items():
                     identities[heading].update(by_path)
                 used.append(file.path)
     return index._replace(identities=identities, sources=(*index.sources, *used))

@@ -1,13 +1,12 @@
 """What each column of a list is for."""
 
 import collections
-import re
-from collections.abc import Collection, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from capsjax import names
 from capsjax.data.find import amounts, run_lengths
+from capsjax.data.find.list_identities import identity_column, is_of_identities
 from capsjax.data.find.list_text import ListFile
 from capsjax.data.formats import pictures
 from capsjax.data.formats.scan_files import is_named_as_a_scan
@@ -30,15 +29,6 @@ _FINDING_WORDS = {"grade", "outcome", "finding", "findings", "pathology", "sever
 _DESCRIBING_WORDS = {*names.SITE_WORDS, *_HEADINGS["group"], *_HEADINGS["split"], "fold", "id"}
 _DESCRIBING_WORDS |= {"age", "sex", "gender", "date", "view", "width", "height", "size", "source"}
 _ID_WORDS = names.IMAGE_WORDS | {"id", "file", "filename", "name", "path"}
-_ID = "(id|uid|instanceuid|no|nr|num|number|code|key|identifier)"
-_OF_PEOPLE = re.compile(
-    rf"(anon\w*)?((patient|pat|pt|subject|subj|participant)({_ID}|name)?|mrn|pid|medicalrecord{_ID})"
-)
-_OF_SOURCES = re.compile(
-    r"(person|donor|animal|mouse|case|study|exam|accession|series|scan|slide|specimen|lesion|nodule"
-    rf"|video|volume|recording|(source|original|parent)(image|file)){_ID}?"
-)
-_FEWEST_SOURCES = 4
 PRESENT, _ABSENT, _UNSURE = {"1", "true"}, {"0", "false"}, "-1"
 
 
@@ -124,9 +114,8 @@ def says_more(table: ListFile) -> bool:
 
     def describes(column: int) -> bool:
         heading = table.header.get(column, "")
-        letters, words = names.letters(heading), set(names.words(heading))
-        is_an_id = _OF_PEOPLE.fullmatch(letters) or _OF_SOURCES.fullmatch(letters)
-        return not may_be_of_labels([heading]) and bool(is_an_id or words & _DESCRIBING_WORDS)
+        is_descriptive = not _DESCRIBING_WORDS.isdisjoint(names.words(heading))
+        return not may_be_of_labels([heading]) and (is_descriptive or is_of_identities(heading))
 
     others = [x for x in _filled(table) - {table.image_columns[0]} if not describes(x)]
     repeat = any(len(table.contents[column]) < len(table.lines) for column in others)
@@ -170,32 +159,6 @@ def account(table: ListFile, columns: Columns, identity: int | None) -> list[str
 def doubts(table: ListFile, columns: Columns) -> list[str]:
     is_unsure = any(_UNSURE in table.contents[column] for column in columns.flags)
     return [f"In {table.path.name}, -1 is read as absent."] if is_unsure else []
-
-
-def identity_column(table: ListFile, taken: Collection[int] = ()) -> int | None:
-    """That of the patients or else of the largest other sources, such as lesions or slides.
-
-    A bare heading such as "lesion" may be over kinds, so its values must then have numbers.
-    """
-
-    def is_of_sources(column: int) -> bool:
-        heading, values = names.letters(table.header[column]), table.contents[column]
-        are_ids = re.search(f"{_ID}$", heading) or 2 * sum(
-            bool(re.search(r"\d", x)) for x in values
-        ) > len(values)
-        return bool(_OF_SOURCES.fullmatch(heading) and are_ids) and len(values) >= _FEWEST_SOURCES
-
-    free = [x for x in table.header if x not in taken and len(table.contents[x]) > 1]
-    people = [x for x in free if _OF_PEOPLE.fullmatch(names.letters(table.header[x]))]
-    sizes = {x: len(table.contents[x]) for x in people or filter(is_of_sources, free)}
-    return (max if people else min)(sizes, key=sizes.__getitem__, default=None)
-
-
-def identities(table: ListFile, column: int, paths: Iterable[Path]) -> dict[str, dict[Path, str]]:
-    """For an `Index`, from the image of each line."""
-    each = zip(paths, table.values(column), strict=True)
-    known = {path: names.plain(x) for path, x in each if not names.is_unknown(x)}
-    return {names.plain(table.header[column]): known}
 
 
 def _asked_for(table: ListFile, reading: Reading) -> Columns:

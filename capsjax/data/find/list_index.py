@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from capsjax import names
-from capsjax.data.find import contrasts, drawings, list_columns, run_lengths
+from capsjax.data.find import contrasts, drawings, list_columns, list_identities, run_lengths
 from capsjax.data.find.challenge import read_declarations
 from capsjax.data.find.list_columns import PRESENT, Columns
 from capsjax.data.find.list_text import Line, ListFile, as_label, read_list
@@ -72,9 +72,9 @@ def index_of_places(
     entries = [_entry(table, x, columns, image_at, mask_at, reading, split) for x in table.lines]
     identity, identities = None, {}
     if not (reading.group or "group" in columns.roles):
-        identity = list_columns.identity_column(table, columns.taken)
+        identity = list_identities.identity_column(table, columns.taken)
     if identity is not None:
-        identities = list_columns.identities(table, identity, (x.path for x in entries))
+        identities = list_identities.identities(table, identity, (x.path for x in entries))
     index = _index_of(table, columns, entries, identity)._replace(identities=identities)
     return (
         _with_drawings(table, columns, entries, index, reading)

@@ -107,7 +107,8 @@ def read_list(path: Path, locator: Locator) -> ListFile:
     cells = [x for line in unnamed_lines(path)[:3] for x in line.cells.values()]
     cure = suffixes.advice(next(filter(suffixes.holds_images, cells), "")) or (
         "Each line needs an image's path or id and a label, separated by a comma, a semicolon or "
-        "a tab. If the images are not in the list's folder, pass --images=FOLDER."
+        "a tab. If the images are not in the list's folder, pass --images=FOLDER. If each line of "
+        "a CSV file is a signal, pass --axes=1."
     )
     raise NotAList(f"{path} lists no images with labels. {cure}")
 

@@ -1,13 +1,14 @@
 """The index of files that have a signal on each line."""
 
 import collections
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from capsjax import names
 from capsjax.data.find import list_index, signal_sheets
 from capsjax.data.find.folder_lists import apart_from_crowds
-from capsjax.data.find.list_text import Line, ListFile
+from capsjax.data.find.list_text import Line, ListFile, NotAList
 from capsjax.data.find.signal_tables import SignalTable, read_stack, read_ts
 from capsjax.data.find.tree import Tree
 from capsjax.data.find.walk import walk
@@ -25,7 +26,7 @@ _PLACE = -1  # The column that stands for a list's paths.
 def is_a_table(path: Path, axes: int | None) -> bool:
     if (suffix := path.suffix.lower()) not in _SUFFIXES or axes not in (None, 1):
         return False
-    return suffix == ".ts" or signal_sheets.has_signals(path)
+    return suffix == ".ts" or signal_sheets.has_signals(path, is_sure=axes == 1)
 
 
 def with_its_other_splits(path: Path) -> list[Path]:
@@ -35,19 +36,28 @@ def with_its_other_splits(path: Path) -> list[Path]:
 
 
 def tables_in(tree: Tree, axes: int | None) -> list[Path]:
-    """Those of the one data set that a folder holds, with a file for each split, or just one."""
+    """Those of any data set, among a folder's other files."""
+    found = []
+    for file in apart_from_crowds(tree.others):
+        with contextlib.suppress(NotAList):  # Such as notes in another encoding.
+            found += [file.path] if is_a_table(file.path, axes) else []
+    return found
+
+
+def of_one_set(tables: Sequence[Path], root: Path) -> list[Path]:
+    """It has a file for each split, or just one. Of several, it is the one named as the folder."""
     sets = collections.defaultdict[tuple[Path, str, str], list[Path]](list)
-    for path in (x.path for x in apart_from_crowds(tree.others) if is_a_table(x.path, axes)):
+    for path in tables:
         name = names.letters("".join(x for x in _parts(path) if x not in names.SPLITS))
         sets[path.parent, name, path.suffix.lower()].append(path)
     best = {}
     for key in sorted(sets, key=lambda x: (len(sets[x]), -_SUFFIXES.index(x[2]))):
         best[key[:2]] = sets[key]
-    found = [x for (_, name), x in best.items() if name == names.letters(tree.root.name)]
+    found = [x for (_, name), x in best.items() if name == names.letters(root.name)]
     if len(found := found or list(best.values())) > 1:
         readings = {flags(data=str(max(paths))): "" for paths in found}
-        raise choices(f"{tree.root} holds several sets of signals.", readings)
-    return found[0] if found else []
+        raise choices(f"{root} holds several sets of signals.", readings)
+    return found[0]
 
 
 def index_of_tables(paths: Sequence[Path], reading: Reading) -> Index:
@@ -55,7 +65,8 @@ def index_of_tables(paths: Sequence[Path], reading: Reading) -> Index:
     unlabelled = [x for x in paths if not tables[x].header]
     if len(unlabelled) == len(paths):
         raise InputError(f"{paths[0]} has signals, and no labels. Add a column of them.")
-    parts = [_index_of(x, tables[x], reading) for x in paths if x not in unlabelled]
+    splits = {x: (len(paths) > 1 and names.split_in(x.stem)) or "train" for x in paths}
+    parts = [_index_of(x, tables[x], reading, splits[x]) for x in paths if x not in unlabelled]
     whole = list_index.tidied(list_index.joined(parts), reading)._replace(told=parts[0].told)
     if unlabelled:
         whole.notes.append(
@@ -111,15 +122,15 @@ def _read(path: Path, asked: str, is_sure: bool, length: int | None = None) -> S
     return table
 
 
-def _index_of(path: Path, table: SignalTable, reading: Reading) -> Index:
+def _index_of(path: Path, table: SignalTable, reading: Reading, split: str) -> Index:
     """The other columns are read as those of a list of images are."""
     if table.told is not Told.NOTHING:  # It has one column, whatever a flag calls it.
         told = Told.VALUES if reading.told is Told.VALUES else table.told
         reading = reading._replace(label="", target="", model=reading.model._replace(told=told))
     each = zip(table.rows, table.cells, strict=True)
     lines = [Line(row.line, cells | {_PLACE: str(row.line)}, True) for row, cells in each]
-    listed, split = ListFile(path, table.header, lines, [_PLACE]), names.split_in(path.stem)
-    index = list_index.index_of_places(listed, lambda x: _place(path, x), reading, split or "train")
+    listed = ListFile(path, table.header, lines, [_PLACE])
+    index = list_index.index_of_places(listed, lambda x: _place(path, x), reading, split)
     return index._replace(account=[table.account, *index.account], told=reading.told)
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import csv
-import io
 import itertools
 import math
 import re
@@ -27,6 +26,7 @@ ENDS = {"first": 0, "last": -1}  # What `--label` calls a column that has no hea
 
 _FEWEST_SAMPLES, _LINES_TO_JUDGE_BY = 8, 200
 _LAST_NUMBER, _FIRST_NUMBER = r"-?\d+([.,]\d+)?(?=\D*$)", r"-?\d+([.,]\d+)?"
+_NO_THOUSANDS = r"\b0,\d|\d,(\d\d?|\d{4,})\b"  # Such a comma is a decimal mark.
 _IDS = ("", "id", "index", "unnamed0", "name", "row", "sample", "sampleid", "signal", "signalid")
 
 
@@ -40,12 +40,13 @@ class _Line(NamedTuple):
         return [known[x] for x in self.cells if x in known]
 
 
-def has_signals(path: Path) -> bool:
-    """Whether most lines are many numbers, and name no file."""
+def has_signals(path: Path, is_sure: bool) -> bool:
+    """Whether most lines are many numbers, and name no file. If the user `is_sure`, a few do."""
+    fewest = 3 if is_sure else _FEWEST_SAMPLES
     start = list(itertools.islice(_lines(path), _LINES_TO_JUDGE_BY // 10))
     if any(suffixes.is_known(x) for line in start[-1:] for x in line.cells):
         return False
-    return 2 * sum(len(x.numbers) >= _FEWEST_SAMPLES for x in start) > len(start)
+    return 2 * sum(len(x.numbers) >= fewest for x in start) > len(start)
 
 
 def read_sheet(path: Path, asked: str, is_sure: bool, length: int | None = None) -> SignalTable:
@@ -57,7 +58,7 @@ def read_sheet(path: Path, asked: str, is_sure: bool, length: int | None = None)
         raise InputError(f"{path} has no lines of numbers.")
     channels, others = _by_headings(path, header, asked) if header else ([], {})
     if not others and len(channels) < 2:
-        table = _by_the_ends(path, lines, channels[0][0] if channels else 0, asked, length)
+        table = _by_the_ends(path, lines, min(channels[0]) if channels else 0, asked, length)
     else:
         table = _by_columns(path, header, lines, channels, others)
     first = table.rows[0].samples
@@ -76,13 +77,16 @@ def _lines(path: Path) -> Iterator[_Line]:
     start = [x for x in text[: 2**20].splitlines()[:_LINES_TO_JUDGE_BY] if x.strip()] or [""]
     is_used = (statistics.median_high(line.count(x) for line in start) > 1 for x in "\t;|,")
     separator = next(itertools.compress("\t;|,", is_used), " ")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    has_commas = separator == ";" or (
+        separator != "," and re.search(_NO_THOUSANDS, " ".join(start))
+    )
+    reader = csv.reader(text.splitlines(True), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             cells = [x.strip() for x in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if separator == ";":  # It is chosen where the comma is the decimal mark.
+            if has_commas:
                 cells = [re.sub(r"^([-+]?\d+),(?=\d[\deE+-]*$)", r"\1.", x) for x in cells]
             if cells:
                 yield _Line(reader.line_num, cells)
@@ -137,12 +141,24 @@ def _by_headings(path: Path, header: list[str], asked: str) -> tuple[list[list[i
             f"It is not clear which columns of {path} are samples. Head them like x0, x1, and "
             "those of a second channel like y0, y1, with equally many for each."
         )
+    channels = [_in_order(columns, header) for columns in channels]
     taken = set(itertools.chain(*channels))
     rest = {n: x.lstrip("# ") for n, x in enumerate(header) if n not in taken}
     is_kept = {
         n: names.letters(x) in named or names.letters(x) not in _IDS for n, x in rest.items()
     }
     return channels, {n: x for n, x in rest.items() if is_kept[n]}
+
+
+def _in_order(columns: list[int], header: list[str]) -> list[int]:
+    """A program may have sorted them by the alphabet, with x10 before x2. Falling ones stay."""
+
+    def numbers_of(column: int) -> list[float]:
+        found = re.findall(r"(?:^-)?\d+(?:[.,]\d+)?", header[column])
+        return [float(x.replace(",", ".")) for x in found]
+
+    rising = sorted(columns, key=numbers_of)
+    return columns if columns == rising[::-1] else rising
 
 
 def _by_columns(

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from capsjax.errors import Unreadable
-from capsjax.files import is_io_failure
+from capsjax.files import is_file, is_io_failure
 
 Signal = Float[np.ndarray, "length channels"]
 
@@ -87,6 +87,8 @@ def read_sound(path: Path) -> tuple[np.ndarray, int]:
     """The samples, from −1 to 1, and their rate."""
     from scipy.io import wavfile
 
+    if is_file(path) and (size := path.stat().st_size) > 9 * MOST_NUMBERS:
+        raise Unreadable(f"{path}: its {size:,} bytes are too many for one signal. Cut it up")
     with _explained(path, "a whole WAV file of PCM or floats"), warnings.catch_warnings():
         warnings.simplefilter("ignore", wavfile.WavFileWarning)  # Such as of a chunk of tags.
         warnings.filterwarnings("error", "Reached EOF prematurely")

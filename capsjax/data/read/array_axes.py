@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from capsjax.data.formats.signal_files import is_thin
-from capsjax.data.read.array_checks import as_images
+from capsjax.data.read.array_checks import as_array, as_images
 from capsjax.data.reading import Reading, choices
 from capsjax.errors import InputError
 from capsjax.rows import Rows
@@ -15,11 +15,14 @@ _MOST_COLOURS, _MOST_BANDS = 4, 16
 
 
 def are_signals(given: Any, reading: Reading) -> bool:
-    """Unasked, an array `[count, length]` is, and so is a list of rows of any lengths."""
+    """Unasked, an array `[count, length]` is, and so is a list of thin arrays of any lengths."""
     if axes := reading.axes or reading.model.axes:
         return axes == 1
-    is_a_list = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.object_
-    return (np.ndim(given[0]) + 1 if is_a_list and len(given) else np.ndim(given)) == 2
+    if not (isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.object_):
+        return np.ndim(given) == 2
+    first = as_array(given[0], "The first case").shape if len(given) else ()
+    are_uneven = any(getattr(x, "shape", first) != first for x in given)
+    return len(first) == 1 or (are_uneven and is_thin(first))
 
 
 def axes_of(images: np.ndarray, labels: np.ndarray, name: str, reading: Reading) -> tuple[int, str]:

@@ -146,8 +146,8 @@ def _signals(
     given: Named, labels: Mapping[str, np.ndarray], source: str, reading: Reading
 ) -> tuple[dict[str, Any], list[str]]:
     signals, notes = read_signals(dict(given.values()), source, reading)
-    for split, (name, own) in given.items():
-        is_for_each_sample = labels[split].shape[1:] == np.shape(own[0])[:1] if len(own) else False
+    for split, (name, _) in given.items():
+        is_for_each_sample = labels[split].shape[1:] in {(len(x),) for x in signals[name].array}
         if labels[split].ndim > 2 or (is_for_each_sample and not reading.target):
             raise InputError(f"{name} has signals, which take a label each, and none for a sample.")
     notes += [] if reading.axes else [f"Each row of {next(iter(signals))} is read as a signal."]

@@ -116,7 +116,7 @@ def channels_of(
 
 def each_signal(given: Any) -> np.ndarray | list[np.ndarray]:
     try:
-        return given if isinstance(given, np.ndarray) else list(map(np.asarray, given))
+        return np.asarray(given) if hasattr(given, "shape") else list(map(np.asarray, given))
     except (TypeError, ValueError):
         raise InputError("Give signals as an array, or as a list of arrays.") from None
 

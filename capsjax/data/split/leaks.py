@@ -59,9 +59,10 @@ def warning_of(test: Split, has_parent: bool = False) -> str:
         also, cure = f"{also}, or share a group with one", f" {IF_NOT_THE_SAME}"
     first = test.name_of(int(copies.argmax()), "test")
     outcome = "So there is no test score" if copies.all() else "The test score leaves them out"
+    cases = test.kind.cases
     return (
-        f"{copies.sum():,} of the {len(test):,} test images are copies of training or validation "
-        f"images{also}. The first is {first}. {outcome}.{cure}"
+        f"{copies.sum():,} of the {len(test):,} test {cases} are copies of training or validation "
+        f"{cases}{also}. The first is {first}. {outcome}.{cure}"
     )
 
 
@@ -86,24 +87,24 @@ def families_of(dataset: Dataset) -> list[Family]:
 
 def describe(dataset: Dataset) -> list[str]:
     """All but the copies in the test split, which deserve a warning."""
-    lines, families = [], families_of(dataset)
+    lines, families, one = [], families_of(dataset), dataset.kind.cases.removesuffix("s")
     if families:
         extra = sum(len(family.names) - 1 for family in families)
         apart = [family for family in families if len(set(family.splits)) > 1]
         names, splits, _ = (apart or families)[0]
         other = next((n for n, x in enumerate(splits) if x != splits[0]), 1)
         lines.append(
-            f"Found {counted(extra, 'copied image')}, such as {names[0]} and {names[other]}."
+            f"Found {counted(extra, f'copied {one}')}, such as {names[0]} and {names[other]}."
             + ("" if apart else " Copies stay in one split.")
         )
     if (validation := dataset.splits.get("validation")) and (count := _copies(validation).sum()):
         lines.append(
-            f"{count:,} of the {len(validation):,} validation images are copies of training "
-            "images, or share a group with one. Validation leaves them out."
+            f"{count:,} of the {len(validation):,} validation {one}s are copies of training "
+            f"{one}s, or share a group with one. Validation leaves them out."
         )
     if mixed := [family.names for family in families if family.labels_differ]:
         lines.append(
-            f"The copies of {counted(len(mixed), 'image')} have different labels, such as "
+            f"The copies of {counted(len(mixed), one)} have different labels, such as "
             f"{mixed[0][0]} and {mixed[0][1]}."
         )
     return lines

@@ -42,6 +42,7 @@ def with_nan(signals):
 def test_an_array_of_two_axes_is_signals_and_so_is_a_list_of_any_lengths():
     assert_has(read((SIGNALS, LABELS)), SIGNALS)
     assert_has(read((UNEVEN, LABELS)), UNEVEN)
+    assert_has(read((pairs := [np.c_[x, -x] for x in UNEVEN], LABELS)), pairs)
     assert_has(read((with_nan(UNEVEN), LABELS)), UNEVEN)
 
 
@@ -84,6 +85,12 @@ def test_a_sheet_has_a_signal_on_each_line(sheet, signals, tmp_path):
     assert_has(read(write(tmp_path / "tab.tsv", rows, "\t")), expected)
     commas = [[str(x).replace(".", ",") for x in row] for row in rows]
     assert_has(read(write(tmp_path / "semicolon.csv", commas, ";")), expected)
+    assert_has(read(write(tmp_path / "commas.tsv", commas, "\t")), expected)
+
+
+def test_columns_that_were_sorted_by_the_alphabet_are_put_back_in_order(tmp_path):
+    columns = sorted(zip(*SHEETS["headed"](SIGNALS, LABELS), strict=True))
+    assert_has(read(write(tmp_path / "sorted.csv", zip(*columns, strict=True))), SIGNALS)
 
 
 def test_a_sheet_may_have_channels_groups_splits_and_a_target(tmp_path):
@@ -225,3 +232,12 @@ def test_a_signal_that_was_rounded_is_a_copy_and_a_like_heartbeat_is_none(length
     others = [beats[0].round(3), np.float16(beats[1]), beats[2], 2 * beats[3], beats[4, :-1]]
     families = find_families(sketches_of(Ragged.listed([*beats, *others])))
     assert families[200:203].tolist() == families[:3].tolist() and len(set(families)) == 202
+
+
+def test_a_folder_of_pixel_tables_is_not_taken_for_signals(tmp_path):
+    rows = [["label", *(f"pixel{n}" for n in range(16))], *np.c_[LABELS, SIGNALS[:, :16]]]
+    write(tmp_path / "train.csv", rows)
+    (tmp_path / "notes.txt").write_bytes("Étude".encode("latin-1"))
+    with pytest.raises(capsjax.InputError, match=r"--data=.*train.csv"):
+        read(tmp_path)
+    assert_has(read(tmp_path, axes=1), SIGNALS[:, :16])

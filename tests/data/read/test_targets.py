@@ -82,6 +82,13 @@ def test_a_column_of_fractions_is_read_with_either_decimal_mark(heading, separat
     assert values_of(read(home)).ravel().tolist() == WEIGHTS.tolist()
 
 
+def test_the_name_of_a_list_does_not_say_that_ages_are_classes(home):
+    listed(home, age=AGES)
+    with pytest.raises(capsjax.InputError, match="--target=age"):
+        read(home, label="list.csv")
+    assert values_of(read(home, target="list.csv")).ravel().tolist() == AGES.tolist()
+
+
 def test_a_few_fractions_are_classes_if_a_flag_says_so(home):
     grades = AGES % 3 / 2
     assert read(listed(home, grade=grades), label="grade").class_names == ("0", "1", "0.5")
