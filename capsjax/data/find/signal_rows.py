@@ -65,7 +65,7 @@ def index_of_tables(paths: Sequence[Path], reading: Reading) -> Index:
     unlabelled = [x for x in paths if not tables[x].header]
     if len(unlabelled) == len(paths):
         raise InputError(f"{paths[0]} has signals, and no labels. Add a column of them.")
-    splits = {x: (len(paths) > 1 and names.split_in(x.stem)) or "train" for x in paths}
+    splits = {x: (len(paths) > 1 and names.split_in(*_parts(x)[::-1])) or "train" for x in paths}
     parts = [_index_of(x, tables[x], reading, splits[x]) for x in paths if x not in unlabelled]
     whole = list_index.tidied(list_index.joined(parts), reading)._replace(told=parts[0].told)
     if unlabelled:

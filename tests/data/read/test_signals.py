@@ -125,6 +125,12 @@ def write_ts(path, signals, labels, tag="@classLabel true 0 1 2"):
     return path
 
 
+def test_the_last_word_for_a_split_in_a_name_counts(tmp_path):
+    for name in ("StressTest_TRAIN.ts", "StressTest_TEST.ts"):
+        write_ts(tmp_path / name, SIGNALS, LABELS)
+    assert read(tmp_path).splits.keys() == {"train", "test"}
+
+
 def test_the_archives_files_are_read_with_their_splits(tmp_path):
     signals = [np.c_[x, -x] for x in UNEVEN]
     write_ts(tmp_path / "Made_TEST.ts", signals[:6], LABELS[:6])
