@@ -143,7 +143,7 @@ def main() -> None:
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     add("--minutes", type=float, default=9.5, help="the most that it takes in all")
-    add("--config", default="cifar10_pooled", help="for the short run")
+    add("--config", default="cifar10", help="for the short run")
     add("--data", help="in place of the config's, such as a local copy of CIFAR-10")
     add("--steps", type=int, help="default: 400, or 5 on a CPU")
     add("--output", type=Path, default="evidence.md")

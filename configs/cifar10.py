@@ -1,8 +1,8 @@
-"""The paper's modified model at half its width. Each line below the data departs from the paper.
+"""The recipe of the shipped model: a wider `cifar10_small` that pools its maps.
 
 python train.py --config=configs/cifar10.py
 
-docs/results.md has its result. The shipped model is from cifar10_pooled.py, which builds on this.
+docs/results.md has its result, and docs/method.md says where it departs from the paper.
 """
 
 from ml_collections import ConfigDict
@@ -11,12 +11,11 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config()
-    config.data.source = "cifar10"
-    config.update(batch_size=128, epochs=24)
-    config.augment.update(shift=0.1, flip=None)
-    config.model.update(stem_channels=32, types=16, decoder_widths=(128, 256))
-    config.model.update(cell_norm=True, cell_relu=True, rule="dynamic")
-    config.loss.name = "cross_entropy"
-    config.optimizer.update(name="muon", learning_rate=2e-3, bias_rate_factor=5, weight_decay=0.05)
+    config = capsjax.get_config("cifar10_small")
+    config.update(batch_size=256, epochs=32)
+    config.augment.update(shift=0.125, cutout=0.3)
+    config.loss.label_smoothing = 0.1
+    config.model.update(dims=(4, 8, 16, 16), strides=(2, 2, 2, 2), pooled_cells=4)
+    config.model.update(whitening=True, identity_init=True)
+    config.optimizer.update(muon_momentum=0.6, muon_steps=3, bias_rate_factor=10)
     return config

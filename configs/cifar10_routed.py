@@ -1,4 +1,4 @@
-"""A short run of a narrow `cifar10` that routes in all twelve layers.
+"""A narrow `cifar10_small` that routes in all twelve layers.
 
 python train.py --config=configs/cifar10_routed.py
 

@@ -11,7 +11,7 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10")
+    config = capsjax.get_config("cifar10_small")
     config.update(batch_size=32, epochs=3)
     config.data.source = "shapes"
     config.augment.update(shift=0, flip=False)

@@ -11,7 +11,7 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10_pooled")
+    config = capsjax.get_config("cifar10")
     config.data.source = "cifar100"
     config.epochs = 16
     config.augment.flip = True  # Left alone, a run mirrors CIFAR-10 but not a folder of images.

@@ -1,4 +1,4 @@
-"""ResNet-20 on CIFAR-10, with the optimiser of `cifar10`.
+"""ResNet-20 on CIFAR-10, with the optimiser of `cifar10_small`.
 
 python train.py --config=configs/resnet.py
 

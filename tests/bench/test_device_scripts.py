@@ -43,7 +43,8 @@ def test_a_layer_and_a_step_compile_for_both_cards_with_the_kernels():
     script = """
 from benchmarks import plan
 for card in plan.CARDS.values():
-    row, step = plan.layer(plan.Workload.parse("1152x8-10x16"), card), plan.step("cifar10", card)
+    row = plan.layer(plan.Workload.parse("1152x8-10x16"), card)
+    step = plan.step("cifar10_small", card)
     print(row["moved_share"] < 1 / 6, row["kernels"], step["kernels"], step["spilled_bytes"])
 """
     assert python("-c", script, cwd=ROOT).stdout == "True 4 9 0\n" * 2

@@ -177,7 +177,7 @@ def test_a_model_file_in_half_precision_is_close_and_names_no_folder(home, tmp_p
 def test_the_shipped_model_has_its_recipe_and_takes_a_sky_for_an_airplane(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cifar10").mkdir()  # A folder of data does not hide it.
-    model, recipe = capsjax.load("cifar10"), capsjax.get_config("cifar10_pooled")
+    model, recipe = capsjax.load("cifar10"), capsjax.get_config("cifar10")
     recipe.augment.flip = True
     assert model.config == recipe
     sky = np.full((1, 32, 32, 3), (120, 170, 240), np.uint8)
