@@ -1,6 +1,8 @@
-"""`cifar10_small` at the paper's width, for an accelerator. It has not been trained to the end.
+"""A wider and longer `cifar10`, for a GPU. It has not been trained to the end.
 
 python train.py --config=configs/cifar10_wide.py
+
+It aims at 96%. docs/results.md says what has been checked.
 """
 
 from ml_collections import ConfigDict
@@ -9,8 +11,8 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10_small")
-    config.update(batch_size=128, epochs=40)
-    config.augment.shift = 0.1
-    config.model.update(stem_channels=128, types=32, decoder_widths=(512, 1024))
+    config = capsjax.get_config("cifar10")
+    config.epochs = 64
+    config.augment.cutout = 0.375
+    config.model.update(types=32, dims=(4, 12, 16, 16))  # 128, 384, 512 and 512 channels.
     return config
