@@ -5,6 +5,7 @@ import pytest
 
 import capsjax
 from capsjax.cli.main import main
+from capsjax.models.registry import get_model_class
 from capsjax.settings.parsing import overridden, parse, values_of
 from capsjax.training.optimizer import make_schedule
 from capsjax.training.timetable import Timetable
@@ -22,6 +23,9 @@ def test_every_config_builds_by_name_and_by_path(path, tmp_path):
     if "backbone" in config.model:
         config.model.backbone = str(bodies.write_dinov2(tmp_path))
     images, labels = easy_images(20, classes=2, side=32)
+    if not get_model_class(config.model.name).takes_images:
+        images = images[:, 0].astype(np.float32)
+        config.data.axes = 1
     data = images, images[..., 0] > 128 if segments(config.model.name) else labels
     assert plan_of(config, data).parameters > 1000
 
