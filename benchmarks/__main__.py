@@ -83,7 +83,7 @@ def main() -> None:
     if options.configs == ["all"]:
         classifiers = capsjax.list_models("one_label", pretrained=False)
         classifiers = [x for x in classifiers if get_model_class(x).takes_images]
-        options.configs = [{"rescaps": "cifar10_wide"}.get(x, x) for x in (*classifiers, "segcaps")]
+        options.configs = [{"rescaps": "cifar10"}.get(x, x) for x in (*classifiers, "segcaps")]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
