@@ -39,6 +39,11 @@ def require_replaceable(
 def require_replaceable_results(path: Path, is_ours: Callable[[Any], bool]) -> None:
     """The same for a JSON file, judged by what it holds, and the plot that goes beside it."""
     require_replaceable(path, lambda path: is_ours(json.loads(path.read_bytes())))
+    require_replaceable_plot(path.with_suffix(".png"), has_results=path.exists())
+
+
+def require_replaceable_plot(path: Path, has_results: bool = False) -> None:
+    """The same for a plot, which is known by its title, or by the results beside it."""
 
     def is_our_plot(plot: Path) -> bool:
         try:
@@ -46,10 +51,9 @@ def require_replaceable_results(path: Path, is_ours: Callable[[Any], bool]) -> N
                 title, software = image.info.get("Title"), image.info.get("Software", "")
         except Image.UnidentifiedImageError:
             return False
-        # A plot without the title is known by the results beside it.
-        return title == _PLOT_TITLE or (path.exists() and software.startswith("Matplotlib"))
+        return title == _PLOT_TITLE or (has_results and software.startswith("Matplotlib"))
 
-    require_replaceable(path.with_suffix(".png"), is_our_plot)
+    require_replaceable(path, is_our_plot)
 
 
 def write_plot(path: Path, figure: Any) -> None:
