@@ -19,6 +19,8 @@ from capsjax.errors import InputError
 Constant = int | np.ndarray
 
 _FLAGS = ("-std=c++17", "-O2", "-fno-exceptions", "-fPIC", "-shared")
+# Tuned for AMD's Zen, GCC loads a factor anew for each product, which slows even a Zen.
+_FOR_ARM, _FOR_X86 = ("-mcpu=native",), ("-march=native", "-mtune=skylake")
 # These come last. The kernels count on the order of their sums, and on NaN staying NaN.
 _EXACT = ("-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-math-errno")
 _MOST_SECONDS_TO_ANSWER, _MOST_SECONDS_TO_COMPILE = 20, 120
@@ -73,10 +75,10 @@ def _asked_for() -> Compiler | str:
 
 @functools.cache
 def _found(name: str, flags: str) -> Compiler | str:
-    native = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
+    native = _FOR_ARM if platform.machine() in ("arm64", "aarch64") else _FOR_X86
     try:
         program = [name] if shutil.which(name) else _words("CXX", name)
-        words = [*program, *_FLAGS, native, *_words("CXXFLAGS", flags), *_EXACT]
+        words = [*program, *_FLAGS, *native, *_words("CXXFLAGS", flags), *_EXACT]
         # No later flag keeps -Ofast from changing how the whole process rounds.
         command = (*("-O3" if x == "-Ofast" else x for x in words), "-ffp-contract=fast")
         asked = [*command, "-x", "c++", "-dM", "-E", "-"]

@@ -185,7 +185,7 @@ static void convolve(Threads threads, Array<const Geometry> geometry, Array<cons
           ROLLED for (int z = 0; z < SIZE_Z; z++) {
             for (long v = 0; v < vectors; v++) {
               const float* channel = (const float*)(terms[v][term] + z);
-              for (long c = smaller(L, inputs - v * L); c > 0; c--, weights++, channel++) {
+              UNROLLED for (long c = smaller(L, inputs - v * L); c > 0; c--, weights++, channel++) {
                 prefetch(weights + 16);
                 sums.add([&](int k, int t) { return (*weights)[k] * channel[t * L]; });
               }

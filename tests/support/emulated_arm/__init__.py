@@ -19,7 +19,7 @@ def as_cxx(family, programs):
 
 
 def main(family, programs, *flags):
-    flags = [x for x in flags if x not in ("-march=native", "-shared")]
+    flags = [x for x in flags if not x.startswith(("-march", "-mtune", "-shared"))]
     cross = CROSS[family].split()
     if "-E" in flags:
         return subprocess.run([*cross, *flags], check=True)
