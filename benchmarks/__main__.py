@@ -21,6 +21,7 @@ from capsjax.outputs import require_replaceable
 
 ACCELERATOR_SET = ("routing", "baselines", "step", "models")
 PARTS = (*ACCELERATOR_SET, "drawn", "unet", "dinov2", "claim", "loop", "start")
+_RESCAPS = "cifar10_pooled"  # The config by which that model is timed.
 
 
 def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Iterator[Any]:
@@ -61,7 +62,7 @@ def measure(part: str, options: argparse.Namespace, matrix_gflops: float) -> Ite
     elif part == "loop":
         yield from training.loop(config("cifar10_small"), steps_per_epoch=100)
     else:
-        yield from training.start("cifar10", options.data)
+        yield from training.start(_RESCAPS, options.data)
 
 
 def main() -> None:
@@ -70,7 +71,7 @@ def main() -> None:
     add("--parts", nargs="+", choices=PARTS, default=ACCELERATOR_SET)
     add("--rules", nargs="+", default=capsjax.list_rules(), help="for the part called routing")
     add("--sizes", nargs="+", default=routing.USUAL_SIZES, help="as for capsjax bench")
-    add("--configs", nargs="+", default=["cifar10"], help='for the part called models, or "all"')
+    add("--configs", nargs="+", default=[_RESCAPS], help='for the part called models, or "all"')
     add("--seed", type=int, default=2, help="of the layers in the part called drawn")
     add("--count", type=int, default=24, help="of those layers")
     add("--batch", type=int, default=64)
@@ -83,7 +84,7 @@ def main() -> None:
     if options.configs == ["all"]:
         classifiers = capsjax.list_models("one_label", pretrained=False)
         classifiers = [x for x in classifiers if get_model_class(x).takes_images]
-        options.configs = [{"rescaps": "cifar10"}.get(x, x) for x in (*classifiers, "segcaps")]
+        options.configs = [{"rescaps": _RESCAPS}.get(x, x) for x in (*classifiers, "segcaps")]
 
     # PyTorch and the started commands share the GPU with this process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

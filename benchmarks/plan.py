@@ -75,7 +75,7 @@ def main() -> None:
     add("--batch", type=int, default=256, help="for those sizes")
     add("--drawn", type=int, default=24, help="how many random layers of each kind")
     add("--seed", type=int, default=1)
-    add("--configs", nargs="*", default=["cifar10", "cifar10_wide"], help="for whole steps")
+    add("--configs", nargs="*", default=["cifar10_pooled", "cifar10_wide"], help="for whole steps")
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     os.environ.setdefault("NO_GCE_CHECK", "true")  # Orbax brings in google-auth, which would probe.

@@ -1,4 +1,4 @@
-"""The recipe of the shipped model: a wider `cifar10_small` that pools its maps.
+"""The recipe of the shipped model: a wider `cifar10_pooled`, which also varies the lighting.
 
 python train.py --config=configs/cifar10.py
 
@@ -11,11 +11,8 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10_small")
-    config.update(batch_size=256, epochs=32)
-    config.augment.update(shift=0.125, cutout=0.3)
-    config.loss.label_smoothing = 0.1
-    config.model.update(dims=(4, 8, 16, 16), strides=(2, 2, 2, 2), pooled_cells=4)
-    config.model.update(whitening=True, identity_init=True)
-    config.optimizer.update(muon_momentum=0.6, muon_steps=3, bias_rate_factor=10)
+    config = capsjax.get_config("cifar10_pooled")
+    config.epochs = 40
+    config.augment.update(brightness=0.15, contrast=0.15)
+    config.model.update(types=32, dims=(4, 8, 12, 8))  # 128, 256, 384 and 256 channels.
     return config

@@ -1,4 +1,4 @@
-"""A wider and longer `cifar10`, for a GPU. It has not been trained to the end.
+"""A wider and longer `cifar10_pooled`, for a GPU. It has not been trained to the end.
 
 python train.py --config=configs/cifar10_wide.py
 
@@ -11,7 +11,7 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10")
+    config = capsjax.get_config("cifar10_pooled")
     config.epochs = 64
     config.augment.cutout = 0.375
     config.model.update(types=32, dims=(4, 12, 16, 16))  # 128, 384, 512 and 512 channels.

@@ -11,7 +11,7 @@ import capsjax
 
 
 def get_config() -> ConfigDict:
-    config = capsjax.get_config("cifar10", model="deepcaps")
+    config = capsjax.get_config("cifar10_pooled", model="deepcaps")
     config.epochs = 12
     config.augment.update(shift=0.0625, cutout=0.0)  # A short run needs less of it.
     config.model.update(types=16, pooled_cells=3, cell_norm=True, cell_relu=True)
